@@ -1,0 +1,125 @@
+package transfer
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.uber.org/zap"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/transfer/etcdtest"
+)
+
+func TestEtcdRestoresAnExport(t *testing.T) {
+	want := numbered("/registry/", 60, 50)
+	want[1].TTL = time.Hour
+	store := newStore(t)
+	imported, err := Import(t.Context(), store, sourceOf(t, want), registry)
+	require.NoError(t, err)
+	write(t, store, kv.Write{Key: "/other/a", Value: []byte("another cluster")})
+	first, err := store.Get(t.Context(), want[0].Key)
+	require.NoError(t, err)
+
+	path := filepath.Join(t.TempDir(), "backup.db")
+	var issued revision.Revision
+	result, err := Export(t.Context(), store, path, ExportOptions{Prefix: "/registry/", Progress: &hook{phase: "exporting", run: func() {
+		require.NoFileExists(t, path)
+		issued = write(t, store, kv.Write{Key: want[59].Key, Value: []byte("too late")}).Revision
+	}}})
+	require.NoError(t, err)
+	require.Equal(t, imported.Contents, result.Contents)
+	info, err := os.Stat(path)
+	require.NoError(t, err)
+	require.Equal(t, os.FileMode(0o600), info.Mode())
+	require.Equal(t, info.Size(), result.FileBytes)
+
+	status, err := snapshot.NewV3(zap.NewNop()).Status(path)
+	require.NoError(t, err)
+	require.Equal(t, len(want), status.TotalKey)
+	require.EqualValues(t, result.EtcdRevision, status.Revision)
+
+	for _, bump := range []uint64{0, 1000} {
+		etcd := etcdtest.Start(t, etcdtest.Restored(t, path, bump))
+		requireEntries(t, want, collect(t, openEtcd(t, etcd.URL, clientv3.SecureConfig{InsecureTransport: true}), "/"))
+		got, err := etcd.Get(t.Context(), first.Key)
+		require.NoError(t, err)
+		require.EqualValues(t, first.Revision, got.Kvs[0].ModRevision)
+		require.Equal(t, int64(result.EtcdRevision)+int64(bump), got.Header.Revision)
+
+		resumed := <-etcd.Watch(t.Context(), "/", clientv3.WithPrefix(), clientv3.WithRev(int64(issued)+1))
+		require.ErrorIs(t, resumed.Err(), rpctypes.ErrCompacted)
+
+		_, err = etcd.Compact(t.Context(), etcd.Set(t, first.Key, "next"), clientv3.WithCompactPhysical())
+		require.NoError(t, err)
+		require.Len(t, collect(t, openSnapshot(t, etcd.Save(t)), "/"), len(want))
+	}
+}
+
+func TestExportAtAPastTime(t *testing.T) {
+	store := newStore(t)
+	old := write(t, store, kv.Write{Key: "/registry/a", Value: []byte("old"), TTL: time.Hour}).Revision
+	then := heads(t, store).ReadAt
+	write(t, store, kv.Write{Key: "/registry/a", Delete: true})
+	issued, err := store.Reset(t.Context(), "the floor hides nothing from an export")
+	require.NoError(t, err)
+
+	path := filepath.Join(t.TempDir(), "backup.db")
+	result, err := Export(t.Context(), store, path, ExportOptions{Prefix: "/", At: then.Time(), Progress: Silent{}})
+	require.NoError(t, err)
+	require.Equal(t, then.Time(), result.Time)
+	require.Greater(t, result.EtcdRevision, issued+1)
+	left := (time.Hour - then.Sub(old.Timestamp()) + time.Second - 1).Truncate(time.Second)
+	require.Equal(t, []Entry{{Key: "/registry/a", Value: []byte("old"), TTL: left}}, collect(t, openSnapshot(t, path), "/"))
+}
+
+func TestFailedExportKeepsTheLastBackup(t *testing.T) {
+	store := newStore(t)
+	write(t, store, kv.Write{Key: "/other/a"})
+	interrupt(t, store, sourceOf(t, numbered("/registry/", flushWrites+1, 50)))
+	path := writeFile(t, []byte("yesterday's backup"))
+	now := heads(t, store).ReadAt.Time()
+	interruptible, cancel := context.WithCancel(t.Context())
+	defer cancel()
+
+	for _, test := range []struct {
+		options ExportOptions
+		want    string
+	}{
+		{ExportOptions{Prefix: "/"}, "import into /registry/ is unfinished"},
+		{ExportOptions{Prefix: "/typo/"}, "no objects under /typo/"},
+		{ExportOptions{Prefix: "/other/", At: now.Add(time.Hour)}, "in the future"},
+		{ExportOptions{Prefix: "/other/", At: now.Add(-48 * time.Hour)}, "version retention"},
+		{ExportOptions{Prefix: "/other/", Progress: &hook{phase: "exporting", run: cancel}}, "canceled"},
+	} {
+		_, err := Export(interruptible, store, path, test.options)
+		require.ErrorContains(t, err, test.want)
+		content, err := os.ReadFile(path)
+		require.NoError(t, err)
+		require.Equal(t, "yesterday's backup", string(content))
+		files, err := os.ReadDir(filepath.Dir(path))
+		require.NoError(t, err)
+		require.Len(t, files, 1)
+	}
+}
+
+func TestEntriesThatShareARevisionAllSurvive(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "backup.db")
+	writer, err := createSnapshot(path)
+	require.NoError(t, err)
+	defer writer.discard()
+	want := numbered("/registry/", 2, 50)
+	for _, entry := range want {
+		require.NoError(t, writer.add(entry, 5))
+	}
+	_, err = writer.finish(6)
+	require.NoError(t, err)
+	require.Equal(t, want, collect(t, openSnapshot(t, path), "/"))
+}
