@@ -1,0 +1,173 @@
+package spannerstore
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/klog/v2"
+
+	"github.com/spannerstore/spannerstore/internal/expiry"
+	"github.com/spannerstore/spannerstore/internal/feed"
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+const (
+	// productionTransactions lets one process use up to four lanes under a backlog.
+	productionTransactions = 4
+	maintenanceInterval    = 500 * time.Millisecond
+	// choreTimeout ends a round of background work that hangs. The next one catches up.
+	choreTimeout = 30 * time.Second
+)
+
+// Backend is one process's connection to one database: the client, committer,
+// poller and broadcaster that all its stores share. It is safe for concurrent use.
+type Backend struct {
+	config      Config
+	spanner     *spannerdb.Client
+	kv          *kv.Store
+	feed        *feed.Feed
+	broadcaster *broadcaster
+
+	// running ends when Close begins. mu orders that against new goroutines.
+	running    context.Context
+	stop       context.CancelCauseFunc
+	mu         sync.Mutex
+	goroutines sync.WaitGroup
+	closeOnce  sync.Once
+
+	// prefixes are those of the stores created so far, guarded by mu.
+	prefixes map[string]bool
+}
+
+// tuning is what only tests and simulations change.
+type tuning struct {
+	kv   kv.Options
+	feed feed.Options
+}
+
+// Open connects to a database, checks its schema, and starts watching it. ctx
+// bounds only the start. An error names its cause and the fix.
+//
+// The first call also tells k8s.io/apiserver, for the whole process, that storage
+// answers progress requests. Call it before the server starts.
+func Open(ctx context.Context, config Config) (*Backend, error) {
+	return open(ctx, config, tuning{})
+}
+
+func open(ctx context.Context, config Config, tuning tuning) (*Backend, error) {
+	name, err := spannerdb.ParseName(config.Database)
+	if err != nil {
+		return nil, err
+	}
+	config.Database = name.String()
+	if err := config.complete(); err != nil {
+		return nil, err
+	}
+	if config.CreateSchema {
+		if err := spannerdb.EnsureSchema(ctx, name, config.ClientOptions...); err != nil {
+			return nil, err
+		}
+	}
+	client, err := spannerdb.Connect(ctx, name, config.ClientOptions...)
+	if err != nil {
+		return nil, err
+	}
+	if !spannerdb.OnEmulator() {
+		tuning.kv.Transactions = productionTransactions
+	}
+	ctx, cancel := context.WithTimeout(ctx, spannerdb.StartTimeout)
+	defer cancel()
+	backend, err := start(ctx, client, config, tuning)
+	if err != nil {
+		client.Close()
+		return nil, spannerdb.Explain(name, err)
+	}
+	backend.spanner = client
+	announceProgressSupport()
+	return backend, nil
+}
+
+// start runs a backend on any table.Client, with a completed config.
+func start(ctx context.Context, client table.Client, config Config, tuning tuning) (*Backend, error) {
+	tuning.kv.Database = config.Database
+	b := &Backend{config: config, kv: kv.New(client, tuning.kv), prefixes: map[string]bool{}}
+	b.broadcaster = newBroadcaster(config.HistoryBytes, b.kv.Metrics())
+	mender := kv.NewMender(b.kv)
+	tuning.feed.Windowed = config.Poller == PollerWindow
+	tuning.feed.OnHandEdit = mender.Report
+
+	err := b.kv.Start(ctx)
+	if err == nil {
+		b.feed, err = feed.Start(ctx, b.kv, b.broadcaster, tuning.feed)
+	}
+	if err != nil {
+		b.kv.Close()
+		return nil, err
+	}
+	b.running, b.stop = context.WithCancelCause(context.Background())
+	b.repeat("expiry", expiry.Interval, func(ctx context.Context) error { return expiry.Reap(ctx, b.kv) })
+	b.repeat("compaction", maintenanceInterval, func(ctx context.Context) error { return b.kv.Maintain(ctx, config.CompactionInterval) })
+	b.repeat("mending hand edits", maintenanceInterval, mender.Mend)
+	return b, nil
+}
+
+// Close ends every watch, fails the writes in flight, and returns once all the
+// backend's goroutines have ended. It may be called more than once.
+func (b *Backend) Close() {
+	b.closeOnce.Do(func() {
+		b.mu.Lock()
+		b.stop(kv.ErrClosed)
+		b.mu.Unlock()
+		b.goroutines.Wait()
+		b.feed.Close()
+		b.kv.Close()
+		if b.spanner != nil {
+			b.spanner.Close()
+		}
+	})
+}
+
+// Compact raises the compaction floor to a resource version, for every server on
+// the database. Lists and watches from below it get 410. It deletes nothing.
+func (b *Backend) Compact(ctx context.Context, resourceVersion int64) error {
+	return b.kv.Compact(ctx, revision.Revision(resourceVersion))
+}
+
+// Size returns the bytes of all current keys and values. It reads every row.
+func (b *Backend) Size(ctx context.Context) (int64, error) {
+	return b.spanner.Size(ctx, table.Prefix(""))
+}
+
+// spawn runs work, which must end with b.running, unless the backend is closed.
+func (b *Backend) spawn(work func()) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.running.Err() != nil {
+		return kv.ErrClosed
+	}
+	b.goroutines.Go(work)
+	return nil
+}
+
+func (b *Backend) repeat(name string, interval time.Duration, chore func(context.Context) error) {
+	b.goroutines.Go(func() {
+		ticker := time.NewTicker(interval)
+		defer ticker.Stop()
+		for {
+			select {
+			case <-b.running.Done():
+				return
+			case <-ticker.C:
+			}
+			ctx, cancel := context.WithTimeout(b.running, choreTimeout)
+			if err := chore(ctx); err != nil && b.running.Err() == nil {
+				klog.ErrorS(err, "Background work failed, and will run again", "work", name, "database", b.config.Database)
+			}
+			cancel()
+		}
+	})
+}

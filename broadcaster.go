@@ -1,0 +1,150 @@
+package spannerstore
+
+import (
+	"math"
+	"strings"
+	"sync"
+
+	"github.com/spannerstore/spannerstore/internal/metrics"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// restingShare is the part of the history cap that is kept while nobody lags.
+const restingShare = 16
+
+// broadcaster holds recent changes, as bytes, and wakes the subscriptions that
+// they concern. Subscriptions have no queues: each is a position in the shared
+// history. So a slow one costs no memory and delays nobody, and when history
+// moves past it, it reads from Spanner instead.
+//
+// Lock order: the feed, or a store's progressAudience, and then mu.
+type broadcaster struct {
+	limit   int64
+	metrics *metrics.Set
+
+	mu sync.Mutex
+	// history is every change above evicted and up to frontier, in order.
+	history           []table.Change
+	bytes             int64
+	evicted, frontier revision.Revision
+	// floor ends every subscription that started below it.
+	floor revision.Revision
+	// trimAt is the size at which to look again for what nobody needs.
+	trimAt int64
+
+	// A recursive watch's key ends in a slash, so a change costs one lookup for
+	// each slash in its key, however many subscriptions there are.
+	byKey, byPrefix map[string]subscriptions
+	// unread subscriptions may have changes to take. The others are at the frontier.
+	unread subscriptions
+	// awaitingProgress subscriptions are woken whenever the frontier moves.
+	awaitingProgress subscriptions
+}
+
+type subscriptions map[*subscription]struct{}
+
+func newBroadcaster(limit int64, m *metrics.Set) *broadcaster {
+	return &broadcaster{
+		limit: limit, metrics: m,
+		byKey: map[string]subscriptions{}, byPrefix: map[string]subscriptions{},
+		unread: subscriptions{}, awaitingProgress: subscriptions{},
+	}
+}
+
+// Publish implements feed.Sink.
+func (b *broadcaster) Publish(changes []table.Change, through revision.Revision) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.history = append(b.history, changes...)
+	b.frontier = through
+	for i := range changes {
+		change := &changes[i]
+		b.bytes += change.Size()
+		b.markUnread(b.byKey[change.Key], change.Revision)
+		for end := 0; ; {
+			slash := strings.IndexByte(change.Key[end:], '/')
+			if slash < 0 {
+				break
+			}
+			end += slash + 1
+			b.markUnread(b.byPrefix[change.Key[:end]], change.Revision)
+		}
+	}
+	for sub := range b.awaitingProgress {
+		sub.wake()
+	}
+	b.trim()
+}
+
+func (b *broadcaster) markUnread(matching subscriptions, rev revision.Revision) {
+	for sub := range matching {
+		if !sub.unread && rev > sub.position {
+			sub.unread, sub.position = true, rev-1
+			b.unread[sub] = struct{}{}
+			sub.wake()
+		}
+	}
+}
+
+// Discontinue implements feed.Sink.
+func (b *broadcaster) Discontinue(at revision.Revision) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	// The first call only says where the feed starts. What lies before is in Spanner.
+	if b.frontier != 0 {
+		b.floor = at
+	}
+	b.history, b.bytes, b.trimAt = nil, 0, 0
+	b.evicted, b.frontier = at, at
+	for _, index := range []map[string]subscriptions{b.byKey, b.byPrefix} {
+		for _, matching := range index {
+			for sub := range matching {
+				sub.wake()
+			}
+		}
+	}
+}
+
+// trim evicts down to the cap, and further down to the resting size where no
+// subscription still has to read.
+func (b *broadcaster) trim() {
+	resting := b.limit / restingShare
+	look, readByAll := b.bytes > b.trimAt, revision.Revision(0)
+	if look {
+		readByAll = math.MaxInt64
+		for sub := range b.unread {
+			readByAll = min(readByAll, sub.position)
+		}
+	}
+	drop := 0
+	for ; b.bytes > b.limit || b.bytes > resting && b.history[drop].Revision <= readByAll; drop++ {
+		b.bytes -= b.history[drop].Size()
+		b.evicted = b.history[drop].Revision
+	}
+	clear(b.history[:drop])
+	b.history = b.history[drop:]
+	if look {
+		b.trimAt = min(max(b.bytes, resting)+resting/8, b.limit-resting/8)
+	}
+	b.metrics.HistoryBytes.Set(float64(b.bytes))
+}
+
+// subscribe registers for the changes above start.
+func (b *broadcaster) subscribe(key string, recursive bool, start revision.Revision) *subscription {
+	sub := &subscription{
+		broadcaster: b, keys: keysOf(key, recursive), index: b.byKey,
+		start: start, position: start, unread: true, woken: make(chan struct{}, 1),
+	}
+	if recursive {
+		sub.index = b.byPrefix
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if sub.index[key] == nil {
+		sub.index[key] = subscriptions{}
+	}
+	sub.index[key][sub] = struct{}{}
+	b.unread[sub] = struct{}{}
+	return sub
+}

@@ -1,0 +1,93 @@
+package spannerstore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"google.golang.org/api/option"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+const (
+	// MaxKeyBytes is the longest storage key, prefix included.
+	MaxKeyBytes = table.MaxKeyBytes
+	// MaxValueBytes is the largest object, as encoded and encrypted.
+	MaxValueBytes = table.MaxValueBytes
+
+	// DefaultHistoryBytes is the default of Config.HistoryBytes.
+	DefaultHistoryBytes = 128 << 20
+	// DefaultProgressInterval is the default of Config.ProgressInterval.
+	DefaultProgressInterval = 5 * time.Second
+)
+
+// PollerMode says how a backend reads the change stream.
+type PollerMode string
+
+const (
+	// PollerAuto is PollerWindow on the emulator, and PollerFollow elsewhere.
+	PollerAuto PollerMode = "auto"
+	// PollerFollow keeps a query open on every partition.
+	PollerFollow PollerMode = "follow"
+	// PollerWindow polls for unseen commits, and only then reads the stream. It
+	// suits the emulator, where an open query costs more the longer history is.
+	PollerWindow PollerMode = "window"
+)
+
+// Config configures a Backend. Only Database is required.
+type Config struct {
+	// Database is projects/PROJECT/instances/INSTANCE/databases/DATABASE.
+	Database string
+	// CreateSchema creates whatever is missing of the schema, and on the emulator
+	// the instance and the database too.
+	CreateSchema bool
+	// ClientOptions go to the Spanner clients. Without any, they use Application
+	// Default Credentials, or the emulator if SPANNER_EMULATOR_HOST is set.
+	ClientOptions []option.ClientOption
+	// Poller is PollerAuto if empty.
+	Poller PollerMode
+	// CompactionInterval is how often the compaction floor advances. With zero,
+	// history lasts as long as Spanner keeps versions.
+	CompactionInterval time.Duration
+	// HistoryBytes caps the recent changes kept in memory for watchers that lag.
+	// While none lags, a sixteenth of it is used. Older changes come from Spanner.
+	HistoryBytes int64
+	// ProgressInterval is how often watches that ask for progress get a bookmark.
+	ProgressInterval time.Duration
+}
+
+func (c *Config) complete() error {
+	c.Poller = cmp.Or(c.Poller, PollerAuto)
+	c.HistoryBytes = cmp.Or(c.HistoryBytes, DefaultHistoryBytes)
+	c.ProgressInterval = cmp.Or(c.ProgressInterval, DefaultProgressInterval)
+	switch c.Poller {
+	case PollerFollow, PollerWindow:
+	case PollerAuto:
+		if c.Poller = PollerFollow; spannerdb.OnEmulator() {
+			c.Poller = PollerWindow
+		}
+	default:
+		return fmt.Errorf("unknown poller mode %q: use %s, %s or %s", c.Poller, PollerAuto, PollerFollow, PollerWindow)
+	}
+	if c.CompactionInterval < 0 || c.HistoryBytes < 0 || c.ProgressInterval < 0 {
+		return errors.New("the compaction interval, history size and progress interval must not be negative")
+	}
+	return nil
+}
+
+// Hooks let a server that holds many clusters in one cache learn which key each
+// object came from. Both are optional, may run concurrently, and get the whole
+// storage key, prefix included.
+type Hooks struct {
+	// WrapWatchObject replaces the object of each ADDED, MODIFIED and DELETED
+	// event, initial ones too, after the watch's predicate has seen it.
+	WrapWatchObject func(object runtime.Object, key string) runtime.Object
+	// ListItemDecoded hears of each item that a list decodes, before the predicate
+	// does. ctx is the list's.
+	ListItemDecoded func(ctx context.Context, object runtime.Object, key string, revision int64)
+}

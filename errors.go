@@ -1,0 +1,87 @@
+package spannerstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apiserver/pkg/storage"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// Clients and upstream's tests match the start of these messages.
+const (
+	listTooOld     = "The resourceVersion for the provided list is too old."
+	continueTooOld = "The provided continue parameter is too old to display a consistent list result. " +
+		"Start the list again, or go on with the token in this response, which reads the remaining items as they are now."
+)
+
+// translate turns an error of the layers below into the one that the API server expects.
+func translate(ctx context.Context, err error) error {
+	if future, ok := errors.AsType[*kv.FutureRevisionError](err); ok {
+		return storage.NewTooLargeResourceVersionError(uint64(future.Requested), uint64(future.Current), 1)
+	}
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, table.ErrCompacted):
+		return apierrors.NewResourceExpired(listTooOld)
+	case errors.Is(err, kv.ErrValueTooLarge):
+		return apierrors.NewRequestEntityTooLargeError(err.Error())
+	case errors.Is(err, kv.ErrKeyTooLong):
+		return apierrors.NewBadRequest(err.Error())
+	case errors.Is(err, kv.ErrOverloaded):
+		return apierrors.NewTooManyRequests(err.Error(), 1)
+	case ctx.Err() != nil:
+		return ctx.Err()
+	default:
+		// This has no Retry-After: a client that sent an unknown write again by
+		// itself would be told that the object already exists.
+		return storage.NewInternalError(err)
+	}
+}
+
+// expiredContinue is the 410 of a list whose snapshot is gone, with a token for the rest.
+func expiredContinue(from, prefix string) error {
+	const latest = -1
+	token, err := storage.EncodeContinue(from, prefix, latest)
+	if err != nil {
+		return storage.NewInternalError(err)
+	}
+	expired := apierrors.NewResourceExpired(continueTooOld)
+	expired.ErrStatus.Continue = token
+	return expired
+}
+
+// watchStatus is the object of the ERROR event that ends a watch.
+func watchStatus(ctx context.Context, err error) *metav1.Status {
+	if _, future := errors.AsType[*kv.FutureRevisionError](err); future || errors.Is(err, table.ErrCompacted) {
+		err = translate(ctx, err)
+	}
+	var status apierrors.APIStatus
+	if !errors.As(err, &status) {
+		status = apierrors.NewInternalError(err)
+	}
+	return new(status.Status())
+}
+
+// parseRevision gives zero for "" and "0".
+func parseRevision(resourceVersion string) (revision.Revision, error) {
+	parsed, err := versioner.ParseResourceVersion(resourceVersion)
+	return toRevision(parsed), err
+}
+
+// toRevision keeps a number too large for int64 in the future, where it belongs.
+func toRevision(resourceVersion uint64) revision.Revision {
+	return revision.Revision(min(resourceVersion, math.MaxInt64))
+}
+
+func badResourceVersion(err error) error {
+	return apierrors.NewBadRequest(fmt.Sprintf("invalid resource version: %v", err))
+}

@@ -1,0 +1,99 @@
+package changestream
+
+import (
+	"fmt"
+
+	"github.com/segmentio/encoding/json"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// Part is a data record with its rows decoded.
+type Part struct {
+	id       transactionID
+	sequence string
+	records  int
+	rows     []rowChange
+}
+
+type transactionID struct {
+	at     revision.Timestamp
+	server string
+}
+
+type rowChange struct {
+	table.Change
+	manifest []byte
+}
+
+// cells are the columns that a change needs. Timestamps are left out: the
+// record's own is right, and the emulator's cells are not.
+type cells struct {
+	Key      []byte `json:"key"`
+	Value    []byte `json:"value"`
+	Manifest []byte `json:"manifest"`
+}
+
+// Decode parses a data record. Values are decoded only for the keys in wanted,
+// and for system rows.
+func Decode(at revision.Timestamp, data *table.DataRecord, wanted table.Range) (Part, error) {
+	part := Part{
+		id: transactionID{at, data.TransactionID}, sequence: data.Sequence, records: data.Records,
+		rows: make([]rowChange, len(data.Mods)),
+	}
+	var scratch []byte
+	decode := func(text string) (decoded cells, err error) {
+		// This parser, unlike encoding/json, keeps up with the stream on one core.
+		scratch = append(scratch[:0], text...)
+		if json.Unmarshal(scratch, &decoded) != nil {
+			// Its error would quote the object.
+			err = fmt.Errorf("%w: a mod is not the expected JSON", table.ErrBadRecord)
+		}
+		return decoded, err
+	}
+	for i, mod := range data.Mods {
+		keys, err := decode(mod.Keys)
+		if err != nil {
+			return Part{}, err
+		}
+		if keys.Key == nil {
+			return Part{}, fmt.Errorf("%w: a mod has no key", table.ErrBadRecord)
+		}
+		row := &part.rows[i]
+		row.Key, row.Kind = string(keys.Key), data.Kind
+		if wanted.Contains(row.Key) || table.System.Contains(row.Key) {
+			if err := row.decodeValues(mod, decode); err != nil {
+				return Part{}, err
+			}
+		}
+	}
+	return part, nil
+}
+
+func (r *rowChange) decodeValues(mod table.Mod, decode func(string) (cells, error)) error {
+	if r.Kind != table.Deleted {
+		after, err := decode(mod.NewValues)
+		if err != nil {
+			return err
+		}
+		if after.Value == nil {
+			return fmt.Errorf("%w: a mod has no new value", table.ErrBadRecord)
+		}
+		r.Value, r.manifest = after.Value, after.Manifest
+	}
+	if r.Kind != table.Created {
+		before, err := decode(mod.OldValues)
+		if err != nil {
+			return err
+		}
+		// Spanner sends old values only for the columns that changed.
+		if r.Previous = before.Value; r.Previous == nil {
+			r.Previous = r.Value
+		}
+		if r.Previous == nil {
+			return fmt.Errorf("%w: a delete has no old value", table.ErrBadRecord)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package kv
+
+import (
+	"context"
+
+	"k8s.io/utils/lru"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// countCache remembers how far each paged list has come, and how many keys were
+// left there. Counting the rest for every page would read N² rows in all.
+type countCache struct{ lists *lru.Cache }
+
+type pagedList struct {
+	revision revision.Revision
+	end      string
+}
+
+type remainder struct {
+	start string
+	count int64
+}
+
+func newCountCache() *countCache { return &countCache{lists: lru.New(1024)} }
+
+// Count returns the number of keys in a range.
+func (s *Snapshot) Count(ctx context.Context, keys table.Range) (int64, error) {
+	cached, _ := s.store.counts.lists.Get(pagedList{s.Revision, keys.End})
+	known, ok := cached.(remainder)
+	if !ok || known.start > keys.Start {
+		return s.count(ctx, keys)
+	}
+	// Other servers may have served the pages in between.
+	passed, err := s.count(ctx, table.Range{Start: known.start, End: keys.Start})
+	return known.count - passed, err
+}
+
+// RememberCount notes that keys holds count keys, for the list's next page.
+func (s *Snapshot) RememberCount(keys table.Range, count int64) {
+	s.store.counts.lists.Add(pagedList{s.Revision, keys.End}, remainder{keys.Start, count})
+}
+
+func (s *Snapshot) count(ctx context.Context, keys table.Range) (int64, error) {
+	if s.at == 0 || keys.Empty() {
+		return 0, nil
+	}
+	count, err := s.store.client.Count(ctx, s.at, keys)
+	if err != nil {
+		return 0, err
+	}
+	later := s.laterIn(keys)
+	after, err := s.store.rowsAt(ctx, s.at, later, "count")
+	if err != nil {
+		return 0, err
+	}
+	before, err := s.store.rowsAt(ctx, s.at-1, later, "count")
+	return count - int64(len(after)) + int64(len(before)), err
+}

@@ -1,0 +1,168 @@
+package kv
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// State is the system rows as one read saw them. It is shared and never modified.
+type State struct {
+	// ReadAt is the read's timestamp. Every commit up to it is in Lanes.
+	ReadAt revision.Timestamp
+	Lanes  table.Heads
+	// Revision is the current revision. It is zero in a database never written.
+	Revision revision.Revision
+	// Floor is the lowest revision that may be listed or watched from.
+	Floor revision.Revision
+	// Origin is the revision at which history starts, and OriginDatabase the name
+	// that the database had then.
+	Origin         revision.Revision
+	OriginDatabase string
+	// Reset is the revision of the last reset, and Compacted that of the last compaction.
+	Reset, Compacted revision.Revision
+	// Import is the marker of an unfinished import, or nil.
+	Import *table.Row
+
+	received time.Time
+}
+
+// Earliest returns the revision below which there were no objects, or zero if that
+// is unknown: an import or a restore brings objects older than the origin.
+func (s *State) Earliest() revision.Revision {
+	if s.Reset != 0 {
+		return 0
+	}
+	return s.Origin
+}
+
+// Importing reports whether an unfinished import may write keys under prefix.
+func (s *State) Importing(prefix string) bool {
+	if s.Import == nil {
+		return false
+	}
+	imported, _, _ := strings.Cut(string(s.Import.Value), "\n")
+	return strings.HasPrefix(prefix, imported) || strings.HasPrefix(imported, prefix)
+}
+
+func (s *State) add(row table.Row) {
+	switch row.Key {
+	case table.OriginKey:
+		s.Origin, s.OriginDatabase = row.Revision, string(row.Value)
+	case table.FloorKey:
+		s.Compacted = row.Revision
+		s.Floor = max(s.Floor, revision.Revision(table.DecodeNumber(row.Value)))
+	case table.ResetKey:
+		s.Reset = row.Revision
+		s.Floor = max(s.Floor, row.Revision)
+	case table.ImportKey:
+		s.Import = &row
+	default:
+		if lane, ok := table.LaneOf(row.Key); ok {
+			s.Lanes[lane] = table.Head{Sequence: table.DecodeNumber(row.Value), Revision: row.Revision}
+			s.Revision = max(s.Revision, row.Revision)
+		}
+	}
+}
+
+// headReader keeps one strong read in flight. Callers share the next one: the
+// one in flight may have missed a commit that they know of.
+type headReader struct {
+	wanted chan struct{}
+	last   atomic.Pointer[State]
+
+	mu   sync.Mutex
+	next *headRead
+}
+
+type headRead struct {
+	done  chan struct{}
+	state *State
+	err   error
+}
+
+// Heads returns the state from a strong read that starts after the call.
+func (s *Store) Heads(ctx context.Context) (*State, error) {
+	s.heads.mu.Lock()
+	if s.heads.next == nil {
+		s.heads.next = &headRead{done: make(chan struct{})}
+		s.RefreshHeads()
+	}
+	read := s.heads.next
+	s.heads.mu.Unlock()
+	select {
+	case <-read.done:
+		return read.state, read.err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-s.closed:
+		return nil, ErrClosed
+	}
+}
+
+// RefreshHeads asks for a read of the heads, for the observer, without waiting.
+func (s *Store) RefreshHeads() {
+	select {
+	case s.heads.wanted <- struct{}{}:
+	default:
+	}
+}
+
+// LastHeads returns the newest state read so far, or nil.
+func (s *Store) LastHeads() *State { return s.heads.last.Load() }
+
+// HeadsAt returns the state at a timestamp that is not in the future.
+func (s *Store) HeadsAt(ctx context.Context, at revision.Timestamp) (*State, error) {
+	state := &State{}
+	var err error
+	state.ReadAt, err = s.client.Read(ctx, table.Read{At: at, Range: table.System, Tag: "heads"}, func(row table.Row) error {
+		state.add(row)
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	state.received = time.Now()
+	return state, nil
+}
+
+// Now estimates Spanner's clock from below, by the last read of the heads and the
+// monotonic time since. It is zero before the first read.
+func (s *Store) Now() revision.Timestamp {
+	state := s.LastHeads()
+	if state == nil {
+		return 0
+	}
+	return state.ReadAt.Add(time.Since(state.received))
+}
+
+func (s *Store) readHeadsOnDemand(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.heads.wanted:
+		}
+		s.heads.mu.Lock()
+		read := s.heads.next
+		s.heads.next = nil
+		s.heads.mu.Unlock()
+
+		bounded, cancel := context.WithTimeout(ctx, rpcTimeout)
+		state, err := s.HeadsAt(bounded, 0)
+		cancel()
+		if err == nil {
+			s.heads.last.Store(state)
+			(*s.observer.Load()).HeadsRead(state)
+		}
+		if read != nil {
+			read.state, read.err = state, err
+			close(read.done)
+		}
+	}
+}

@@ -1,0 +1,177 @@
+package kv
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// FutureRevisionError refuses a read above the current revision.
+type FutureRevisionError struct{ Requested, Current revision.Revision }
+
+func (e *FutureRevisionError) Error() string {
+	return fmt.Sprintf("revision %d is above the current revision %d", e.Requested, e.Current)
+}
+
+// Snapshot is the objects at one revision. It holds nothing open, and its reads
+// return table.ErrCompacted once Spanner has dropped the versions.
+type Snapshot struct {
+	Revision revision.Revision
+
+	store *Store
+	// at is zero for a revision before the origin, where there are no objects.
+	at revision.Timestamp
+	// later is the keys that changed at timestamp at, but above Revision, in
+	// order. They are read one microsecond earlier.
+	later []string
+}
+
+// Latest returns a snapshot at the current revision.
+func (s *Store) Latest(ctx context.Context) (*Snapshot, error) {
+	state, err := s.Heads(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &Snapshot{Revision: state.Revision, store: s, at: state.ReadAt}, nil
+}
+
+// At returns a snapshot at rev, table.ErrCompacted, or a *FutureRevisionError.
+func (s *Store) At(ctx context.Context, rev revision.Revision) (*Snapshot, error) {
+	state, err := s.Heads(ctx)
+	if err != nil {
+		return nil, err
+	}
+	snapshot := &Snapshot{Revision: rev, store: s}
+	switch {
+	case rev > state.Revision:
+		return nil, &FutureRevisionError{Requested: rev, Current: state.Revision}
+	case rev < state.Floor:
+		return nil, table.ErrCompacted
+	case rev == state.Revision:
+		snapshot.at = state.ReadAt
+	case rev >= state.Earliest() && rev.Timestamp() > 0:
+		snapshot.at = rev.Timestamp()
+		if snapshot.later, err = s.changedAbove(ctx, rev); err != nil {
+			return nil, err
+		}
+	}
+	return snapshot, nil
+}
+
+// AtTime returns a snapshot at a past time. It ignores the floor, which deletes nothing.
+func (s *Store) AtTime(ctx context.Context, at revision.Timestamp) (*Snapshot, error) {
+	now, err := s.Heads(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if at > now.ReadAt {
+		return nil, &FutureRevisionError{Requested: at.Last(), Current: now.Revision}
+	}
+	if at <= 0 {
+		return nil, table.ErrCompacted
+	}
+	then, err := s.HeadsAt(ctx, at)
+	if err != nil {
+		return nil, err
+	}
+	return &Snapshot{Revision: then.Revision, store: s, at: at}, nil
+}
+
+// Timestamp returns the time on Spanner's clock that the snapshot reads at.
+func (s *Snapshot) Timestamp() revision.Timestamp { return s.at }
+
+// changedAbove returns the keys that changed in rev's microsecond, but above rev.
+func (s *Store) changedAbove(ctx context.Context, rev revision.Revision) ([]string, error) {
+	var later []string
+	read := table.Read{At: rev.Timestamp(), Range: table.System, Manifests: true, Tag: "list"}
+	_, err := s.client.Read(ctx, read, func(row table.Row) error {
+		lane, ok := table.LaneOf(row.Key)
+		if !ok || row.Revision <= rev {
+			return nil
+		}
+		keys, err := table.DecodeManifest(row.Manifest)
+		for slot, key := range keys {
+			if revision.New(read.At, lane, slot) > rev {
+				later = append(later, key)
+			}
+		}
+		return err
+	})
+	slices.Sort(later)
+	return later, err
+}
+
+// ErrStop, from a visit function, ends a scan before that row, which then counts as one more.
+var ErrStop = errors.New("stop the scan")
+
+// Scan visits up to limit rows of keys in order, as they arrive, and reports
+// whether more follow. A limit of zero means all.
+func (s *Snapshot) Scan(ctx context.Context, keys table.Range, limit int, visit func(table.Row) error) (more bool, err error) {
+	if s.at == 0 || keys.Storable().Empty() {
+		return false, nil
+	}
+	later := s.laterIn(keys)
+	earlier, err := s.store.rowsAt(ctx, s.at-1, later, "list")
+	if err != nil {
+		return false, err
+	}
+	read := table.Read{At: s.at, Range: keys, Tag: "list"}
+	if limit > 0 {
+		read.Limit = limit + 1 + len(later)
+	}
+	visited := 0
+	emit := func(row table.Row) error {
+		if limit > 0 && visited == limit {
+			// Reading to the end is cheaper than cancelling the stream.
+			more = true
+			return nil
+		}
+		visited++
+		return visit(row)
+	}
+	emitEarlier := func(inReach func(key string) bool) error {
+		for ; len(earlier) > 0 && inReach(earlier[0].Key); earlier = earlier[1:] {
+			if err := emit(earlier[0]); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	_, err = s.store.client.Read(ctx, read, func(row table.Row) error {
+		if _, changed := slices.BinarySearch(later, row.Key); changed {
+			return nil
+		}
+		if err := emitEarlier(func(key string) bool { return key < row.Key }); err != nil {
+			return err
+		}
+		return emit(row)
+	})
+	if err == nil {
+		err = emitEarlier(func(string) bool { return true })
+	}
+	if errors.Is(err, ErrStop) {
+		return true, nil
+	}
+	return more, err
+}
+
+func (s *Snapshot) laterIn(keys table.Range) []string {
+	return slices.DeleteFunc(slices.Clone(s.later), func(key string) bool { return !keys.Contains(key) })
+}
+
+// rowsAt returns those of keys that exist at a timestamp, in order.
+func (s *Store) rowsAt(ctx context.Context, at revision.Timestamp, keys []string, tag string) ([]table.Row, error) {
+	if len(keys) == 0 {
+		return nil, nil
+	}
+	var rows []table.Row
+	_, err := s.client.Read(ctx, table.Read{At: at, Keys: keys, Tag: tag}, func(row table.Row) error {
+		rows = append(rows, row)
+		return nil
+	})
+	return rows, err
+}

@@ -1,0 +1,120 @@
+// Package kv is a linearizable store of bytes with revisions, over table.Client:
+// conditional writes through a group committer, and exact reads at any revision.
+package kv
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/spannerstore/spannerstore/internal/metrics"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// ErrClosed is returned once the store has been closed.
+var ErrClosed = errors.New("the Spanner backend is closed")
+
+// rpcTimeout bounds calls that several callers share, and so have no caller's deadline.
+const rpcTimeout = 10 * time.Second
+
+// Options configure a Store.
+type Options struct {
+	// Database is the database's full name.
+	Database string
+	// Transactions is the most write transactions in flight. The default, one, is
+	// all that the emulator allows a client.
+	Transactions int
+	// Seed fixes the choice of lanes, for simulations. Zero is random.
+	Seed uint64
+}
+
+// Observer hears what a Store learns. Its methods must not block.
+type Observer interface {
+	// Committing announces a commit. Exactly one call of Committed follows it.
+	Committing(lane int, sequence int64)
+	// Committed has a nil commit if the attempt failed, or its outcome is unknown.
+	Committed(lane int, commit *table.Commit)
+	// HeadsRead is called for each strong read of the heads, in the order of the reads.
+	HeadsRead(*State)
+}
+
+// Store is safe for concurrent use.
+type Store struct {
+	client   table.Client
+	database string
+	metrics  *metrics.Set
+	observer atomic.Pointer[Observer]
+
+	queue  *queue
+	lanes  *lanePicker
+	heads  headReader
+	counts *countCache
+
+	closed  <-chan struct{}
+	stop    context.CancelFunc
+	workers sync.WaitGroup
+}
+
+// New returns a store that has done no I/O yet. The caller keeps the client.
+func New(client table.Client, options Options) *Store {
+	if options.Seed == 0 {
+		options.Seed = rand.Uint64()
+	}
+	ctx, stop := context.WithCancel(context.Background())
+	s := &Store{
+		client:   client,
+		database: options.Database,
+		metrics:  metrics.For(options.Database),
+		lanes:    newLanePicker(options.Seed),
+		heads:    headReader{wanted: make(chan struct{}, 1)},
+		counts:   newCountCache(),
+		closed:   ctx.Done(),
+		stop:     stop,
+	}
+	s.queue = newQueue(s.metrics)
+	s.Observe(nobody{})
+	s.workers.Go(func() { s.readHeadsOnDemand(ctx) })
+	for i := range max(options.Transactions, 1) {
+		committer := &committer{store: s, backlogOnly: i > 0, lane: noLane}
+		s.workers.Go(func() { committer.run(ctx) })
+	}
+	return s
+}
+
+// Close fails the writes that are queued or in flight, and waits for the store's goroutines.
+func (s *Store) Close() {
+	s.stop()
+	s.queue.close()
+	s.workers.Wait()
+}
+
+// Client returns the client that the store uses.
+func (s *Store) Client() table.Client { return s.client }
+
+// Metrics returns the database's metrics.
+func (s *Store) Metrics() *metrics.Set { return s.metrics }
+
+// Observe replaces the store's observer.
+func (s *Store) Observe(observer Observer) { s.observer.Store(&observer) }
+
+// Get returns the current row of key, or nil.
+func (s *Store) Get(ctx context.Context, key string) (*table.Row, error) {
+	if len(key) > table.MaxKeyBytes {
+		return nil, nil
+	}
+	var found *table.Row
+	_, err := s.client.Read(ctx, table.Read{Keys: []string{key}, Tag: "get"}, func(row table.Row) error {
+		found = &row
+		return nil
+	})
+	return found, err
+}
+
+type nobody struct{}
+
+func (nobody) Committing(int, int64)        {}
+func (nobody) Committed(int, *table.Commit) {}
+func (nobody) HeadsRead(*State)             {}

@@ -1,0 +1,65 @@
+// Package revision turns commit timestamps into resource versions and back.
+//
+// A revision is microseconds × 1000 + lane × 50 + slot. Two commits on one lane
+// write the same row, so Spanner gives them different timestamps. Two commits on
+// different lanes may tie, and then differ in the lane digits.
+package revision
+
+import "time"
+
+const (
+	// Lanes is the number of lane rows. It is part of the stored format.
+	Lanes = 20
+	// Slots is the most changes that one commit holds. It is part of the stored format.
+	Slots = 50
+
+	perMicrosecond = Lanes * Slots
+)
+
+// Timestamp is a time on Spanner's clock, in microseconds since the Unix epoch.
+// It has its own type so that nobody compares it with this machine's clock.
+type Timestamp int64
+
+// FromTime converts a time that Spanner reported.
+func FromTime(t time.Time) Timestamp { return Timestamp(t.UnixMicro()) }
+
+// Time returns t in UTC.
+func (t Timestamp) Time() time.Time { return time.UnixMicro(int64(t)).UTC() }
+
+// Add returns t + d.
+func (t Timestamp) Add(d time.Duration) Timestamp { return t + Timestamp(d.Microseconds()) }
+
+// Sub returns t − earlier.
+func (t Timestamp) Sub(earlier Timestamp) time.Duration {
+	return time.Duration(t-earlier) * time.Microsecond
+}
+
+// Last returns the highest revision that a commit at t can have.
+func (t Timestamp) Last() Revision { return New(t, Lanes-1, Slots-1) }
+
+// Revision identifies one change. Zero means that there is none.
+type Revision int64
+
+// New returns the revision of a slot of the commit made on lane at t.
+func New(t Timestamp, lane, slot int) Revision {
+	return Revision(int64(t)*perMicrosecond + int64(Position(lane, slot)))
+}
+
+// Position returns the last three digits of a revision. Rows store it beside
+// their commit timestamp, which is unknown until the commit is over.
+func Position(lane, slot int) int { return lane*Slots + slot }
+
+// OfRow returns the revision of a stored row. It is positive whatever someone
+// has written into the row with SQL, so that the row can still be replaced.
+func OfRow(t Timestamp, position int64) Revision {
+	return Revision(max(int64(t), 1)*perMicrosecond + min(max(position, 0), perMicrosecond-1))
+}
+
+// Timestamp returns the commit timestamp within r.
+func (r Revision) Timestamp() Timestamp { return Timestamp(r / perMicrosecond) }
+
+// Lane returns the lane within r.
+func (r Revision) Lane() int { return int(r%perMicrosecond) / Slots }
+
+// Slot returns the slot within r.
+func (r Revision) Slot() int { return int(r % Slots) }

@@ -1,0 +1,127 @@
+package schema
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"cloud.google.com/go/spanner"
+)
+
+// ErrUnusable is wrapped by every error that says what is wrong with a schema.
+var ErrUnusable = errors.New("unusable schema")
+
+// State is what a database has of the schema.
+type State struct {
+	// Version is zero until the schema has been created in full.
+	Version int
+	// Missing names the tables, indexes and streams that are absent or not ready.
+	Missing []string
+	// StreamOptions and DatabaseOptions hold only the options that are set.
+	StreamOptions, DatabaseOptions map[string]string
+	// StreamWatchesTable is whether the change stream covers every column of the table.
+	StreamWatchesTable bool
+}
+
+// The information schema needs only the right to read, unlike the admin API.
+const inventory = `
+SELECT 'object', table_name, '' FROM information_schema.tables WHERE table_schema = ''
+UNION ALL SELECT 'object', index_name, '' FROM information_schema.indexes
+  WHERE table_schema = '' AND index_state = 'READ_WRITE'
+UNION ALL SELECT 'object', change_stream_name, '' FROM information_schema.change_streams
+UNION ALL SELECT 'watched', table_name, '' FROM information_schema.change_stream_tables
+  WHERE change_stream_name = @stream AND all_columns
+UNION ALL SELECT 'stream', option_name, option_value FROM information_schema.change_stream_options
+  WHERE change_stream_name = @stream
+UNION ALL SELECT 'database', option_name, option_value FROM information_schema.database_options`
+
+// Inspect reads the schema's state.
+func Inspect(ctx context.Context, client *spanner.Client) (State, error) {
+	state := State{StreamOptions: map[string]string{}, DatabaseOptions: map[string]string{}}
+	present := map[string]bool{}
+	statement := spanner.NewStatement(inventory)
+	statement.Params["stream"] = ChangeStream
+	err := client.Single().QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: "schema"}).Do(func(row *spanner.Row) error {
+		var kind, name, value string
+		if err := row.Columns(&kind, &name, &value); err != nil {
+			return err
+		}
+		switch kind {
+		case "object":
+			present[name] = true
+		case "watched":
+			state.StreamWatchesTable = state.StreamWatchesTable || name == Table
+		case "stream":
+			state.StreamOptions[strings.ToLower(name)] = value
+		case "database":
+			state.DatabaseOptions[strings.ToLower(name)] = value
+		}
+		return nil
+	})
+	if err != nil {
+		return State{}, err
+	}
+	for name := range present {
+		if digits, ok := strings.CutPrefix(name, versionTablePrefix); ok {
+			if version, err := strconv.Atoi(digits); err == nil {
+				state.Version = max(state.Version, version)
+			}
+		}
+	}
+	for _, statement := range Statements() {
+		if name := created(statement); !present[name] {
+			state.Missing = append(state.Missing, name)
+		}
+	}
+	return state, nil
+}
+
+// Check returns an error, with the command that mends it, unless this code can serve the database.
+func Check(ctx context.Context, client *spanner.Client) error {
+	state, err := Inspect(ctx, client)
+	if err != nil {
+		return err
+	}
+	return state.Problem(client.DatabaseName())
+}
+
+// Problem returns why this code cannot serve database, and the fix, or nil.
+func (s State) Problem(database string) error {
+	mend := fmt.Sprintf("run `spannerstore init --database %s`, or start with --spanner-create-schema", database)
+	switch {
+	case s.Version > Version:
+		return fmt.Errorf("%w: %s has schema version %d, and this build knows only version %d: run a newer build "+
+			"(`go get github.com/spannerstore/spannerstore@latest`)", ErrUnusable, database, s.Version, Version)
+	case len(s.Missing) == len(Statements()):
+		return fmt.Errorf("%w: %s has no spannerstore schema: %s", ErrUnusable, database, mend)
+	case len(s.Missing) > 0:
+		return fmt.Errorf("%w: %s has a partial schema, without %s: %s",
+			ErrUnusable, database, strings.Join(s.Missing, ", "), mend)
+	}
+	if fault := s.streamFault(); fault != "" {
+		return fmt.Errorf("%w: change stream %s %s: apply `DROP CHANGE STREAM %s`, then %s",
+			ErrUnusable, ChangeStream, fault, ChangeStream, mend)
+	}
+	return nil
+}
+
+// streamFault names a setting under which the stream would hide changes, or send them in another form.
+func (s State) streamFault() string {
+	if !s.StreamWatchesTable {
+		return "does not watch all of " + Table
+	}
+	if capture := s.StreamOptions["value_capture_type"]; capture != "NEW_ROW_AND_OLD_VALUES" {
+		return fmt.Sprintf("has value_capture_type %q, not NEW_ROW_AND_OLD_VALUES", capture)
+	}
+	if s.StreamOptions["partition_mode"] == "MUTABLE_KEY_RANGE" {
+		return "has partition_mode MUTABLE_KEY_RANGE, which is not supported"
+	}
+	for _, option := range []string{"exclude_insert", "exclude_update", "exclude_delete"} {
+		if strings.EqualFold(s.StreamOptions[option], "true") {
+			return "has " + option + " set"
+		}
+	}
+	return ""
+}

@@ -1,0 +1,145 @@
+package spannerdb
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"cloud.google.com/go/spanner"
+	"google.golang.org/grpc/codes"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/schema"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// Each read takes a leading part of the columns, in this order.
+var (
+	laneColumns   = []string{"key", "commit_time", "position", "ttl_seconds", "value", "manifest"}
+	objectColumns = laneColumns[:5]
+	expiryColumns = laneColumns[:4]
+)
+
+// Read implements table.Client. It uses the Read API, which unlike the emulator's SQL seeks by key.
+func (c *Client) Read(ctx context.Context, read table.Read, visit func(table.Row) error) (revision.Timestamp, error) {
+	columns := objectColumns
+	if read.Manifests {
+		columns = laneColumns
+	}
+	keys := keyRange(read.Range)
+	if len(read.Keys) > 0 {
+		keys = keySet(read.Keys)
+	}
+	transaction := c.single(read.At)
+	rows := transaction.ReadWithOptions(ctx, schema.Table, keys, columns, &spanner.ReadOptions{Limit: read.Limit, RequestTag: read.Tag})
+	if err := visitRows(rows, visit); err != nil {
+		return 0, translateRead(read.At, err)
+	}
+	if read.At != 0 {
+		return read.At, nil
+	}
+	at, err := transaction.Timestamp()
+	return revision.FromTime(at), err
+}
+
+// Count implements table.Client.
+func (c *Client) Count(ctx context.Context, at revision.Timestamp, keys table.Range) (int64, error) {
+	return c.aggregate(ctx, at, "COUNT(*)", keys, "count")
+}
+
+// Size returns the bytes of the current keys and values in keys. It reads them all.
+func (c *Client) Size(ctx context.Context, keys table.Range) (int64, error) {
+	return c.aggregate(ctx, 0, "IFNULL(SUM(LENGTH(key) + LENGTH(value)), 0)", keys, "size")
+}
+
+func (c *Client) aggregate(ctx context.Context, at revision.Timestamp, expression string, keys table.Range, tag string) (int64, error) {
+	keys = keys.Storable()
+	statement := spanner.NewStatement("SELECT " + expression + " FROM " + schema.Table + " WHERE key >= @first")
+	statement.Params["first"] = []byte(keys.Start)
+	if keys.End != "" {
+		statement.SQL += " AND key < @beyond"
+		statement.Params["beyond"] = []byte(keys.End)
+	}
+	var result int64
+	err := c.single(at).QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: tag}).Do(func(row *spanner.Row) error {
+		return row.Columns(&result)
+	})
+	return result, translateRead(at, err)
+}
+
+// Expiring implements table.Client.
+func (c *Client) Expiring(ctx context.Context, by revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
+	shards := make([]spanner.KeySet, expiryShards)
+	for shard := range shards {
+		shards[shard] = spanner.KeyRange{Start: spanner.Key{shard}, End: spanner.Key{shard, int64(by)}, Kind: spanner.ClosedClosed}
+	}
+	transaction := c.single(0)
+	rows, err := collectRows(transaction.ReadWithOptions(ctx, schema.Table, spanner.KeySets(shards...), expiryColumns,
+		&spanner.ReadOptions{Index: schema.ExpiryIndex, Limit: limit, RequestTag: "expiry"}))
+	if err != nil {
+		return nil, 0, err
+	}
+	at, err := transaction.Timestamp()
+	return rows, revision.FromTime(at), err
+}
+
+func (c *Client) single(at revision.Timestamp) *spanner.ReadOnlyTransaction {
+	if at == 0 {
+		return c.Spanner.Single()
+	}
+	return c.Spanner.Single().WithTimestampBound(spanner.ReadTimestamp(at.Time()))
+}
+
+// translateRead recognises a read from before version retention, or from before the table.
+func translateRead(at revision.Timestamp, err error) error {
+	if code := spanner.ErrCode(err); at != 0 && (code == codes.FailedPrecondition || code == codes.NotFound) {
+		return fmt.Errorf("%w: %w", table.ErrCompacted, err)
+	}
+	return err
+}
+
+func keySet(keys []string) spanner.KeySet {
+	set := make([]spanner.Key, len(keys))
+	for i, key := range keys {
+		set[i] = spanner.Key{[]byte(key)}
+	}
+	return spanner.KeySetFromKeys(set...)
+}
+
+func keyRange(keys table.Range) spanner.KeySet {
+	keys = keys.Storable()
+	start := spanner.Key{[]byte(keys.Start)}
+	if keys.End == "" {
+		return spanner.KeyRange{Start: start, End: spanner.Key{}, Kind: spanner.ClosedClosed}
+	}
+	return spanner.KeyRange{Start: start, End: spanner.Key{[]byte(keys.End)}, Kind: spanner.ClosedOpen}
+}
+
+func collectRows(rows *spanner.RowIterator) ([]table.Row, error) {
+	var collected []table.Row
+	err := visitRows(rows, func(row table.Row) error {
+		collected = append(collected, row)
+		return nil
+	})
+	return collected, err
+}
+
+func visitRows(rows *spanner.RowIterator, visit func(table.Row) error) error {
+	var (
+		row        table.Row
+		key        []byte
+		commitTime time.Time
+		position   int64
+		ttlSeconds spanner.NullInt64
+	)
+	targets := []any{&key, &commitTime, &position, &ttlSeconds, &row.Value, &row.Manifest}
+	return rows.Do(func(stored *spanner.Row) error {
+		if err := stored.Columns(targets[:stored.Size()]...); err != nil {
+			return err
+		}
+		row.Key = string(key)
+		row.Revision = revision.OfRow(revision.FromTime(commitTime), position)
+		row.TTL = time.Duration(ttlSeconds.Int64) * time.Second
+		return visit(row)
+	})
+}

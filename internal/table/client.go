@@ -1,0 +1,100 @@
+package table
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+)
+
+var (
+	// ErrAborted means that a transaction certainly had no effect, and may be run again.
+	ErrAborted = errors.New("transaction aborted")
+	// ErrCompacted means that the history that was asked for is gone.
+	ErrCompacted = errors.New("the revision has been compacted")
+	// ErrPartitionGone means that a change-stream query will never be accepted:
+	// its partition or its start has expired.
+	ErrPartitionGone = errors.New("the change stream refused the query")
+	// ErrBadRecord means that a change record is not in the documented form.
+	ErrBadRecord = errors.New("malformed change record")
+)
+
+// Client is everything that the library asks of Spanner. Package spannerdb
+// implements it on the real service, and package model for the simulation.
+// An error from a visit function ends the call, which returns that error.
+type Client interface {
+	// Read visits rows in key order, and returns the timestamp that it read at.
+	Read(ctx context.Context, read Read, visit func(Row) error) (revision.Timestamp, error)
+	// Count returns the number of rows in keys.
+	Count(ctx context.Context, at revision.Timestamp, keys Range) (int64, error)
+	// Expiring returns rows, without their values, whose ExpiryHint is at most
+	// by, and the timestamp that it read at.
+	Expiring(ctx context.Context, by revision.Timestamp, limit int) ([]Row, revision.Timestamp, error)
+	// Begin starts a serializable transaction by reading keys.
+	Begin(ctx context.Context, keys []string) (Transaction, []Row, error)
+	// Changes runs one change-stream query.
+	Changes(ctx context.Context, query StreamQuery, visit func(Record) error) error
+}
+
+// Read names rows at one timestamp.
+type Read struct {
+	// At is zero for a strong read. It must not lie in the future, where reads block.
+	At revision.Timestamp
+	// Keys, if there are any, are read in place of Range.
+	Keys  []string
+	Range Range
+	// Limit is zero for all rows.
+	Limit     int
+	Manifests bool
+	// Tag names the operation in Spanner's statistics.
+	Tag string
+}
+
+// Transaction must be ended by one call of either method.
+type Transaction interface {
+	// Commit may have taken effect if it returns any error but ErrAborted.
+	Commit(ctx context.Context, mutations []Mutation) (revision.Timestamp, error)
+	Rollback(ctx context.Context)
+}
+
+// Mutation replaces or deletes one row.
+type Mutation struct {
+	Key      string
+	Delete   bool
+	Value    []byte
+	Position int
+	Manifest []byte
+	TTL      time.Duration
+	// ExpiryHint places a row with a TTL in the expiry index. It is at or shortly
+	// before the deadline, which depends on the commit timestamp.
+	ExpiryHint revision.Timestamp
+}
+
+// StreamQuery asks for one partition's records. Both bounds are inclusive.
+type StreamQuery struct {
+	// Partition is empty to ask for the partitions that are alive at Start.
+	Partition  string
+	Start, End revision.Timestamp
+}
+
+// Record is a change-stream record: a heartbeat unless it has Data or Children.
+type Record struct {
+	// At is the commit's timestamp, the children's start, or the heartbeat's time.
+	At       revision.Timestamp
+	Data     *DataRecord
+	Children []string
+}
+
+// DataRecord is one part of a transaction.
+type DataRecord struct {
+	TransactionID string
+	// Sequence is unique within the transaction, which has Records records in all.
+	Sequence string
+	Records  int
+	Kind     Kind
+	Mods     []Mod
+}
+
+// Mod is one row's change, as JSON objects keyed by column.
+type Mod struct{ Keys, NewValues, OldValues string }

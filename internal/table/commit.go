@@ -1,0 +1,75 @@
+package table
+
+import "github.com/spannerstore/spannerstore/internal/revision"
+
+// Kind says what a change did to its key.
+type Kind uint8
+
+// The kinds of change.
+const (
+	Created Kind = iota + 1
+	Updated
+	Deleted
+)
+
+// Change is one key's change. Its bytes are shared and never modified.
+type Change struct {
+	Key      string
+	Kind     Kind
+	Revision revision.Revision
+	// Value is nil for Deleted.
+	Value []byte
+	// Previous is nil for Created.
+	Previous []byte
+}
+
+// Size is about the memory that c holds.
+func (c *Change) Size() int64 {
+	const overhead = 96
+	return int64(overhead + len(c.Key) + len(c.Value) + len(c.Previous))
+}
+
+// Commit is a whole write transaction. Lane and Sequence identify it.
+type Commit struct {
+	Lane     int
+	Sequence int64
+	At       revision.Timestamp
+	// Changes are in slot order.
+	Changes []Change
+}
+
+// Size is about the memory that c holds.
+func (c *Commit) Size() int64 {
+	size := int64(64)
+	for i := range c.Changes {
+		size += c.Changes[i].Size()
+	}
+	return size
+}
+
+// Head is a lane's last commit. It is zero for a lane that was never used.
+type Head struct {
+	Sequence int64
+	Revision revision.Revision
+}
+
+// Heads is the head of every lane, as one read saw them.
+type Heads [revision.Lanes]Head
+
+// Revision returns the highest head: the revision that was current at the read.
+func (h *Heads) Revision() revision.Revision {
+	var highest revision.Revision
+	for _, head := range h {
+		highest = max(highest, head.Revision)
+	}
+	return highest
+}
+
+// CommitsSince returns how many commits lie between earlier and h.
+func (h *Heads) CommitsSince(earlier *Heads) int64 {
+	var commits int64
+	for lane := range h {
+		commits += h[lane].Sequence - earlier[lane].Sequence
+	}
+	return commits
+}

@@ -1,0 +1,219 @@
+package spannerstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"reflect"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/conversion"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/features"
+	"k8s.io/apiserver/pkg/storage"
+	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// maxFetch is the most rows that one read of a limited list asks for.
+const maxFetch = 10_000
+
+func (s *store) GetList(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
+	prefix, err := s.codec.storageKey(key, opts.Recursive)
+	if err != nil {
+		return err
+	}
+	ctx, end := s.trace(ctx, "List", prefix)
+	defer end()
+	page, err := s.newPage(list, opts)
+	if err != nil {
+		return err
+	}
+	exact, continueKey, err := storage.ValidateListOptions(prefix, versioner, opts)
+	if err != nil {
+		return err
+	}
+	if exact < 0 {
+		exact = math.MaxInt64 // The number was too large for int64.
+	}
+	keys := keysOf(prefix, opts.Recursive)
+	if continueKey != "" {
+		keys.Start = continueKey
+	}
+
+	started := time.Now()
+	snapshot, count, err := page.read(ctx, revision.Revision(exact), keys)
+	etcdmetrics.RecordListLatency(s.resource, false, started)
+	etcdmetrics.RecordStorageListMetrics(s.resource, "", page.fetched, page.evaluated, page.items.Len())
+	switch {
+	case errors.Is(err, table.ErrCompacted) && continueKey != "":
+		return expiredContinue(continueKey, prefix)
+	case err != nil && ctx.Err() != nil:
+		return storage.NewTimeoutError(prefix, "the list did not finish in time: "+ctx.Err().Error())
+	case err != nil:
+		return translate(ctx, err)
+	}
+	if err := page.unreadable.err(s.resource); err != nil {
+		return err
+	}
+	if page.items.IsNil() {
+		page.items.Set(reflect.MakeSlice(page.items.Type(), 0, 0))
+	}
+	token, remaining, err := storage.PrepareContinueToken(page.lastKey, prefix, int64(snapshot.Revision), count, page.more, opts)
+	if err != nil {
+		return err
+	}
+	if utilfeature.DefaultFeatureGate.Enabled(features.ShardedListAndWatch) {
+		opts.Predicate.SetShardInfoOnList(list)
+	}
+	return versioner.UpdateList(list, uint64(snapshot.Revision), token, remaining)
+}
+
+func keysOf(key string, recursive bool) table.Range {
+	if recursive {
+		return table.Prefix(key)
+	}
+	return table.Single(key)
+}
+
+// page fills one list response. It decodes rows as they arrive, and keeps only the matches.
+type page struct {
+	store   *store
+	opts    storage.ListOptions
+	items   reflect.Value
+	newItem func() runtime.Object
+
+	unreadable         unreadableItems
+	lastKey            string
+	more               bool
+	fetched, evaluated int
+}
+
+func (s *store) newPage(list runtime.Object, opts storage.ListOptions) (*page, error) {
+	pointer, err := meta.GetItemsPtr(list)
+	if err != nil {
+		return nil, err
+	}
+	items, err := conversion.EnforcePtr(pointer)
+	if err != nil {
+		return nil, err
+	}
+	p := &page{store: s, opts: opts, items: items, unreadable: unreadableItems{tolerant: s.codec.reportsCorruption}}
+	p.newItem = func() runtime.Object { return reflect.New(items.Type().Elem()).Interface().(runtime.Object) }
+	if custom, ok := list.(*unstructured.UnstructuredList); ok && custom.GetAPIVersion() != "" {
+		// A custom resource's codec converts to the version that the empty item has.
+		apiVersion := custom.GetAPIVersion()
+		p.newItem = func() runtime.Object {
+			item := &unstructured.Unstructured{}
+			item.SetAPIVersion(apiVersion)
+			return item
+		}
+	}
+	return p, nil
+}
+
+// read fills the page. It counts keys only if the response will say how many remain.
+func (p *page) read(ctx context.Context, exact revision.Revision, keys table.Range) (snapshot *kv.Snapshot, count int64, err error) {
+	if exact != 0 {
+		snapshot, err = p.store.backend.kv.At(ctx, exact)
+	} else {
+		// ValidateListOptions has refused a malformed version.
+		minimum, _ := parseRevision(p.opts.ResourceVersion)
+		snapshot, err = p.store.snapshotAtLeast(ctx, minimum)
+	}
+	if err != nil {
+		return nil, 0, err
+	}
+	if err := p.fill(ctx, snapshot, keys); err != nil {
+		return nil, 0, err
+	}
+	if !p.more || p.unreadable.stopped() || !p.opts.Predicate.Empty() {
+		return snapshot, 0, nil
+	}
+	if count, err = snapshot.Count(ctx, keys); err != nil {
+		return nil, 0, err
+	}
+	snapshot.RememberCount(keys.After(p.lastKey), count-int64(p.fetched))
+	return snapshot, count, nil
+}
+
+func (s *store) snapshotAtLeast(ctx context.Context, minimum revision.Revision) (*kv.Snapshot, error) {
+	snapshot, err := s.backend.kv.Latest(ctx)
+	if err == nil && minimum > snapshot.Revision {
+		return nil, &kv.FutureRevisionError{Requested: minimum, Current: snapshot.Revision}
+	}
+	return snapshot, err
+}
+
+func (p *page) fill(ctx context.Context, snapshot *kv.Snapshot, keys table.Range) error {
+	verb := "list"
+	if !p.opts.Recursive {
+		verb = "get"
+	}
+	// The fetch doubles while a predicate rejects rows, so a rare match costs few reads.
+	for fetch := min(max(p.opts.Predicate.Limit, 0), maxFetch); ; fetch = min(2*fetch, maxFetch) {
+		started := time.Now()
+		var err error
+		p.more, err = snapshot.Scan(ctx, keys, int(fetch), func(row table.Row) error { return p.add(ctx, row) })
+		p.store.record(verb, started, err)
+		if err != nil || !p.more || p.full() || p.unreadable.stopped() {
+			return err
+		}
+		keys = keys.After(p.lastKey)
+	}
+}
+
+func (p *page) full() bool {
+	return p.opts.Predicate.Limit > 0 && int64(p.items.Len()) >= p.opts.Predicate.Limit
+}
+
+func (p *page) add(ctx context.Context, row table.Row) error {
+	if p.full() {
+		return kv.ErrStop
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	p.lastKey = row.Key
+	p.fetched++
+	p.store.noteSize(row.Key, row.Revision, len(row.Value))
+	item, err := p.decode(ctx, row)
+	if err != nil {
+		if p.unreadable.add(row.Key, err) {
+			return nil
+		}
+		return kv.ErrStop
+	}
+	if report := p.store.hooks.ListItemDecoded; report != nil {
+		report(ctx, item, row.Key, int64(row.Revision))
+	}
+	p.evaluated++
+	if matches(&p.opts.Predicate, item) {
+		length := p.items.Len()
+		p.items.Grow(1)
+		p.items.SetLen(length + 1)
+		p.items.Index(length).Set(reflect.ValueOf(item).Elem())
+	}
+	return nil
+}
+
+func (p *page) decode(ctx context.Context, row table.Row) (runtime.Object, error) {
+	plain, _, err := p.store.codec.unseal(ctx, row.Key, row.Value)
+	if err != nil {
+		return nil, storage.NewInternalError(fmt.Errorf("unable to transform key %q: %w", row.Key, err))
+	}
+	return p.store.codec.decode(ctx, plain, row.Revision, p.newItem)
+}
+
+// matches takes an object whose attributes cannot be read for no match, as etcd3 does.
+func matches(predicate *storage.SelectionPredicate, object runtime.Object) bool {
+	matched, err := predicate.Matches(object)
+	return matched && err == nil
+}

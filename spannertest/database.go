@@ -1,0 +1,94 @@
+package spannertest
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	database "cloud.google.com/go/spanner/admin/database/apiv1"
+	"cloud.google.com/go/spanner/admin/database/apiv1/databasepb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
+)
+
+// InstanceVariable names the environment variable that points tests at a real
+// instance, projects/P/instances/I, in place of the emulator. They then create
+// and drop only databases of their own, named test-*.
+const InstanceVariable = "SPANNERSTORE_TEST_INSTANCE"
+
+const emulatorInstance = "projects/test-project/instances/test-instance"
+
+// Run runs a package's tests against the emulator, and returns the exit code for
+// TestMain. Without an emulator the tests fail.
+func Run(m *testing.M) int {
+	if os.Getenv(InstanceVariable) != "" {
+		return m.Run()
+	}
+	emulator, err := Start(context.Background())
+	if err == nil {
+		defer emulator.Stop()
+		err = os.Setenv(hostVariable, emulator.Host)
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return m.Run()
+}
+
+// NewDatabase creates a database with the schema, and drops it when the test ends.
+func NewDatabase(t testing.TB) string {
+	t.Helper()
+	name := newName(t)
+	if err := spannerdb.CreateDatabase(t.Context(), name); err != nil {
+		t.Fatalf("creating %s: %v", name, err)
+	}
+	if err := spannerdb.EnsureSchema(t.Context(), name); err != nil {
+		t.Fatal(err)
+	}
+	return name.String()
+}
+
+// DatabaseName returns the name of a database that does not exist. If the test
+// creates it, it is dropped when the test ends.
+func DatabaseName(t testing.TB) string {
+	t.Helper()
+	return newName(t).String()
+}
+
+func newName(t testing.TB) spannerdb.Name {
+	t.Helper()
+	instance := strings.TrimSuffix(strings.TrimSpace(os.Getenv(InstanceVariable)), "/")
+	if spannerdb.OnEmulator() {
+		instance = emulatorInstance
+	} else if instance == "" {
+		t.Fatalf("%s is not set: call spannertest.Run from TestMain", hostVariable)
+	}
+	name, err := spannerdb.ParseName(instance + "/databases/test-" + strings.ToLower(rand.Text()[:20]))
+	if err != nil {
+		t.Fatalf("%s: %v", InstanceVariable, err)
+	}
+	t.Cleanup(func() {
+		if err := drop(name); err != nil && status.Code(err) != codes.NotFound {
+			t.Errorf("dropping %s: %v", name, err)
+		}
+	})
+	return name
+}
+
+func drop(name spannerdb.Name) error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	admin, err := database.NewDatabaseAdminClient(ctx)
+	if err != nil {
+		return err
+	}
+	defer admin.Close()
+	return admin.DropDatabase(ctx, &databasepb.DropDatabaseRequest{Database: name.String()})
+}

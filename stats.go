@@ -1,0 +1,90 @@
+package spannerstore
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync"
+	"time"
+
+	"k8s.io/apiserver/pkg/storage"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+func (s *store) Stats(ctx context.Context) (storage.Stats, error) {
+	if sizes := s.sizes.Load(); sizes != nil {
+		return sizes.stats(ctx)
+	}
+	prefix, err := s.codec.storageKey(s.codec.resourcePrefix, true)
+	if err != nil {
+		return storage.Stats{}, err
+	}
+	started := time.Now()
+	count, err := s.backend.kv.Client().Count(ctx, 0, table.Prefix(prefix))
+	s.record("listWithCount", started, err)
+	return storage.Stats{ObjectCount: count}, translate(ctx, err)
+}
+
+func (s *store) EnableResourceSizeEstimation(keys storage.KeysFunc) error {
+	if keys == nil {
+		return errors.New("size estimation needs a function that lists the keys")
+	}
+	if !s.sizes.CompareAndSwap(nil, &sizeEstimator{keys: keys, seen: map[string]seenSize{}}) {
+		return errors.New("size estimation is already enabled")
+	}
+	return nil
+}
+
+// noteSize records the size of a value that a list or a watch saw, or zero for a delete.
+func (s *store) noteSize(storageKey string, rev revision.Revision, bytes int) {
+	if sizes := s.sizes.Load(); sizes != nil {
+		sizes.note(strings.TrimPrefix(storageKey, s.codec.pathPrefix), seenSize{rev, int64(bytes)})
+	}
+}
+
+// sizeEstimator answers Stats without Spanner, for a resource whose keys the watch
+// cache holds anyway. Its keys, like the cache's, lack the path prefix.
+type sizeEstimator struct {
+	keys storage.KeysFunc
+
+	mu   sync.Mutex
+	seen map[string]seenSize
+}
+
+type seenSize struct {
+	revision revision.Revision
+	bytes    int64
+}
+
+func (e *sizeEstimator) note(key string, size seenSize) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	switch {
+	case size.revision < e.seen[key].revision:
+	case size.bytes == 0:
+		delete(e.seen, key)
+	default:
+		e.seen[key] = size
+	}
+}
+
+func (e *sizeEstimator) stats(ctx context.Context) (storage.Stats, error) {
+	keys, err := e.keys(ctx)
+	if err != nil {
+		return storage.Stats{}, err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	current := make(map[string]seenSize, len(keys))
+	var bytes int64
+	for _, key := range keys {
+		if size, ok := e.seen[key]; ok {
+			current[key] = size
+			bytes += size.bytes
+		}
+	}
+	e.seen = current
+	return storage.Stats{ObjectCount: int64(len(keys)), EstimatedAverageObjectSizeBytes: bytes / int64(max(len(current), 1))}, nil
+}

@@ -1,0 +1,287 @@
+package spannerstore
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/features"
+	"k8s.io/apiserver/pkg/storage"
+	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
+	"k8s.io/klog/v2"
+
+	"github.com/spannerstore/spannerstore/internal/feed"
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+const (
+	// resultBuffer is small because each event in it is a decoded object.
+	resultBuffer = 10
+	// Initial events are read a page at a time, so that no read waits for the client.
+	initialPageRows  = 500
+	initialPageBytes = 4 << 20
+)
+
+// watcher is one watch. Its goroutine sends the initial events, then every
+// change after them, and closes result. If it ends for any reason but the
+// caller's, its last event is an ERROR.
+type watcher struct {
+	store *store
+	key   string
+	opts  storage.ListOptions
+	// initialEvents is whether the watch starts with the current objects.
+	initialEvents bool
+	result        chan watch.Event
+	stop          context.CancelFunc
+
+	subscription *subscription
+	replay       *feed.Replay
+	// reported is the revision that the client would resume from.
+	reported revision.Revision
+}
+
+func (s *store) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
+	key, err := s.codec.storageKey(key, opts.Recursive)
+	if err != nil {
+		return nil, err
+	}
+	start, err := parseRevision(opts.ResourceVersion)
+	if err != nil {
+		return nil, err
+	}
+	w := &watcher{store: s, key: key, opts: opts, initialEvents: start == 0, result: make(chan watch.Event, resultBuffer)}
+	if !utilfeature.DefaultFeatureGate.Enabled(features.WatchList) {
+		w.opts.SendInitialEvents = nil
+	} else if opts.SendInitialEvents != nil {
+		w.initialEvents = *opts.SendInitialEvents
+	}
+	if s.newFunc == nil && (opts.ProgressNotify || w.endsInitialEvents()) {
+		return nil, apierrors.NewInternalError(errors.New("this store has no newFunc, and so cannot make bookmarks"))
+	}
+	if start == 0 && !w.initialEvents && ctx.Err() == nil {
+		// "From now" must include every write made after this call returns.
+		state, err := s.backend.kv.Heads(ctx)
+		if err != nil {
+			return nil, translate(ctx, err)
+		}
+		start = state.Revision
+	}
+	var watching context.Context
+	watching, w.stop = context.WithCancel(ctx)
+	if err := s.backend.spawn(func() { w.run(watching, start) }); err != nil {
+		w.stop()
+		return nil, translate(ctx, err)
+	}
+	utilflowcontrol.WatchInitialized(ctx)
+	return w, nil
+}
+
+func (w *watcher) ResultChan() <-chan watch.Event { return w.result }
+
+func (w *watcher) Stop() { w.stop() }
+
+func (w *watcher) run(wanted context.Context, start revision.Revision) {
+	defer close(w.result)
+	defer w.stop()
+	ctx, cancel := context.WithCancel(wanted)
+	defer cancel()
+	defer context.AfterFunc(w.store.alive, cancel)()
+
+	err := w.watch(ctx, start)
+	if wanted.Err() != nil {
+		return
+	}
+	if ctx.Err() != nil {
+		// Closing must not wait for a client that does not read.
+		select {
+		case w.result <- watch.Event{Type: watch.Error, Object: watchStatus(wanted, apierrors.NewServiceUnavailable("the storage is closed"))}:
+		default:
+		}
+		return
+	}
+	klog.V(2).InfoS("A watch is ending in an error", "key", w.key, "err", err)
+	_ = w.send(ctx, watch.Event{Type: watch.Error, Object: watchStatus(ctx, err)}) // There is nobody else to tell.
+}
+
+// watch always returns an error.
+func (w *watcher) watch(ctx context.Context, start revision.Revision) error {
+	var initial *kv.Snapshot
+	var err error
+	if w.initialEvents {
+		if initial, err = w.store.snapshotAtLeast(ctx, start); err != nil {
+			return err
+		}
+		start = initial.Revision
+	}
+	// Subscribing first keeps the changes from start on in memory.
+	w.subscription = w.store.backend.broadcaster.subscribe(w.key, w.opts.Recursive, start)
+	defer w.subscription.close()
+	w.replay, w.reported = w.store.backend.feed.NewReplay(w.subscription.keys), start
+	var tick <-chan time.Time
+	if w.opts.ProgressNotify {
+		defer w.store.progress.join(w.subscription)()
+		ticker := time.NewTicker(w.store.backend.config.ProgressInterval)
+		defer ticker.Stop()
+		tick = ticker.C
+	}
+	if initial != nil {
+		err = w.sendInitialEvents(ctx, initial)
+	} else {
+		err = w.requireUncompacted(ctx, start)
+	}
+	if err != nil {
+		return err
+	}
+	return w.follow(ctx, tick)
+}
+
+func (w *watcher) requireUncompacted(ctx context.Context, start revision.Revision) error {
+	state, err := w.store.backend.kv.Heads(ctx)
+	if err == nil && start < state.Floor {
+		return table.ErrCompacted
+	}
+	return err
+}
+
+func (w *watcher) endsInitialEvents() bool {
+	return w.initialEvents && w.opts.SendInitialEvents != nil && w.opts.Predicate.AllowWatchBookmarks
+}
+
+func (w *watcher) sendInitialEvents(ctx context.Context, snapshot *kv.Snapshot) error {
+	var page []table.Change
+	for keys, more := w.subscription.keys, true; more; {
+		page = page[:0]
+		started, bytes := time.Now(), 0
+		var err error
+		more, err = snapshot.Scan(ctx, keys, initialPageRows, func(row table.Row) error {
+			if bytes >= initialPageBytes {
+				return kv.ErrStop
+			}
+			bytes += len(row.Value)
+			page = append(page, table.Change{Key: row.Key, Kind: table.Created, Revision: row.Revision, Value: row.Value})
+			return nil
+		})
+		w.store.record("list", started, err)
+		if err != nil {
+			return err
+		}
+		if err := w.sendChanges(ctx, page, time.Time{}); err != nil {
+			return err
+		}
+		if more {
+			keys = keys.After(page[len(page)-1].Key)
+		}
+	}
+	if !w.endsInitialEvents() {
+		return nil
+	}
+	return w.sendBookmark(ctx, snapshot.Revision, true)
+}
+
+func (w *watcher) follow(ctx context.Context, tick <-chan time.Time) error {
+	buffer := make([]table.Change, 0, takeLimit)
+	for {
+		next, err := w.subscription.take(buffer)
+		if err != nil {
+			return err
+		}
+		if err := w.deliver(ctx, next); err != nil {
+			return err
+		}
+		clear(next.changes)
+		if !next.idle {
+			continue
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-w.subscription.woken:
+		case <-tick:
+			w.subscription.reportProgress()
+		}
+	}
+}
+
+func (w *watcher) deliver(ctx context.Context, next delivery) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if next.replayFrom != next.replayTo {
+		changes, through, err := w.replay.Next(ctx, next.replayFrom, next.replayTo)
+		if err != nil {
+			return err
+		}
+		w.subscription.replayed(through)
+		next.changes = changes
+	}
+	if err := w.sendChanges(ctx, next.changes, time.Now()); err != nil {
+		return err
+	}
+	if next.asked || next.progress > w.reported {
+		return w.sendBookmark(ctx, next.progress, false)
+	}
+	return nil
+}
+
+// sendChanges sends the events of changes, in order. received is zero for initial events.
+func (w *watcher) sendChanges(ctx context.Context, changes []table.Change, received time.Time) error {
+	for group := range slices.Chunk(changes, takeLimit) {
+		for i, decoded := range w.decodeAll(ctx, group) {
+			change := &group[i]
+			w.store.noteSize(change.Key, change.Revision, len(change.Value))
+			if !received.IsZero() {
+				etcdmetrics.RecordEtcdEvent(w.store.resource)
+			}
+			if decoded.err != nil {
+				return decoded.err
+			}
+			if decoded.event.Object == nil {
+				continue
+			}
+			if err := w.send(ctx, w.decorate(decoded.event, change.Key, received)); err != nil {
+				return err
+			}
+			w.reported = max(w.reported, change.Revision)
+		}
+	}
+	return nil
+}
+
+func (w *watcher) sendBookmark(ctx context.Context, rev revision.Revision, endsInitialEvents bool) error {
+	object := w.store.newFunc()
+	if err := versioner.UpdateObject(object, uint64(rev)); err != nil {
+		return err
+	}
+	event := watch.Event{Type: watch.Bookmark, Object: object}
+	if endsInitialEvents {
+		if err := storage.AnnotateInitialEventsEndBookmark(object); err != nil {
+			return err
+		}
+	} else {
+		etcdmetrics.RecordEtcdBookmark(w.store.resource)
+	}
+	w.reported = rev
+	return w.send(ctx, event)
+}
+
+// send prefers the buffer to cancellation, so that what fits outlives Stop.
+func (w *watcher) send(ctx context.Context, event watch.Event) error {
+	select {
+	case w.result <- event:
+		return nil
+	default:
+	}
+	select {
+	case w.result <- event:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
