@@ -1,0 +1,101 @@
+// Package stored interprets the keys and values that kube-apiserver writes,
+// without an apiserver.
+package stored
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
+	"k8s.io/apimachinery/pkg/runtime/serializer/json"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+// Encoding is how a value is stored.
+type Encoding string
+
+// The encodings that a value's first bytes tell apart.
+const (
+	Protobuf  Encoding = "protobuf"
+	JSON      Encoding = "json"
+	CBOR      Encoding = "cbor"
+	Encrypted Encoding = "encrypted"
+	// Other is the rest: YAML, or data that is not a Kubernetes object.
+	Other Encoding = "other"
+)
+
+const encryptedPrefix = "k8s:enc:"
+
+// EncodingOf returns the encoding of value.
+func EncodingOf(value []byte) Encoding {
+	switch {
+	case bytes.HasPrefix(value, []byte(encryptedPrefix)):
+		return Encrypted
+	case bytes.HasPrefix(value, []byte("k8s\x00")):
+		return Protobuf
+	case bytes.HasPrefix(value, []byte("\xd9\xd9\xf7")):
+		return CBOR
+	case bytes.HasPrefix(value, []byte("{")):
+		return JSON
+	default:
+		return Other
+	}
+}
+
+// Encryption names the provider and key that encrypted value, such as
+// "aescbc:v1:key1". It is empty if value is not encrypted.
+func Encryption(value []byte) string {
+	if EncodingOf(value) != Encrypted {
+		return ""
+	}
+	// Provider, version and key name precede the ciphertext.
+	fields := bytes.SplitN(value[len(encryptedPrefix):], []byte(":"), 4)
+	if len(fields) < 4 {
+		return "an unknown provider"
+	}
+	return strings.ToValidUTF8(string(bytes.Join(fields[:3], []byte(":"))), "?")
+}
+
+// Decode returns the object in value, in the API version it is stored in.
+func Decode(value []byte) (*unstructured.Unstructured, error) {
+	var decoder runtime.Decoder
+	switch encoding := EncodingOf(value); encoding {
+	case Encrypted:
+		return nil, fmt.Errorf("the value is encrypted with %s, so only an apiserver that has the key can read it", Encryption(value))
+	case Protobuf:
+		return decodeProtobuf(value)
+	case CBOR:
+		decoder = cbor.NewSerializer(scheme.Scheme, scheme.Scheme)
+	default:
+		decoder = json.NewSerializerWithOptions(json.DefaultMetaFactory, scheme.Scheme, scheme.Scheme, json.SerializerOptions{Yaml: encoding == Other})
+	}
+	object := &unstructured.Unstructured{}
+	if _, _, err := decoder.Decode(value, nil, object); err != nil {
+		// The decoder's message can quote the whole value.
+		return nil, errors.New("the value is not a Kubernetes object")
+	}
+	return object, nil
+}
+
+// decodeProtobuf knows only the built-in types, as protobuf has no field names.
+func decodeProtobuf(value []byte) (*unstructured.Unstructured, error) {
+	typed, kind, err := protobuf.NewSerializer(scheme.Scheme, scheme.Scheme).Decode(value, nil, nil)
+	if runtime.IsNotRegisteredError(err) {
+		return nil, fmt.Errorf("the value is a %s of %s in protobuf, and only Kubernetes' built-in types are known", kind.Kind, kind.GroupVersion())
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the value is damaged protobuf: %w", err)
+	}
+	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	if err != nil {
+		return nil, err
+	}
+	object := &unstructured.Unstructured{Object: fields}
+	object.SetGroupVersionKind(*kind)
+	return object, nil
+}

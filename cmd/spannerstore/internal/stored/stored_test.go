@@ -1,0 +1,84 @@
+package stored
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
+	"k8s.io/apimachinery/pkg/runtime/serializer/json"
+	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+func configMap(apiVersion, kind string) *corev1.ConfigMap {
+	return &corev1.ConfigMap{
+		TypeMeta:   metav1.TypeMeta{APIVersion: apiVersion, Kind: kind},
+		ObjectMeta: metav1.ObjectMeta{Name: "settings"},
+		Data:       map[string]string{"colour": "blue"},
+	}
+}
+
+func TestDecodeReadsEveryStorageMediaType(t *testing.T) {
+	for encoding, encoder := range map[Encoding]runtime.Encoder{
+		Protobuf: protobuf.NewSerializer(scheme.Scheme, scheme.Scheme),
+		CBOR:     cbor.NewSerializer(scheme.Scheme, scheme.Scheme),
+		JSON:     json.NewSerializerWithOptions(json.DefaultMetaFactory, scheme.Scheme, scheme.Scheme, json.SerializerOptions{}),
+		Other:    json.NewSerializerWithOptions(json.DefaultMetaFactory, scheme.Scheme, scheme.Scheme, json.SerializerOptions{Yaml: true}),
+	} {
+		t.Run(string(encoding), func(t *testing.T) {
+			value, err := runtime.Encode(encoder, configMap("v1", "ConfigMap"))
+			require.NoError(t, err)
+			require.Equal(t, encoding, EncodingOf(value))
+			object, err := Decode(value)
+			require.NoError(t, err)
+			decoded, err := object.MarshalJSON()
+			require.NoError(t, err)
+			require.JSONEq(t, `{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"settings"},"data":{"colour":"blue"}}`, string(decoded))
+		})
+	}
+}
+
+func TestDecodeSaysWhyItCannot(t *testing.T) {
+	foreign, err := runtime.Encode(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), configMap("example.com/v1", "Widget"))
+	require.NoError(t, err)
+	for value, want := range map[string]string{
+		"k8s:enc:aescbc:v1:key1:\x01:\x02": "encrypted with aescbc:v1:key1,",
+		"k8s:enc:cut":                      "encrypted with an unknown provider",
+		string(foreign):                    "a Widget of example.com/v1 in protobuf",
+		"k8s\x00\xff\xff":                  "damaged protobuf",
+		`{"health":"true"}`:                "not a Kubernetes object",
+		"":                                 "not a Kubernetes object",
+	} {
+		_, err := Decode([]byte(value))
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestKeysAndNamesAgreeOnTheResource(t *testing.T) {
+	for key, name := range map[string]string{
+		"pods/default/web":                  "pods",
+		"namespaces/default":                "namespaces",
+		"minions/node.example.com":          "nodes",
+		"services/specs/default/kubernetes": "services",
+		"services/endpoints/default/web":    "endpoints",
+		"example.com/widgets/default/a":     "widgets.example.com",
+		"example.com/gadgets/a":             "gadgets.example.com",
+	} {
+		resource := ResourceOf(key)
+		require.Equal(t, Named(name), resource)
+		require.True(t, strings.HasPrefix(key, resource.Path+"/"), "%s is not under %s", key, resource.Path)
+	}
+}
+
+func TestBuiltInListsStoredResourcesOnly(t *testing.T) {
+	resources := BuiltIn()
+	for _, name := range []string{"pods", "nodes", "ingresses", "endpoints", "networkpolicies", "storageclasses"} {
+		require.Contains(t, resources, Named(name))
+	}
+	require.False(t, slices.Contains(resources, Named("tokenreviews")))
+}
