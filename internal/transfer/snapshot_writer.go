@@ -34,6 +34,10 @@ type snapshotWriter struct {
 // createSnapshot starts a snapshot that only its owner can read. The caller
 // must call discard, after finish or in its place.
 func createSnapshot(path string) (*snapshotWriter, error) {
+	// The rename at the end would replace a link or a device, not write to it.
+	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, errors.New("it is a directory, a link or a device; name a plain file")
+	}
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".partial-")
 	if err != nil {
 		return nil, errors.Unwrap(err) // The temporary name would only confuse.

@@ -1,0 +1,181 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// keysIn returns the last word of each line.
+func keysIn(listing string) (keys []string) {
+	for line := range strings.Lines(listing) {
+		fields := strings.Fields(line)
+		keys = append(keys, fields[len(fields)-1])
+	}
+	return keys
+}
+
+func TestLs(t *testing.T) {
+	o, store := newCluster(t)
+	require.Equal(t, []string{"customresourcedefinitions.apiextensions.k8s.io", "events", "widgets.example.com", "health", "nodes", "pods", "secrets"},
+		keysIn(o.run("ls")))
+	require.Len(t, keysIn(o.run("ls", "pods")), 3)
+	require.Equal(t, []string{"/registry/pods/jobs/batch"}, keysIn(o.run("ls", "pods", "-n", "jobs")))
+	require.Equal(t, []string{"/registry2/pods/default/neighbour"}, keysIn(o.run("ls", "pods", "--prefix", "/registry2")))
+	require.Equal(t, []string{"/registry/health"}, keysIn(o.run("ls", "/registry/he")))
+
+	secret := parse[keyReport](t, o.run("ls", "secrets", "-o", "json"))
+	require.Equal(t, stored.Encrypted, secret.Encoding)
+	require.Equal(t, "aescbc:v1:key1", secret.Encryption)
+	event := parse[keyReport](t, o.run("ls", "events", "-o", "json"))
+	require.Equal(t, time.Hour, event.Expires.Sub(event.Time))
+
+	stdout, stderr, err := o.try("ls", "gadgets")
+	require.NoError(t, err, "a defined resource may have no objects")
+	require.Empty(t, stdout)
+	require.Contains(t, stderr, "no keys under /registry/example.com/gadgets/")
+	o.fails("did you mean secrets?", "ls", "secerts")
+	o.fails("--namespace goes with a resource", "ls", "-n", "jobs")
+
+	put(t, store, "/registry/odd/\x1b[2J", "")
+	require.Contains(t, o.run("ls", "odd"), `"/registry/odd/\x1b[2J"`)
+
+	completions, _, err := o.try("__complete", "get", "w")
+	require.NoError(t, err)
+	require.Equal(t, "widgets.example.com\n:4\n", completions)
+}
+
+func TestFindResource(t *testing.T) {
+	known := []string{"deployments", "ingresses", "networkpolicies", "networkpolicies.crd.example.org", "nodes", "widgets.a.example", "widgets.b.example"}
+	for typed, want := range map[string]string{
+		"Node": "nodes", "ingress": "ingresses", "deployments.apps": "deployments", "widget.b.example": "widgets.b.example", "networkpolicies": "networkpolicies",
+	} {
+		resource, err := findResource(typed, known)
+		require.NoError(t, err)
+		require.Equal(t, want, resource.Name)
+	}
+	for typed, want := range map[string]string{
+		"widgets":           "could be widgets.a.example or widgets.b.example",
+		"deploy":            "did you mean deployments?",
+		"widgets.c.example": "did you mean widgets.a.example or widgets.b.example?",
+		"nodes.c.example":   "did you mean nodes?",
+		"giraffes":          "`spannerstore ls` lists",
+		"":                  "`spannerstore ls` lists",
+	} {
+		_, err := findResource(typed, known)
+		require.ErrorContains(t, err, want)
+	}
+}
+
+func TestGet(t *testing.T) {
+	o, store := newCluster(t)
+	row, err := store.Get(t.Context(), "/registry/pods/default/web")
+	require.NoError(t, err)
+	want := fmt.Sprintf("apiVersion: v1\nkind: Pod\nmetadata:\n  name: web\n  resourceVersion: \"%d\"\nspec:\n  containers: null\n  nodeName: worker\nstatus: {}\n", row.Revision)
+	for _, args := range [][]string{{"get", "pods", "web"}, {"get", "pod/web", "-n", "default"}, {"get", row.Key}} {
+		require.Equal(t, want, o.run(args...))
+	}
+	require.Contains(t, o.run("get", "nodes", "worker"), "kind: Node")
+	require.Contains(t, o.run("get", "widgets", "one", "-o", "json"), `"size": 9007199254740993`)
+	require.Contains(t, o.run("get", "widgets", "one"), `size: 9007199254740993`)
+
+	o.fails("encrypted with aescbc:v1:key1", "get", "secrets", "token")
+	require.Equal(t, ciphertext, o.run("get", "secrets", "token", "-o", "raw"))
+	o.fails("no object at /registry/pods/batch or /registry/pods/default/batch", "get", "pods", "batch")
+	o.fails("name one object", "get", "pods")
+	o.fails("did you mean", "get", "wigdets", "one")
+}
+
+func TestRmAsksFirst(t *testing.T) {
+	o, store := newCluster(t)
+	const key = "/registry/secrets/default/token"
+	asked, err := store.Get(t.Context(), key)
+	require.NoError(t, err)
+	for _, o.input = range []string{"", "\n", "no\n", "yesterday\n"} {
+		_, prompt, err := o.try("rm", "secrets", "token")
+		require.ErrorContains(t, err, "nothing was deleted")
+		require.Contains(t, prompt, "Delete "+key)
+	}
+	put(t, store, key, "changed while the user was thinking")
+	_, err = remove(t.Context(), store, asked)
+	require.ErrorContains(t, err, "has changed")
+
+	o.input = " Y\r\n"
+	require.Equal(t, key, parse[removalReport](t, o.run("rm", "secrets", "token", "-o", "json")).Deleted)
+	o.fails("no object at "+key, "rm", key, "--yes")
+	o.fails("no object at /registry/pods/;", "rm", "/registry/pods/", "--yes")
+}
+
+// startWatch returns the lines of a watch once it has begun, and a function that
+// waits for its end.
+func (o operator) startWatch(ctx context.Context, args ...string) (next func() string, wait func() error) {
+	reader, writer := io.Pipe()
+	cmd := New()
+	cmd.SetArgs(append([]string{"watch", "--database", o.database}, args...))
+	cmd.SetOut(writer)
+	cmd.SetErr(writer)
+	ended := make(chan error, 1)
+	go func() {
+		ended <- cmd.ExecuteContext(ctx)
+		writer.Close()
+	}()
+	o.t.Cleanup(func() { reader.Close() })
+	lines := bufio.NewScanner(reader)
+	next = func() string {
+		require.True(o.t, lines.Scan(), "the watch has ended")
+		return lines.Text()
+	}
+	require.Contains(o.t, next(), "Watching /registry/")
+	return next, func() error {
+		_, err := io.Copy(io.Discard, reader)
+		require.NoError(o.t, err)
+		return <-ended
+	}
+}
+
+func TestWatchSeesWritesAndRm(t *testing.T) {
+	o, store := newCluster(t)
+	ctx, interrupt := context.WithTimeout(t.Context(), 2*time.Minute)
+	defer interrupt()
+	nextPod, podsEnded := o.startWatch(ctx, "pods", "-n", "jobs", "-o", "json")
+	put(t, store, "/registry/pods/default/web", "another namespace")
+	added := put(t, store, "/registry/pods/jobs/new", podProtobuf(t, "new"))
+	put(t, store, "/registry/pods/jobs/batch", ciphertext)
+	o.run("rm", "pods", "new", "-n", "jobs", "-y")
+
+	first := parse[changeReport](t, nextPod())
+	require.EqualValues(t, "ADDED", first.Type)
+	require.Equal(t, added.Revision, first.Revision)
+	second := parse[changeReport](t, nextPod())
+	require.Equal(t, changeReport{Type: "MODIFIED", Key: "/registry/pods/jobs/batch", moment: second.moment, Encoding: stored.Encrypted}, second)
+	third := parse[changeReport](t, nextPod())
+	require.EqualValues(t, "DELETED", third.Type)
+	require.Equal(t, "new", third.Object.GetName())
+
+	_, err := store.Reset(t.Context(), "a test")
+	require.NoError(t, err)
+	require.ErrorIs(t, podsEnded(), errDiscontinued)
+
+	next, ended := o.startWatch(ctx)
+	changed := put(t, store, "/registry/health", "{}")
+	require.Contains(t, next(), fmt.Sprintf("%d  MODIFIED  /registry/health", changed.Revision))
+	interrupt()
+	require.NoError(t, ended())
+}
+
+func TestSlowOutputEndsTheWatchWithoutAGap(t *testing.T) {
+	queue := newChangeQueue(table.Range{})
+	queue.Publish(make([]table.Change, watchBacklog+2), 0)
+	seen := 0
+	require.ErrorIs(t, queue.drain(t.Context(), func(table.Change) error { seen++; return nil }), errOutputTooSlow)
+	require.Equal(t, watchBacklog, seen)
+}

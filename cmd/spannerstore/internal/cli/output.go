@@ -1,0 +1,110 @@
+package cli
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"time"
+	"unicode/utf8"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+)
+
+type format string
+
+const (
+	formatText format = "text"
+	formatJSON format = "json"
+	formatYAML format = "yaml"
+	formatRaw  format = "raw"
+)
+
+// output is a command's -o flag.
+type output struct {
+	format  format
+	choices []string
+}
+
+// addOutput gives cmd an -o flag that takes JSON and the given formats, of which the first is the default.
+func addOutput(cmd *cobra.Command, formats ...format) *output {
+	o := &output{format: formats[0]}
+	for _, choice := range append(formats, formatJSON) {
+		o.choices = append(o.choices, string(choice))
+	}
+	cmd.Flags().VarP(o, "output", "o", "one of "+strings.Join(o.choices, ", "))
+	cobra.CheckErr(cmd.RegisterFlagCompletionFunc("output", cobra.FixedCompletions(o.choices, cobra.ShellCompDirectiveNoFileComp)))
+	return o
+}
+
+func (o *output) String() string { return string(o.format) }
+func (o *output) Type() string   { return "format" }
+
+func (o *output) Set(text string) error {
+	text = strings.ToLower(strings.TrimSpace(text))
+	if !slices.Contains(o.choices, text) {
+		return fmt.Errorf("choose one of %s", strings.Join(o.choices, ", "))
+	}
+	o.format = format(text)
+	return nil
+}
+
+// report is a result that marshals as JSON, and reads as text.
+type report interface{ text() string }
+
+// print writes r as text, or as JSON on one line, so that long output can be read as it comes.
+func (o *output) print(cmd *cobra.Command, r report) error {
+	if o.format == formatJSON {
+		return json.NewEncoder(cmd.OutOrStdout()).Encode(r)
+	}
+	_, err := io.WriteString(cmd.OutOrStdout(), r.text())
+	return err
+}
+
+// moment is a revision with its time. The revision is a string in JSON, whose
+// readers often round numbers above 2^53.
+type moment struct {
+	Revision revision.Revision `json:"revision,string"`
+	Time     time.Time         `json:"time,omitzero"`
+}
+
+func momentOf(rev revision.Revision) moment {
+	if rev == 0 {
+		return moment{}
+	}
+	return moment{Revision: rev, Time: rev.Timestamp().Time()}
+}
+
+func (m moment) String() string {
+	if m.Revision == 0 {
+		return "none"
+	}
+	return fmt.Sprintf("%d (%s)", m.Revision, m.Time.Format(time.RFC3339))
+}
+
+// columns aligns lines whose cells are separated by tabs.
+func columns(lines ...string) string {
+	var aligned strings.Builder
+	writer := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
+	for _, line := range lines {
+		fmt.Fprintln(writer, line)
+	}
+	_ = writer.Flush() // A strings.Builder never fails.
+	return aligned.String()
+}
+
+// printable quotes a key that would otherwise break its line or drive the terminal.
+func printable(key string) string {
+	if !utf8.ValidString(key) || strings.ContainsFunc(key, func(r rune) bool { return !strconv.IsPrint(r) }) {
+		return strconv.Quote(key)
+	}
+	return key
+}
+
+func byteSize(bytes int64) string { return humanize.IBytes(uint64(bytes)) }

@@ -1,0 +1,95 @@
+package cli
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/schollz/progressbar/v3"
+	"golang.org/x/term"
+
+	"github.com/spannerstore/spannerstore/internal/transfer"
+)
+
+// lineInterval keeps the log of a long job short.
+const lineInterval = 5 * time.Second
+
+// progress is a transfer.Progress whose last phase must be ended.
+type progress interface {
+	transfer.Progress
+	// End ends the phase, if there is one, so that other output can follow.
+	End()
+}
+
+// newProgress draws a bar on a terminal, and writes plain lines anywhere else.
+func newProgress(w io.Writer) progress {
+	if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+		return &barProgress{w: w}
+	}
+	return &lineProgress{w: w}
+}
+
+// barProgress drops the bar's errors: the work goes on without a terminal.
+type barProgress struct {
+	w   io.Writer
+	bar *progressbar.ProgressBar
+}
+
+func (p *barProgress) Begin(phase string, total int64) {
+	p.End()
+	p.bar = progressbar.NewOptions64(total,
+		progressbar.OptionSetWriter(p.w),
+		progressbar.OptionSetDescription(phase),
+		progressbar.OptionShowCount(),
+		progressbar.OptionShowIts(),
+		progressbar.OptionSetItsString("objects"),
+		progressbar.OptionSetWidth(20),
+		progressbar.OptionThrottle(100*time.Millisecond),
+		progressbar.OptionSetSpinnerChangeInterval(0), // Any other starts a goroutine.
+	)
+}
+
+func (p *barProgress) Advance(objects int) { _ = p.bar.Add(objects) }
+
+func (p *barProgress) End() {
+	if p.bar != nil {
+		_ = p.bar.Clear()
+		p.bar = nil
+	}
+}
+
+type lineProgress struct {
+	w           io.Writer
+	phase       string // empty between phases
+	done, total int64
+	printed     time.Time
+}
+
+func (p *lineProgress) Begin(phase string, total int64) {
+	p.End()
+	*p = lineProgress{w: p.w, phase: phase, total: total, printed: time.Now()}
+}
+
+func (p *lineProgress) Advance(objects int) {
+	p.done += int64(objects)
+	if time.Since(p.printed) >= lineInterval {
+		p.print()
+	}
+}
+
+func (p *lineProgress) End() {
+	if p.phase != "" {
+		p.print()
+		p.phase = ""
+	}
+}
+
+func (p *lineProgress) print() {
+	p.printed = time.Now()
+	if p.total < 0 {
+		fmt.Fprintf(p.w, "%s: %d\n", p.phase, p.done)
+		return
+	}
+	fmt.Fprintf(p.w, "%s: %d of %d\n", p.phase, p.done, p.total)
+}

@@ -1,0 +1,124 @@
+// Package cli is the spannerstore command.
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/schema"
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
+)
+
+const databaseVariable = "SPANNERSTORE_DATABASE"
+
+// version is set by the linker. go install records the module's version instead.
+var version string
+
+// Main runs the command with the process's arguments, and returns its exit code.
+func Main() int {
+	// Only errors reach standard error: the library's other logs are a server's.
+	klog.LogToStderr(false)
+	klog.SetOutput(io.Discard)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	// A second signal ends the process at once.
+	context.AfterFunc(ctx, stop)
+	if err := New().ExecuteContext(ctx); err != nil {
+		return 1
+	}
+	return 0
+}
+
+// globals are the flags that every subcommand takes.
+type globals struct {
+	database string
+}
+
+// New returns the root command.
+func New() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "spannerstore",
+		Short: "Set up, migrate, back up and inspect Kubernetes state in Cloud Spanner",
+		Long: `Set up, migrate, back up and inspect Kubernetes state in Cloud Spanner.
+
+It signs in with Application Default Credentials, or uses the emulator that
+SPANNER_EMULATOR_HOST names.`,
+		Example: `  export SPANNERSTORE_DATABASE=projects/acme/instances/prod/databases/cluster
+  spannerstore init
+  spannerstore import snapshot.db
+  spannerstore status`,
+		Version:      fmt.Sprintf("%s (schema version %d)", buildVersion(), schema.Version),
+		SilenceUsage: true,
+	}
+	g := &globals{}
+	root.PersistentFlags().StringVar(&g.database, "database", "",
+		"the database, as projects/P/instances/I/databases/D (default $"+databaseVariable+")")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
+	})
+	root.AddCommand(newInit(g), newImport(g), newExport(g), newStatus(g), newLs(g), newGet(g), newWatch(g), newRm(g))
+	return root
+}
+
+func buildVersion() string {
+	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
+		return info.Main.Version
+	}
+	return version
+}
+
+// takes accepts from least to most arguments, and otherwise shows how to call the command.
+func takes(least, most int) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < least || len(args) > most {
+			return fmt.Errorf("wrong number of arguments; usage: %s", cmd.UseLine())
+		}
+		return nil
+	}
+}
+
+func (g *globals) databaseName() (spannerdb.Name, error) {
+	name := g.database
+	if name == "" {
+		name = os.Getenv(databaseVariable)
+	}
+	if name == "" {
+		return spannerdb.Name{}, errors.New("name the database with --database projects/P/instances/I/databases/D, or in " + databaseVariable)
+	}
+	return spannerdb.ParseName(name)
+}
+
+// withStore runs use on the database, whose schema must be one that this build can serve.
+func (g *globals) withStore(ctx context.Context, use func(*kv.Store) error) error {
+	name, err := g.databaseName()
+	if err != nil {
+		return err
+	}
+	client, err := spannerdb.Connect(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	store := newStore(client, name)
+	defer store.Close()
+	return use(store)
+}
+
+func newStore(client *spannerdb.Client, name spannerdb.Name) *kv.Store {
+	options := kv.Options{Database: name.String()}
+	if !spannerdb.OnEmulator() {
+		// An import has ten commits queued, and waits only for their round trips.
+		options.Transactions = 4
+	}
+	return kv.New(client, options)
+}

@@ -1,0 +1,185 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/prometheus/common/model"
+	"github.com/spf13/cobra"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/schema"
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// backlogLimit is the most expired objects that status counts.
+const backlogLimit = 10000
+
+type statusReport struct {
+	Database      string `json:"database"`
+	SchemaVersion int    `json:"schemaVersion"`
+	// The retentions are as Spanner spells them.
+	VersionRetention string `json:"versionRetention"`
+	StreamRetention  string `json:"changeStreamRetention"`
+	// Data is nil if the schema is not one that this build can read.
+	Data *dataStatus `json:"data,omitempty"`
+	// Problems each end with their fix.
+	Problems []string `json:"problems"`
+}
+
+type dataStatus struct {
+	Current   moment          `json:"current"`
+	Floor     moment          `json:"floor"`
+	Prefix    string          `json:"prefix"`
+	Resources []resourceUsage `json:"resources"`
+	// Elsewhere counts the objects under other prefixes.
+	Elsewhere     int64 `json:"objectsUnderOtherPrefixes"`
+	ExpiryBacklog int   `json:"expiryBacklog"`
+}
+
+type resourceUsage struct {
+	Resource string `json:"resource"`
+	Objects  int64  `json:"objects"`
+	Bytes    int64  `json:"bytes"`
+}
+
+func (r statusReport) text() string {
+	facts := []string{
+		"Database:\t" + r.Database,
+		fmt.Sprintf("Schema version:\t%d", r.SchemaVersion),
+		fmt.Sprintf("Retention:\t%s of versions, %s of changes", r.VersionRetention, r.StreamRetention),
+	}
+	var usage string
+	if r.Data != nil {
+		facts = append(facts, "Revision:\t"+r.Data.Current.String(), "Floor:\t"+r.Data.Floor.String(),
+			fmt.Sprintf("Expiry backlog:\t%d", r.Data.ExpiryBacklog))
+		usage = "\n" + r.Data.usageTable()
+	}
+	verdict := "No problems found."
+	if len(r.Problems) > 0 {
+		verdict = "Problem: " + strings.Join(r.Problems, "\nProblem: ")
+	}
+	return columns(facts...) + usage + "\n" + verdict + "\n"
+}
+
+func (d *dataStatus) usageTable() string {
+	lines := []string{"RESOURCE\tOBJECTS\tSIZE"}
+	total := resourceUsage{Resource: "all under " + d.Prefix}
+	for _, usage := range d.Resources {
+		total.Objects += usage.Objects
+		total.Bytes += usage.Bytes
+	}
+	for _, usage := range append(d.Resources, total) {
+		lines = append(lines, fmt.Sprintf("%s\t%d\t%s", printable(usage.Resource), usage.Objects, byteSize(usage.Bytes)))
+	}
+	if d.Elsewhere > 0 {
+		lines = append(lines, fmt.Sprintf("under other prefixes\t%d\t-", d.Elsewhere))
+	}
+	return columns(lines...)
+}
+
+func newStatus(g *globals) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status",
+		Short: "Show the database's state, and what is wrong with it",
+		Long: `Show the schema version, the current revision, the compaction floor, the objects
+by resource and the expiry backlog. If something is wrong, it prints the fix and
+exits with 1.
+
+Spanner reads every object to add up the sizes, so do not use it as a probe.`,
+		Example: `  spannerstore status
+  spannerstore status -o json | jq .data.resources
+
+  # Fail unless "export --at" can go back a day
+  spannerstore status --min-retention 24h`,
+		Args:              takes(0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	out := addOutput(cmd, formatText)
+	prefix := addPrefix(cmd, defaultCluster)
+	minRetention := model.Duration(shortestRetention)
+	cmd.Flags().Var(&minRetention, "min-retention", "the shortest version retention to accept")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		name, err := g.databaseName()
+		if err != nil {
+			return err
+		}
+		status, err := readStatus(cmd.Context(), name, prefix.String(), time.Duration(minRetention))
+		if err != nil {
+			return err
+		}
+		if err := out.print(cmd, status); err != nil || len(status.Problems) == 0 {
+			return err
+		}
+		return errors.New("the database needs attention")
+	}
+	return cmd
+}
+
+func readStatus(ctx context.Context, name spannerdb.Name, prefix string, minRetention time.Duration) (statusReport, error) {
+	client, err := spannerdb.Dial(ctx, name)
+	if err != nil {
+		return statusReport{}, err
+	}
+	defer client.Close()
+	quick, cancel := context.WithTimeout(ctx, spannerdb.StartTimeout)
+	defer cancel()
+	seen := observations{database: name}
+	if seen.schema, err = schema.Inspect(quick, client.Spanner); err != nil {
+		return statusReport{}, spannerdb.Explain(name, err)
+	}
+	status := statusReport{
+		Database: name.String(), SchemaVersion: seen.schema.Version,
+		VersionRetention: seen.versionRetention(), StreamRetention: seen.streamRetention(),
+	}
+	if seen.schema.Problem(name.String()) == nil {
+		store := newStore(client, name)
+		defer store.Close()
+		if seen.heads, err = store.Heads(ctx); err != nil {
+			return statusReport{}, err
+		}
+		// The index holds hints, which can be a little early.
+		if seen.expiring, _, err = client.Expiring(ctx, seen.heads.ReadAt, backlogLimit); err != nil {
+			return statusReport{}, err
+		}
+		status.Data = &dataStatus{
+			Current: momentOf(seen.heads.Revision), Floor: momentOf(seen.heads.Floor),
+			Prefix: prefix, Resources: []resourceUsage{}, ExpiryBacklog: seen.expiredBefore(seen.heads.ReadAt),
+		}
+		if err := status.Data.countObjects(ctx, client, store); err != nil {
+			return statusReport{}, err
+		}
+	}
+	status.Problems = seen.problems(minRetention)
+	return status, nil
+}
+
+func (d *dataStatus) countObjects(ctx context.Context, client *spannerdb.Client, store *kv.Store) error {
+	database, err := store.Latest(ctx)
+	if err != nil {
+		return err
+	}
+	resources, err := storedResources(ctx, database, d.Prefix)
+	if err != nil {
+		return err
+	}
+	if d.Elsewhere, err = database.Count(ctx, table.Prefix("")); err != nil {
+		return err
+	}
+	for _, resource := range resources {
+		usage := resourceUsage{Resource: resource.Name}
+		if usage.Objects, err = database.Count(ctx, resource.keys); err != nil {
+			return err
+		}
+		if usage.Bytes, err = client.Size(ctx, resource.keys); err != nil {
+			return err
+		}
+		d.Resources = append(d.Resources, usage)
+		d.Elsewhere -= usage.Objects
+	}
+	return nil
+}

@@ -1,0 +1,13 @@
+// Command spannerstore sets up, migrates, backs up and inspects a Spanner
+// database that holds Kubernetes state.
+package main
+
+import (
+	"os"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/cli"
+)
+
+func main() {
+	os.Exit(cli.Main())
+}
