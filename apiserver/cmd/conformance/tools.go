@@ -1,0 +1,10 @@
+//go:build tools
+
+package main
+
+// These imports keep the dependencies of upstream's binaries in go.mod. The
+// build tag keeps them out of every other build.
+import (
+	_ "k8s.io/kubernetes/cmd/kube-controller-manager/app"
+	_ "k8s.io/kubernetes/test/e2e"
+)
