@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/spannerstore/spannerstore/apiserver/internal/local"
+	"github.com/spannerstore/spannerstore/internal/faultproxy"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
@@ -80,13 +81,18 @@ func TestOverrides(t *testing.T) {
 		s.awaitCheck(t, "/readyz", "[+]etcd-override-readiness-0 ok")
 		s.awaitCheck(t, "/readyz", "[+]spanner-override-readiness-0 ok")
 
+		refuse(proxy, func(call faultproxy.Call) bool {
+			request, ok := call.Request.(interface{ GetSession() string })
+			return ok && strings.HasPrefix(request.GetSession(), events)
+		})
+		s.awaitCheck(t, "/readyz", "[-]spanner-override-readiness-0 failed")
+		s.awaitCheck(t, "/livez", "[-]spanner-override-0 failed")
+		s.createConfigMap(t, "without-events")
+		proxy.Inject(nil)
+
 		etcd.stop()
 		s.awaitCheck(t, "/readyz", "[-]etcd-override-readiness-0 failed")
 		s.awaitCheck(t, "/livez", "[-]etcd-override-0 failed")
 		s.createConfigMap(t, "without-etcd")
-
-		proxy.SetDown(true)
-		s.awaitCheck(t, "/readyz/spanner-override-readiness-0", "internal server error")
-		s.awaitCheck(t, "/livez/spanner-override-0", "internal server error")
 	})
 }
