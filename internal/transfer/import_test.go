@@ -91,8 +91,8 @@ func (h *hook) Advance(objects int) {
 	}
 }
 
-func during(phase string, after int, run func()) ImportOptions {
-	return ImportOptions{Prefix: registry.Prefix, Progress: &hook{phase: phase, after: after, run: run}}
+func onceWritten(objects int, run func()) ImportOptions {
+	return ImportOptions{Prefix: registry.Prefix, Progress: &hook{phase: "writing", after: objects, run: run}}
 }
 
 // interrupt leaves an import of source unfinished, after its first flush.
@@ -100,7 +100,7 @@ func interrupt(t *testing.T, store *kv.Store, source Source) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	_, err := Import(ctx, store, source, during("writing", 1, cancel))
+	_, err := Import(ctx, store, source, onceWritten(1, cancel))
 	require.ErrorContains(t, err, "run it again to resume")
 	require.True(t, heads(t, store).Importing("/registry/pods/"))
 }
@@ -208,7 +208,7 @@ func TestAbortRemovesOnlyTheImportAndStopsIt(t *testing.T) {
 	store := newStore(t)
 	neighbour := Entry{Key: "/other/a", Value: []byte("kept")}
 	write(t, store, kv.Write{Key: neighbour.Key, Value: neighbour.Value})
-	_, err := Import(t.Context(), store, sourceOf(t, numbered("/registry/", flushWrites+1, 50)), during("writing", 1, func() {
+	_, err := Import(t.Context(), store, sourceOf(t, numbered("/registry/", flushWrites+1, 50)), onceWritten(1, func() {
 		prefix, err := Abort(t.Context(), store, Silent{})
 		require.NoError(t, err)
 		require.Equal(t, "/registry/", prefix)
@@ -229,7 +229,7 @@ func TestVerificationCatchesWhatChangedUnderTheImport(t *testing.T) {
 		"is in the database but":   {Key: "/registry/z"},
 	} {
 		source, store := sourceOf(t, entries), newStore(t)
-		_, err := Import(t.Context(), store, source, during("writing", len(entries), func() { write(t, store, meddling) }))
+		_, err := Import(t.Context(), store, source, onceWritten(len(entries), func() { write(t, store, meddling) }))
 		require.ErrorContains(t, err, "verification failed")
 		require.ErrorContains(t, err, want)
 		require.NotNil(t, heads(t, store).Import)
@@ -244,7 +244,7 @@ func TestVerificationAllowsForExpiry(t *testing.T) {
 	entries := numbered("/registry/", 2, 50)
 	entries[0].TTL = time.Second
 	store := newStore(t)
-	_, err := Import(t.Context(), store, sourceOf(t, entries), during("writing", len(entries), func() {
+	_, err := Import(t.Context(), store, sourceOf(t, entries), onceWritten(len(entries), func() {
 		row, err := store.Get(t.Context(), entries[0].Key)
 		require.NoError(t, err)
 		for heads(t, store).ReadAt < row.Deadline() {

@@ -166,11 +166,14 @@ func TestEveryCommandHasExamplesAndJSON(t *testing.T) {
 }
 
 func TestPrefixIsCleanedAsTheAPIServerDoes(t *testing.T) {
-	for typed, want := range map[string]keyPrefix{"registry": "/registry/", " /registry/ ": "/registry/", "//a//b": "/a/b/", "/": "/"} {
+	for _, typed := range []string{"a/b", " /a/b/ ", "//a//b"} {
 		var prefix keyPrefix
 		require.NoError(t, prefix.Set(typed))
-		require.Equal(t, want, prefix)
+		require.Equal(t, keyPrefix("/a/b/"), prefix)
 	}
+	prefix := defaultCluster
+	require.NoError(t, prefix.Set("/"))
+	require.Equal(t, allClusters, prefix)
 }
 
 func TestPastTimeAsPeopleWriteIt(t *testing.T) {

@@ -43,7 +43,7 @@ func TestLs(t *testing.T) {
 	require.NoError(t, err, "a defined resource may have no objects")
 	require.Empty(t, stdout)
 	require.Contains(t, stderr, "no keys under /registry/example.com/gadgets/")
-	o.fails("did you mean secrets?", "ls", "secerts")
+	o.fails("did you mean secrets?", "ls", "secrest")
 	o.fails("--namespace goes with a resource", "ls", "-n", "jobs")
 
 	put(t, store, "/registry/odd/\x1b[2J", "")
@@ -92,7 +92,7 @@ func TestGet(t *testing.T) {
 	require.Equal(t, ciphertext, o.run("get", "secrets", "token", "-o", "raw"))
 	o.fails("no object at /registry/pods/batch or /registry/pods/default/batch", "get", "pods", "batch")
 	o.fails("name one object", "get", "pods")
-	o.fails("did you mean", "get", "wigdets", "one")
+	o.fails("did you mean", "get", "widgts", "one")
 }
 
 func TestRmAsksFirst(t *testing.T) {

@@ -41,6 +41,7 @@ func (p *barProgress) Begin(phase string, total int64) {
 	p.bar = progressbar.NewOptions64(total,
 		progressbar.OptionSetWriter(p.w),
 		progressbar.OptionSetDescription(phase),
+		progressbar.OptionSetRenderBlankState(true), // Starts the clock behind the rate.
 		progressbar.OptionShowCount(),
 		progressbar.OptionShowIts(),
 		progressbar.OptionSetItsString("objects"),
