@@ -1,9 +1,13 @@
 # Set the image to the one that you built from deploy/Dockerfile. On Compute
-# Engine, keep only the image: the server then uses the machine's service account.
+# Engine, drop the variable and the volume to use the machine's service account.
 spec:
   containers:
     - name: kube-apiserver
       image: spannerstore:latest
+      # The server outlasts an outage of Spanner, and a restart would not help it.
+      livenessProbe:
+        httpGet:
+          path: /livez?exclude=etcd
       env:
         - name: GOOGLE_APPLICATION_CREDENTIALS
           value: /etc/kubernetes/spanner/credentials.json
