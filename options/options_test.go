@@ -70,8 +70,8 @@ func TestValidate(t *testing.T) {
 }
 
 func TestHistorySize(t *testing.T) {
-	for text, want := range map[string]int64{"256Mi": 256 << 20, " 1G": 1e9, "1048576": 1 << 20} {
-		spanner, _, err := parse("--spanner-watch-history-size=" + text)
+	for text, want := range map[string]int64{"256Mi": 256 << 20, "1G": 1e9, "1048576": 1 << 20} {
+		spanner, _, err := parse("--spanner-watch-history-size= " + text)
 		require.NoError(t, err)
 		require.Equal(t, want, spanner.Config.HistoryBytes)
 	}

@@ -76,7 +76,7 @@ func decorator(backend *spannerstore.Backend, cached bool) generic.StorageDecora
 		if err != nil || !cached {
 			return store, destroyStore, err
 		}
-		watchCache, err := cacher.NewCacherFromConfig(cacher.Config{
+		front, err := newCachedStore(cacher.Config{
 			Storage:             store,
 			Versioner:           store.Versioner(),
 			Codec:               config.Codec,
@@ -94,11 +94,9 @@ func decorator(backend *spannerstore.Backend, cached bool) generic.StorageDecora
 			destroyStore()
 			return nil, nil, err
 		}
-		front := cacher.NewCacheDelegator(watchCache, store)
 		// A resource and its subresources each destroy the store that they share.
 		return front, sync.OnceFunc(func() {
 			front.Stop()
-			watchCache.Stop()
 			destroyStore()
 		}), nil
 	}

@@ -17,7 +17,6 @@ import (
 	"k8s.io/apiserver/pkg/server"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 	"k8s.io/apiserver/pkg/storage"
-	"k8s.io/apiserver/pkg/storage/cacher"
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/spannerstore/spannerstore/options"
@@ -50,13 +49,24 @@ func newStore(t *testing.T, s *options.Storage, resource string) storage.Interfa
 	t.Helper()
 	opts := restOptions(t, s, resource)
 	store, destroy, err := opts.Decorator(opts.StorageConfig, "/things",
-		func(object runtime.Object) (string, error) { return storage.NoNamespaceKeyFunc("/things", object) },
+		func(object runtime.Object) (string, error) { return storage.NoNamespaceKeyFunc("/things/", object) },
 		func() runtime.Object { return &corev1.ConfigMap{} },
 		func() runtime.Object { return &corev1.ConfigMapList{} },
 		storage.DefaultClusterScopedAttr, nil, nil)
 	require.NoError(t, err)
 	t.Cleanup(destroy)
 	return store
+}
+
+func listNames(t *testing.T, store storage.Interface) []string {
+	t.Helper()
+	var list corev1.ConfigMapList
+	require.NoError(t, store.GetList(t.Context(), "/things", storage.ListOptions{Recursive: true, Predicate: storage.Everything}, &list))
+	var names []string
+	for _, item := range list.Items {
+		names = append(names, item.Name)
+	}
+	return names
 }
 
 func TestOnEtcdNothingChanges(t *testing.T) {
@@ -86,7 +96,8 @@ func TestWatchCacheFlags(t *testing.T) {
 		"--watch-cache-sizes=secrets#0":    true,
 	} {
 		t.Run(flag, func(t *testing.T) {
-			_, cached := newStore(t, open(t, onSpanner(database, flag)), "configmaps").(*cacher.CacheDelegator)
+			// Of the two kinds of store, only upstream's cache has this method.
+			_, cached := newStore(t, open(t, onSpanner(database, flag)), "configmaps").(interface{ Stop() })
 			require.Equal(t, want, cached)
 		})
 	}
@@ -107,14 +118,7 @@ func TestDatabaseOverrides(t *testing.T) {
 		main:  {"pods", "replicasets.apps"},
 		other: {"deployments.apps", "events", "events.events.k8s.io"},
 	} {
-		var list corev1.ConfigMapList
-		store := newStore(t, open(t, onSpanner(database, "--watch-cache=false")), "configmaps")
-		require.NoError(t, store.GetList(t.Context(), "/things", storage.ListOptions{Recursive: true, Predicate: storage.Everything}, &list))
-		var names []string
-		for _, item := range list.Items {
-			names = append(names, item.Name)
-		}
-		require.Equal(t, want, names)
+		require.Equal(t, want, listNames(t, newStore(t, open(t, onSpanner(database)), "configmaps")))
 	}
 }
 
@@ -169,5 +173,13 @@ func TestFailedOpenNamesTheCauseAndLeavesNothing(t *testing.T) {
 			_, err = spanner.Open(t.Context())
 			require.ErrorContains(t, err, test.want)
 		})
+	}
+}
+
+// The finalizer of a CustomResourceDefinition does this.
+func TestNewWatchCacheAnswersItsFirstList(t *testing.T) {
+	opened := open(t, onSpanner(spannertest.NewDatabase(t)))
+	for range 5 {
+		require.Empty(t, listNames(t, newStore(t, opened, "configmaps")))
 	}
 }

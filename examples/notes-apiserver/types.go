@@ -14,7 +14,7 @@ import (
 // Note is a named piece of text.
 type Note struct {
 	metav1.TypeMeta   `json:",inline"`
-	metav1.ObjectMeta `json:"metadata,omitempty"`
+	metav1.ObjectMeta `json:"metadata"`
 
 	Text string `json:"text,omitempty"`
 }
@@ -22,7 +22,7 @@ type Note struct {
 // NoteList is a list of Notes.
 type NoteList struct {
 	metav1.TypeMeta `json:",inline"`
-	metav1.ListMeta `json:"metadata,omitempty"`
+	metav1.ListMeta `json:"metadata"`
 
 	Items []Note `json:"items"`
 }
