@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -21,6 +22,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/spannerstore/spannerstore/apiserver/internal/local"
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/transfer"
 	"github.com/spannerstore/spannerstore/internal/transfer/etcdtest"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
@@ -55,8 +59,13 @@ func TestMigrationFromEtcdAndBack(t *testing.T) {
 
 	left := m.leave(t)
 	operate("init")
-	operate("import", origin.Save(t))
+	snapshot := origin.Save(t)
 	origin.Stop()
+	interruptImport(t, database, snapshot)
+	m.Flags = local.SpannerFlags(database, m.encryption)
+	m.launch(t)
+	require.ErrorContains(t, m.WaitReady(t.Context(), m.process), "import into this key prefix is unfinished")
+	assert.Contains(t, operate("import", snapshot), "were there already")
 	m.arrive(t, left, "spanner", local.SpannerFlags(database)...)
 	assert.True(t, strings.HasPrefix(storedValue(t, database, "/registry/secrets/default/login"), ciphertextPrefix))
 	assert.InDelta(t, time.Hour, storedRows(t, database, migratedEventKey)[migratedEventKey].TTL, float64(10*time.Minute))
@@ -79,6 +88,37 @@ func TestMigrationFromEtcdAndBack(t *testing.T) {
 	lease, err := restored.TimeToLive(t.Context(), clientv3.LeaseID(event.Kvs[0].Lease))
 	require.NoError(t, err)
 	assert.InDelta(t, time.Hour.Seconds(), lease.TTL, (20 * time.Minute).Seconds())
+}
+
+// stopBeforeVerifying is the progress of an import that has written every object, but is not let finish.
+type stopBeforeVerifying struct {
+	transfer.Silent
+	stop context.CancelFunc
+}
+
+func (p stopBeforeVerifying) Begin(phase string, _ int64) {
+	if phase == "verifying" {
+		p.stop()
+	}
+}
+
+func interruptImport(t *testing.T, database, snapshot string) {
+	t.Helper()
+	name, err := spannerdb.ParseName(database)
+	require.NoError(t, err)
+	client, err := spannerdb.Connect(t.Context(), name)
+	require.NoError(t, err)
+	defer client.Close()
+	store := kv.New(client, kv.Options{Database: database})
+	defer store.Close()
+	source, err := transfer.OpenSnapshot(t.Context(), snapshot, transfer.Silent{})
+	require.NoError(t, err)
+	defer source.Close()
+
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	_, err = transfer.Import(ctx, store, source, transfer.ImportOptions{Prefix: "/", Progress: stopBeforeVerifying{stop: stop}})
+	require.ErrorContains(t, err, "the import is unfinished")
 }
 
 func (m migration) populate(t *testing.T) {
