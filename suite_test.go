@@ -1,0 +1,234 @@
+package spannerstore
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/apis/example"
+	"k8s.io/apiserver/pkg/features"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	storagetesting "k8s.io/apiserver/pkg/storage/testing"
+	"k8s.io/apiserver/pkg/storage/value"
+	utilfeature "k8s.io/apiserver/pkg/util/feature"
+	"k8s.io/component-base/featuregate"
+	featuregatetesting "k8s.io/component-base/featuregate/testing"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// suiteCase is one of upstream's tests, with what it needs.
+type suiteCase struct {
+	name string
+	run  func(context.Context, *testing.T, *fixture)
+	// on is where it runs: onStore, onCacher or both.
+	on     int
+	gates  map[featuregate.Feature]bool
+	config Config
+	// consecutive is for the two tests that take the next revision to be the last plus one.
+	consecutive   bool
+	clusterScoped bool
+	// awaitCache makes Create wait until the cache has the object.
+	awaitCache bool
+}
+
+const (
+	onStore = 1 << iota
+	onCacher
+	onBoth = onStore | onCacher
+)
+
+var (
+	withoutCorruptionReports = map[featuregate.Feature]bool{features.AllowUnsafeMalformedObjectDeletion: false}
+	errBitsFlipped           = &corruptError{step: "transformed", cause: errors.New("bits flipped")}
+)
+
+// plainly adapts a test that needs nothing but a store.
+func plainly(run func(context.Context, *testing.T, storage.Interface)) func(context.Context, *testing.T, *fixture) {
+	return func(ctx context.Context, t *testing.T, f *fixture) { run(ctx, t, f) }
+}
+
+func transforming(run func(context.Context, *testing.T, storagetesting.InterfaceWithPrefixTransformer)) func(context.Context, *testing.T, *fixture) {
+	return func(ctx context.Context, t *testing.T, f *fixture) { run(ctx, t, f) }
+}
+
+func runSuite(t *testing.T, cases []suiteCase) {
+	useOwnEmulator(t)
+	for _, layer := range []struct {
+		name string
+		on   int
+	}{{"store", onStore}, {"cacher", onCacher}} {
+		for _, c := range cases {
+			if c.on&layer.on == 0 {
+				continue
+			}
+			t.Run(layer.name+"/"+c.name, func(t *testing.T) {
+				for gate, enabled := range c.gates {
+					featuregatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, gate, enabled)
+				}
+				c.run(t.Context(), t, newFixture(t, c, layer.on == onCacher))
+			})
+		}
+	}
+}
+
+// fixture is the store under test, with the hooks that upstream's tests ask for.
+type fixture struct {
+	storage.Interface
+	store       *store
+	prefixer    *storagetesting.PrefixTransformer
+	transformer *swappedTransformer
+	codec       *breakableCodec
+	// renumbered and cache are nil unless the case needs them.
+	renumbered *renumberedStore
+	cache      *cacheLayer
+}
+
+func newFixture(t *testing.T, c suiteCase, cached bool) *fixture {
+	f := &fixture{prefixer: storagetesting.NewPrefixTransformer([]byte("test!"), false), codec: &breakableCodec{Codec: podCodec}}
+	config := storagebackend.Config{Codec: f.codec, Transformer: f.prefixer}
+	if cached {
+		config.Prefix = "/registry"
+	}
+	f.store = newStore(t, openBackend(t, c.config, tuning{}), config, "/pods/", Hooks{})
+	f.transformer = &swappedTransformer{current: f.store.codec.transformer}
+	f.store.codec.transformer = f.transformer
+	f.Interface = f.store
+	if c.consecutive {
+		f.renumbered = newRenumberedStore(t, f.store)
+		f.Interface = f.renumbered
+	}
+	if cached {
+		f.cache = newCacheLayer(t, f.Interface, f.codec, c)
+		f.Interface = f.cache
+	}
+	return f
+}
+
+func (f *fixture) UpdateTransformer(modify storagetesting.TransformerModifier) (restore func()) {
+	return f.transformer.swap(modify(f.transformer.load()))
+}
+
+func (f *fixture) UpdatePrefixTransformer(modify storagetesting.PrefixTransformerModifier) (restore func()) {
+	return f.transformer.swap(modify(storagetesting.NewPrefixTransformer([]byte("test!"), false)))
+}
+
+// failTransformer makes every value unreadable while it is set.
+func (f *fixture) failTransformer() func(failing bool) {
+	working := f.transformer.load()
+	return func(failing bool) {
+		if failing {
+			f.transformer.swap(storagetesting.NewPrefixTransformer([]byte("another key!"), false))
+		} else {
+			f.transformer.swap(working)
+		}
+	}
+}
+
+func (f *fixture) compact(ctx context.Context, t *testing.T, resourceVersion string) {
+	floor, err := strconv.ParseInt(resourceVersion, 10, 64)
+	require.NoError(t, err)
+	stored := floor
+	if f.renumbered != nil {
+		stored = f.renumbered.real(floor)
+	}
+	require.NoError(t, f.store.backend.Compact(ctx, stored))
+	if f.renumbered != nil {
+		f.renumbered.number(int64(f.store.backend.kv.LastHeads().Revision))
+	}
+	eventually(t, "the floor is seen", func() bool { return f.CompactRevision() == floor })
+}
+
+func (f *fixture) increaseRevision(ctx context.Context, t *testing.T) int64 {
+	result, err := f.store.backend.kv.Write(ctx, kv.Write{Key: "/elsewhere", Expect: kv.AnyRevision})
+	require.NoError(t, err)
+	if f.renumbered != nil {
+		return f.renumbered.number(int64(result.Revision))
+	}
+	return int64(result.Revision)
+}
+
+// checkStored looks at the row itself, which must not hold a resource version.
+func (f *fixture) checkStored(ctx context.Context, t *testing.T, key string) {
+	row, err := f.store.backend.kv.Get(ctx, f.store.codec.pathPrefix+key)
+	require.NoError(t, err)
+	require.NotNil(t, row)
+	_, plain, encrypted := strings.Cut(string(row.Value), "!")
+	require.True(t, encrypted)
+	stored, err := runtime.Decode(podCodec, []byte(plain))
+	require.NoError(t, err)
+	require.Empty(t, stored.(*example.Pod).ResourceVersion)
+	require.Empty(t, stored.(*example.Pod).SelfLink)
+}
+
+// checkDecrypted wants a list to have decrypted only the objects that it had to.
+// Through the cacher, the cache's own watch decrypts too.
+func (f *fixture) checkDecrypted(t *testing.T, _, processed uint64) {
+	if f.cache == nil {
+		require.Equal(t, processed, f.prefixer.GetReadsAndReset())
+	}
+}
+
+// listKeys serves size estimation as the cacher would, and shows the store each object.
+func (f *fixture) listKeys(ctx context.Context) (keys []string, err error) {
+	snapshot, err := f.store.backend.kv.Latest(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if _, err = snapshot.Scan(ctx, table.Prefix("/pods/"), 0, func(row table.Row) error {
+		keys = append(keys, row.Key)
+		return nil
+	}); err != nil {
+		return nil, err
+	}
+	return slices.Clip(keys), f.store.GetList(ctx, "/pods/", everything(""), &example.PodList{})
+}
+
+type swappedTransformer struct {
+	mu      sync.Mutex
+	current value.Transformer
+}
+
+func (s *swappedTransformer) load() value.Transformer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.current
+}
+
+func (s *swappedTransformer) swap(next value.Transformer) (restore func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	previous := s.current
+	s.current = next
+	return func() { s.swap(previous) }
+}
+
+func (s *swappedTransformer) TransformFromStorage(ctx context.Context, data []byte, authenticated value.Context) ([]byte, bool, error) {
+	return s.load().TransformFromStorage(ctx, data, authenticated)
+}
+
+func (s *swappedTransformer) TransformToStorage(ctx context.Context, data []byte, authenticated value.Context) ([]byte, error) {
+	return s.load().TransformToStorage(ctx, data, authenticated)
+}
+
+type breakableCodec struct {
+	runtime.Codec
+	broken atomic.Bool
+}
+
+func (c *breakableCodec) Decode(data []byte, defaults *schema.GroupVersionKind, into runtime.Object) (runtime.Object, *schema.GroupVersionKind, error) {
+	if c.broken.Load() {
+		return nil, nil, errors.New("the codec is broken")
+	}
+	return c.Codec.Decode(data, defaults, into)
+}
