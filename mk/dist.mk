@@ -6,6 +6,7 @@ endif
 # What `make dist` builds for, such as PLATFORMS='linux/amd64 linux/arm64'.
 PLATFORMS ?= $(shell $(GO) env GOOS)/$(shell $(GO) env GOARCH)
 DIST ?= dist
+GZIP_LEVEL ?= 6
 
 COMMAND_LDFLAGS := -s -w -X github.com/spannerstore/spannerstore/cmd/spannerstore/internal/cli.version=$(VERSION)
 
@@ -27,7 +28,8 @@ dist: ## Build archives of both binaries into dist/, for PLATFORMS
 		$(GO) -C apiserver build -buildvcs=false -ldflags '$(KUBE_LDFLAGS)' -o "$$dist/$$name/" ./cmd/kube-apiserver; \
 		printf 'spannerstore %s\nkubernetes %s\n' '$(VERSION)' '$(KUBE_VERSION)' >"$$dist/$$name/VERSIONS"; \
 		cp -R LICENSE deploy docs "$$dist/$$name/"; \
-		tar -C "$$dist" -czf "$$dist/$$name.tar.gz" "$$name"; \
+		tar -C "$$dist" -cf "$$dist/$$name.tar" "$$name"; \
+		gzip -f -$(GZIP_LEVEL) "$$dist/$$name.tar"; \
 		rm -r "$$dist/$$name"; \
 		archives="$$archives $$name.tar.gz"; \
 	done; \

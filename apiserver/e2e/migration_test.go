@@ -166,7 +166,7 @@ func (m migration) leave(t *testing.T) departure {
 // replaces one widget with another.
 func (m migration) arrive(t *testing.T, left departure, storage string, flags ...string) {
 	t.Helper()
-	m.Flags = append(flags, m.encryption)
+	m.Flags = append([]string{m.encryption}, flags...)
 	start(t, m.server)
 	m.awaitAPIService(t)
 

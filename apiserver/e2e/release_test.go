@@ -20,7 +20,7 @@ func unpackRelease(t *testing.T) release {
 	const version = "v0.0.0-test"
 	name := "spannerstore-" + version + "-" + runtime.GOOS + "-" + runtime.GOARCH
 	dist, elsewhere := t.TempDir(), t.TempDir()
-	runIn(t, checkout, "make", "dist", "DIST="+dist, "VERSION="+version)
+	runIn(t, checkout, "make", "dist", "DIST="+dist, "VERSION="+version, "GZIP_LEVEL=1")
 	require.Equal(t, name+".tar.gz: OK\n", runIn(t, dist, "sha256sum", "--check", "SHA256SUMS"))
 	runIn(t, elsewhere, "tar", "-xzf", filepath.Join(dist, name+".tar.gz"))
 

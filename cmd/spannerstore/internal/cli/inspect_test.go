@@ -43,7 +43,7 @@ func TestLs(t *testing.T) {
 	require.NoError(t, err, "a defined resource may have no objects")
 	require.Empty(t, stdout)
 	require.Contains(t, stderr, "no keys under /registry/example.com/gadgets/")
-	o.fails("did you mean secrets?", "ls", "secrest")
+	o.fails("did you mean secrets?", "ls", "sekrets")
 	o.fails("--namespace goes with a resource", "ls", "-n", "jobs")
 
 	put(t, store, "/registry/odd/\x1b[2J", "")
