@@ -52,6 +52,16 @@ linters:
       rules:
         - name: file-length-limit
           arguments: [{ max: 500 }]
+    staticcheck:
+      checks:
+        - all
+        # These five compile every dependency, Kubernetes included, to find pure
+        # functions and nil results. That takes longer than all else together.
+        - -S1011
+        - -SA4017
+        - -SA4018
+        - -SA4023
+        - -SA5012
   exclusions:
     presets:
       - std-error-handling
