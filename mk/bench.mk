@@ -1,0 +1,19 @@
+# The options of kine's own releases that bear on SQLite's speed.
+KINE_TAGS := sqlite_unlock_notify,sqlite_stat4,sqlite_vtable,sqlite_dbstat
+
+.PHONY: bench bench-tools bin/bench bin/etcd bin/kine
+
+bench: bin/kube-apiserver bin/bench bench-tools ## Compare with etcd and kine through real apiservers; FLAGS adds flags of bin/bench
+	bin/bench $(FLAGS)
+
+bench-tools: bin/etcd bin/kine ## Build bin/etcd and bin/kine
+
+bin/bench:
+	$(GO) -C apiserver build -buildvcs=false -o ../$@ ./cmd/bench
+
+# kine's SQLite needs cgo. etcd is built the same way, to share compiled packages with it.
+bin/etcd:
+	CGO_ENABLED=1 $(GO) -C tools/peers build -buildvcs=false -o ../../$@ go.etcd.io/etcd/server/v3
+
+bin/kine:
+	CGO_ENABLED=1 $(GO) -C tools/peers build -buildvcs=false -tags $(KINE_TAGS) -o ../../$@ github.com/k3s-io/kine
