@@ -1,0 +1,155 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	database "cloud.google.com/go/spanner/admin/database/apiv1"
+	"cloud.google.com/go/spanner/admin/database/apiv1/databasepb"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/spannerstore/spannerstore/apiserver/internal/local"
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/spannertest"
+)
+
+const (
+	spannerName = "spanner"
+	etcdName    = "etcd"
+	kineName    = "kine"
+)
+
+// backend is a kind of storage. start makes an empty one, with its files in dir.
+type backend struct {
+	name  string
+	start func(ctx context.Context, s settings, dir string) (*store, error)
+}
+
+// store is running storage, and what an apiserver needs to find it.
+type store struct {
+	flags        []string
+	emulatorHost string
+	stop         func() error
+}
+
+var backends = []backend{{spannerName, startSpanner}, {etcdName, startEtcd}, {kineName, startKine}}
+
+func backendsNamed(names []string) ([]backend, error) {
+	var named []backend
+	for _, name := range names {
+		i := slices.IndexFunc(backends, func(b backend) bool { return b.name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("no backend is named %q", name)
+		}
+		named = append(named, backends[i])
+	}
+	return named, nil
+}
+
+func startSpanner(ctx context.Context, s settings, _ string) (*store, error) {
+	if s.instance != "" {
+		return createDatabase(ctx, s.instance)
+	}
+	emulator, err := spannertest.Launch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	stop := func() error { emulator.Stop(); return nil }
+	return &store{flags: local.SpannerFlags(local.Database, "--spanner-create-schema"), emulatorHost: emulator.Host, stop: stop}, nil
+}
+
+func createDatabase(ctx context.Context, instance string) (*store, error) {
+	name, err := spannerdb.ParseName(strings.TrimSuffix(instance, "/") + "/databases/bench-" + strings.ToLower(rand.Text()[:20]))
+	if err != nil {
+		return nil, fmt.Errorf("-instance: %w", err)
+	}
+	if err := spannerdb.CreateDatabase(ctx, name); err != nil {
+		return nil, err
+	}
+	if err := spannerdb.EnsureSchema(ctx, name); err != nil {
+		return nil, errors.Join(err, dropDatabase(name))
+	}
+	stop := func() error { return dropDatabase(name) }
+	return &store{flags: local.SpannerFlags(name.String()), emulatorHost: os.Getenv("SPANNER_EMULATOR_HOST"), stop: stop}, nil
+}
+
+// dropDatabase has a context of its own, so that it runs after Ctrl-C too.
+func dropDatabase(name spannerdb.Name) error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	admin, err := database.NewDatabaseAdminClient(ctx)
+	if err == nil {
+		defer admin.Close()
+		err = admin.DropDatabase(ctx, &databasepb.DropDatabaseRequest{Database: name.String()})
+	}
+	if err != nil {
+		return fmt.Errorf("dropping %s: %w", name, err)
+	}
+	return nil
+}
+
+func startEtcd(ctx context.Context, s settings, dir string) (*store, error) {
+	peer, err := freeAddress(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return startPeer(ctx, filepath.Join(s.binaries, etcdName), dir, func(address string) []string {
+		return []string{
+			"--listen-client-urls=http://" + address, "--advertise-client-urls=http://" + address,
+			"--listen-peer-urls=http://" + peer, "--initial-advertise-peer-urls=http://" + peer, "--initial-cluster=default=http://" + peer,
+		}
+	})
+}
+
+func startKine(ctx context.Context, s settings, dir string) (*store, error) {
+	return startPeer(ctx, filepath.Join(s.binaries, kineName), dir, func(address string) []string {
+		return []string{"--listen-address=" + address, "--metrics-bind-address=0"}
+	})
+}
+
+// startPeer runs a server of etcd's protocol. Both keep their data in the working directory by default.
+func startPeer(ctx context.Context, binary, dir string, flags func(address string) []string) (*store, error) {
+	binary, err := filepath.Abs(binary)
+	if err != nil {
+		return nil, err
+	}
+	address, err := freeAddress(ctx)
+	if err != nil {
+		return nil, err
+	}
+	cmd := exec.Command(binary, flags(address)...)
+	cmd.Dir = dir
+	process, err := local.StartProcess(cmd, filepath.Join(dir, "store.log"))
+	if err != nil {
+		return nil, fmt.Errorf("%w: run `make bench-tools`", err)
+	}
+	err = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
+		select {
+		case <-process.Exited():
+			return false, process.Failure()
+		default:
+			conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+			return err == nil && conn.Close() == nil, nil
+		}
+	})
+	if err != nil {
+		process.Kill()
+		return nil, err
+	}
+	stop := func() error { process.Kill(); return nil }
+	return &store{flags: []string{"--etcd-servers=http://" + address}, stop: stop}, nil
+}
+
+func freeAddress(ctx context.Context) (string, error) {
+	port, err := local.FreePort(ctx)
+	return fmt.Sprintf("127.0.0.1:%d", port), err
+}

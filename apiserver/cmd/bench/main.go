@@ -1,0 +1,107 @@
+// Command bench is `make bench`: it runs the same kube-apiserver on Spanner, etcd
+// and kine, and prints one table of medians and ratios.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spannerstore/spannerstore/apiserver/internal/local"
+)
+
+type settings struct {
+	binaries string
+	instance string
+	rounds   int
+	cases    *regexp.Regexp
+	backends []backend
+}
+
+func main() {
+	s := settings{cases: regexp.MustCompile(""), backends: backends}
+	flag.StringVar(&s.binaries, "bin", "bin", "the `directory` with kube-apiserver, etcd and kine")
+	flag.StringVar(&s.instance, "instance", "", "use a real `instance`, projects/P/instances/I, in place of the emulator; "+
+		"each case creates and drops a database named bench-*")
+	flag.IntVar(&s.rounds, "rounds", 3, "how many times to measure each case")
+	flag.Func("cases", "run only the cases that match a `regexp`, of "+strings.Join(caseNames(), ", "), func(text string) (err error) {
+		s.cases, err = regexp.Compile(text)
+		return err
+	})
+	flag.Func("backends", "run only a comma-separated `list` of spanner, etcd and kine", func(text string) (err error) {
+		s.backends, err = backendsNamed(strings.Split(text, ","))
+		return err
+	})
+	flag.Parse()
+	if err := run(s); err != nil {
+		fmt.Fprintln(os.Stderr, "Error:", err)
+		os.Exit(1)
+	}
+}
+
+func run(s settings) error {
+	switch {
+	case s.rounds < 1:
+		return errors.New("-rounds must be at least 1")
+	case !slices.ContainsFunc(caseNames(), s.cases.MatchString):
+		return fmt.Errorf("-cases matches none of %s", strings.Join(caseNames(), ", "))
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+
+	results := results{}
+	for _, c := range cases {
+		if !s.cases.MatchString(c.name) {
+			continue
+		}
+		for _, backend := range s.backends {
+			started := time.Now()
+			measured, err := runCase(ctx, s, c, backend)
+			if err != nil {
+				return fmt.Errorf("%s on %s: %w", c.name, backend.name, errors.Join(err, context.Cause(ctx)))
+			}
+			results.add(backend.name, measured)
+			fmt.Fprintf(os.Stderr, "%s on %s, in %s:\n%s", c.name, backend.name, time.Since(started).Round(time.Second), measured)
+		}
+	}
+	return results.print(os.Stdout, s)
+}
+
+// runCase gives the case a new store: the emulator grows slower with all that it has done.
+func runCase(ctx context.Context, s settings, c benchCase, backend backend) (measured samples, err error) {
+	dir, err := os.MkdirTemp("", "bench-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err == nil || ctx.Err() != nil {
+			err = errors.Join(err, os.RemoveAll(dir))
+		} else {
+			err = fmt.Errorf("%w (the logs are in %s)", err, dir)
+		}
+	}()
+	credentials, err := local.NewCredentials(dir)
+	if err != nil {
+		return nil, err
+	}
+	store, err := backend.start(ctx, s, dir)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, store.stop()) }()
+	servers, err := startPair(ctx, s.binaries, dir, credentials, store)
+	if err != nil {
+		return nil, err
+	}
+	defer servers.kill()
+	measured = samples{}
+	return measured, c.run(ctx, servers, s.rounds, measured)
+}

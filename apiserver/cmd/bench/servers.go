@@ -1,0 +1,94 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	corev1client "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/spannerstore/spannerstore/apiserver/internal/local"
+)
+
+// server is a running apiserver, with a client that speaks JSON.
+type server struct {
+	config  local.APIServer
+	process *local.Process
+	core    *corev1client.CoreV1Client
+}
+
+// pair is two apiservers on one store.
+type pair [2]*server
+
+func startPair(ctx context.Context, binaries, dir string, credentials *local.Credentials, store *store) (servers pair, err error) {
+	defer func() {
+		if err != nil {
+			servers.kill()
+		}
+	}()
+	// One after the other: two that start together race to create the same objects.
+	for i := range servers {
+		s := &server{config: local.APIServer{
+			Binary: filepath.Join(binaries, "kube-apiserver"), Credentials: credentials,
+			LogPath:      filepath.Join(dir, fmt.Sprintf("apiserver-%d.log", i)),
+			EmulatorHost: store.emulatorHost, Flags: store.flags,
+		}}
+		if s.config.Port, err = local.FreePort(ctx); err != nil {
+			return servers, err
+		}
+		config := s.config.RESTConfig()
+		config.ContentType = runtime.ContentTypeJSON
+		if s.core, err = corev1client.NewForConfig(config); err != nil {
+			return servers, err
+		}
+		servers[i] = s
+		if err := s.start(ctx); err != nil {
+			return servers, err
+		}
+	}
+	return servers, nil
+}
+
+func (p pair) kill() {
+	for _, s := range p {
+		if s != nil && s.process != nil {
+			s.process.Kill()
+		}
+	}
+}
+
+func (s *server) start(ctx context.Context) (err error) {
+	if s.process, err = s.config.Start(); err != nil {
+		return err
+	}
+	return s.config.WaitReady(ctx, s.process)
+}
+
+// memory returns the resident size, and then the heap that survives a collection, in MiB.
+func (s *server) memory(ctx context.Context) (resident, live float64, err error) {
+	if resident, err = s.gauge(ctx, "process_resident_memory_bytes"); err != nil {
+		return 0, 0, err
+	}
+	if _, err := s.core.RESTClient().Get().AbsPath("/debug/pprof/heap").Param("gc", "1").DoRaw(ctx); err != nil {
+		return 0, 0, err
+	}
+	live, err = s.gauge(ctx, "go_gc_heap_live_bytes")
+	return resident / (1 << 20), live / (1 << 20), err
+}
+
+func (s *server) gauge(ctx context.Context, name string) (float64, error) {
+	page, err := s.core.RESTClient().Get().AbsPath("/metrics").DoRaw(ctx)
+	if err != nil {
+		return 0, err
+	}
+	for line := range bytes.Lines(page) {
+		if value, ok := bytes.CutPrefix(line, []byte(name+" ")); ok {
+			return strconv.ParseFloat(strings.TrimSpace(string(value)), 64)
+		}
+	}
+	return 0, fmt.Errorf("the apiserver has no metric %s", name)
+}
