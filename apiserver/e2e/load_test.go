@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -105,17 +106,18 @@ func (l *load) appendEntry(ctx context.Context, s *server) {
 // awaitProgress waits until each server has acknowledged more writes.
 func (l *load) awaitProgress(t *testing.T, servers ...*server) {
 	t.Helper()
-	successes := func(s *server) int {
+	successes := func() map[*server]int {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		return l.successes[s]
+		return maps.Clone(l.successes)
 	}
-	for _, s := range servers {
-		before := successes(s)
-		eventually(t, func(t *assert.CollectT) {
-			assert.GreaterOrEqual(t, successes(s)-before, progressWrites, "writes through port %d", s.Port)
-		})
-	}
+	before := successes()
+	eventually(t, func(t *assert.CollectT) {
+		now := successes()
+		for _, s := range servers {
+			assert.GreaterOrEqual(t, now[s]-before[s], progressWrites, "writes through port %d", s.Port)
+		}
+	})
 }
 
 // verify checks the ledgers as every server lists them, and as its watcher saw
