@@ -36,6 +36,9 @@ type transaction struct {
 // Add takes a part. If that completes its transaction, it returns a commit or a hand edit.
 func (a *Assembler) Add(part Part) (*table.Commit, *HandEdit) {
 	whole := a.incomplete[part.id]
+	if whole == nil && part.records == 1 {
+		return (&transaction{rows: part.rows}).outcome(part.id.at)
+	}
 	if whole == nil {
 		if a.incomplete == nil {
 			a.incomplete = map[transactionID]*transaction{}
@@ -54,14 +57,7 @@ func (a *Assembler) Add(part Part) (*table.Commit, *HandEdit) {
 	}
 	delete(a.incomplete, part.id)
 	a.bytes -= size(whole.rows)
-	if commit := whole.commit(part.id.at); commit != nil || len(whole.rows) == 0 {
-		return commit, nil
-	}
-	edit := &HandEdit{At: part.id.at}
-	for _, row := range whole.rows {
-		edit.Keys = append(edit.Keys, row.Key)
-	}
-	return nil, edit
+	return whole.outcome(part.id.at)
 }
 
 // Prune forgets transactions from before read, which every partition has passed:
@@ -94,6 +90,18 @@ func size(rows []rowChange) (bytes int64) {
 		bytes += rows[i].Size()
 	}
 	return bytes
+}
+
+// outcome returns neither for a transaction that changed only other tables.
+func (t *transaction) outcome(at revision.Timestamp) (*table.Commit, *HandEdit) {
+	if commit := t.commit(at); commit != nil || len(t.rows) == 0 {
+		return commit, nil
+	}
+	edit := &HandEdit{At: at}
+	for _, row := range t.rows {
+		edit.Keys = append(edit.Keys, row.Key)
+	}
+	return nil, edit
 }
 
 // commit returns nil unless the rows are one lane and exactly its manifest's keys.

@@ -2,6 +2,7 @@ package changestream
 
 import (
 	"fmt"
+	"unsafe"
 
 	"github.com/segmentio/encoding/json"
 
@@ -35,6 +36,21 @@ type cells struct {
 	Manifest []byte `json:"manifest"`
 }
 
+// cellParser is reused, since what json fills lives on the heap.
+type cellParser struct{ parsed cells }
+
+func (p *cellParser) parse(text string) (cells, error) {
+	p.parsed = cells{}
+	// This parser, unlike encoding/json, keeps up with the stream on one core. It
+	// neither changes nor keeps its input, so a copy of the text would be wasted.
+	rest, err := json.Parse(unsafe.Slice(unsafe.StringData(text), len(text)), &p.parsed, json.DontMatchCaseInsensitiveStructFields)
+	if err != nil || len(rest) > 0 {
+		// Its error would quote the object.
+		return cells{}, fmt.Errorf("%w: a mod is not the expected JSON", table.ErrBadRecord)
+	}
+	return p.parsed, nil
+}
+
 // Decode parses a data record. Values are decoded only for the keys in wanted,
 // and for system rows.
 func Decode(at revision.Timestamp, data *table.DataRecord, wanted table.Range) (Part, error) {
@@ -42,18 +58,9 @@ func Decode(at revision.Timestamp, data *table.DataRecord, wanted table.Range) (
 		id: transactionID{at, data.TransactionID}, sequence: data.Sequence, records: data.Records,
 		rows: make([]rowChange, len(data.Mods)),
 	}
-	var scratch []byte
-	decode := func(text string) (decoded cells, err error) {
-		// This parser, unlike encoding/json, keeps up with the stream on one core.
-		scratch = append(scratch[:0], text...)
-		if json.Unmarshal(scratch, &decoded) != nil {
-			// Its error would quote the object.
-			err = fmt.Errorf("%w: a mod is not the expected JSON", table.ErrBadRecord)
-		}
-		return decoded, err
-	}
+	var parser cellParser
 	for i, mod := range data.Mods {
-		keys, err := decode(mod.Keys)
+		keys, err := parser.parse(mod.Keys)
 		if err != nil {
 			return Part{}, err
 		}
@@ -63,7 +70,7 @@ func Decode(at revision.Timestamp, data *table.DataRecord, wanted table.Range) (
 		row := &part.rows[i]
 		row.Key, row.Kind = string(keys.Key), data.Kind
 		if wanted.Contains(row.Key) || table.System.Contains(row.Key) {
-			if err := row.decodeValues(mod, decode); err != nil {
+			if err := row.decodeValues(mod, &parser); err != nil {
 				return Part{}, err
 			}
 		}
@@ -71,9 +78,9 @@ func Decode(at revision.Timestamp, data *table.DataRecord, wanted table.Range) (
 	return part, nil
 }
 
-func (r *rowChange) decodeValues(mod table.Mod, decode func(string) (cells, error)) error {
+func (r *rowChange) decodeValues(mod table.Mod, parser *cellParser) error {
 	if r.Kind != table.Deleted {
-		after, err := decode(mod.NewValues)
+		after, err := parser.parse(mod.NewValues)
 		if err != nil {
 			return err
 		}
@@ -83,7 +90,7 @@ func (r *rowChange) decodeValues(mod table.Mod, decode func(string) (cells, erro
 		r.Value, r.manifest = after.Value, after.Manifest
 	}
 	if r.Kind != table.Created {
-		before, err := decode(mod.OldValues)
+		before, err := parser.parse(mod.OldValues)
 		if err != nil {
 			return err
 		}
