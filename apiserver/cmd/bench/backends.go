@@ -18,6 +18,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/spannerstore/spannerstore/apiserver/internal/local"
+	"github.com/spannerstore/spannerstore/internal/faultproxy"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
@@ -38,7 +39,9 @@ type backend struct {
 type store struct {
 	flags        []string
 	emulatorHost string
-	stop         func() error
+	// proxy is nil unless the case counts calls.
+	proxy *faultproxy.Proxy
+	stop  func() error
 }
 
 var backends = []backend{{spannerName, startSpanner}, {etcdName, startEtcd}, {kineName, startKine}}
@@ -65,6 +68,20 @@ func startSpanner(ctx context.Context, s settings, _ string) (*store, error) {
 	}
 	stop := func() error { emulator.Stop(); return nil }
 	return &store{flags: local.SpannerFlags(local.Database, "--spanner-create-schema"), emulatorHost: emulator.Host, stop: stop}, nil
+}
+
+// startCountedSpanner reads the change stream as production does, through a proxy. That needs the emulator.
+func startCountedSpanner(ctx context.Context, _ settings, dir string) (*store, error) {
+	emulated, err := startSpanner(ctx, settings{}, dir)
+	if err != nil {
+		return nil, err
+	}
+	proxy, err := faultproxy.Start(emulated.emulatorHost)
+	if err != nil {
+		return nil, errors.Join(err, emulated.stop())
+	}
+	stop := func() error { proxy.Close(); return emulated.stop() }
+	return &store{flags: append(emulated.flags, "--spanner-poller=follow"), emulatorHost: proxy.Host, proxy: proxy, stop: stop}, nil
 }
 
 func createDatabase(ctx context.Context, instance string) (*store, error) {

@@ -32,15 +32,18 @@ const (
 type benchCase struct {
 	name string
 	run  func(ctx context.Context, servers pair, rounds int, measured samples) error
+	// countsCalls is for a case that applies only to Spanner, behind a proxy.
+	countsCalls bool
 }
 
 var cases = []benchCase{
-	{"creates-64", createRate(&manyOnOne, 1, manyClients, concurrentCreates)},
-	{"creates-64-both", createRate(&manyOnBoth, 2, manyClients, concurrentCreates)},
-	{"creates-1", createRate(&loneClient, 1, 1, loneCreates)},
-	{"watch", watchLatency},
-	{"list", listLatency},
-	{"memory", memoryAndRestart},
+	{name: "creates-64", run: createRate(&manyOnOne, 1, manyClients, concurrentCreates)},
+	{name: "creates-64-both", run: createRate(&manyOnBoth, 2, manyClients, concurrentCreates)},
+	{name: "creates-1", run: createRate(&loneClient, 1, 1, loneCreates)},
+	{name: "watch", run: watchLatency},
+	{name: "list", run: listLatency},
+	{name: "memory", run: memoryAndRestart},
+	{name: "idle", run: idleCalls, countsCalls: true},
 }
 
 func caseNames() (names []string) {
@@ -211,6 +214,21 @@ func (s *server) awaitCached(ctx context.Context, object *corev1.ConfigMap) erro
 		return fmt.Errorf("the watch cache did not catch up: %w", errors.Join(err, refusal))
 	}
 	return nil
+}
+
+// idleCalls takes one sample, long enough for an apiserver to renew each of its leases twice.
+func idleCalls(ctx context.Context, servers pair, _ int, measured samples) error {
+	const settle, period = 2 * time.Second, 20 * time.Second
+	pause := func(d time.Duration) {
+		select {
+		case <-ctx.Done():
+		case <-time.After(d):
+		}
+	}
+	pause(settle)
+	calls := servers[0].store.proxy.Record(func() { pause(period) })
+	measured.add(&callsWhileIdle, float64(len(calls))/period.Seconds()/float64(len(servers)))
+	return ctx.Err()
 }
 
 func millisecondsSince(t time.Time) float64 {

@@ -63,6 +63,12 @@ func run(s settings) error {
 			continue
 		}
 		for _, backend := range s.backends {
+			if c.countsCalls {
+				if backend.name != spannerName {
+					continue
+				}
+				backend.start = startCountedSpanner
+			}
 			started := time.Now()
 			measured, err := runCase(ctx, s, c, backend)
 			if err != nil {

@@ -17,6 +17,7 @@ import (
 // server is a running apiserver, with a client that speaks JSON.
 type server struct {
 	config  local.APIServer
+	store   *store
 	process *local.Process
 	core    *corev1client.CoreV1Client
 }
@@ -32,7 +33,7 @@ func startPair(ctx context.Context, binaries, dir string, credentials *local.Cre
 	}()
 	// One after the other: two that start together race to create the same objects.
 	for i := range servers {
-		s := &server{config: local.APIServer{
+		s := &server{store: store, config: local.APIServer{
 			Binary: filepath.Join(binaries, "kube-apiserver"), Credentials: credentials,
 			LogPath:      filepath.Join(dir, fmt.Sprintf("apiserver-%d.log", i)),
 			EmulatorHost: store.emulatorHost, Flags: store.flags,

@@ -28,10 +28,11 @@ var (
 	heapAfterWrites      = figure{"Live heap MiB after 20,000 creates", 0}
 	residentAfterRestart = figure{"Resident MiB after a restart with 20,000 objects", 0}
 	timeToReady          = figure{"Seconds to ready with 20,000 objects", 1}
+	callsWhileIdle       = figure{"RPCs/s of an idle apiserver, following the stream", 1}
 
 	figures = []*figure{
 		&manyOnOne, &manyOnBoth, &loneClient, &eventOnSame, &eventOnOther, &idleList,
-		&residentAfterWrites, &heapAfterWrites, &residentAfterRestart, &timeToReady,
+		&residentAfterWrites, &heapAfterWrites, &residentAfterRestart, &timeToReady, &callsWhileIdle,
 	}
 )
 
