@@ -1,0 +1,99 @@
+package spannerstore
+
+import (
+	"context"
+	"fmt"
+	goruntime "runtime"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/apis/example"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+)
+
+// BenchmarkLargeReads reads every one of many 2 KB objects in each op, and reports
+// the most memory that a read held.
+func BenchmarkLargeReads(b *testing.B) {
+	for _, objects := range []int{2_000, 20_000} {
+		b.Run(fmt.Sprint("objects=", objects), func(b *testing.B) {
+			useOwnEmulator(b)
+			gauge := &heapGauge{}
+			s := newStore(b, openBackend(b, Config{}, tuning{}), storagebackend.Config{Prefix: "/registry"}, "/pods/", Hooks{
+				ListItemDecoded: func(context.Context, runtime.Object, string, int64) { gauge.objectRead() },
+			})
+			storeNumberedPods(b, s, objects, strings.Repeat("x", 2048))
+
+			b.Run("pages of 500", func(b *testing.B) {
+				gauge.measure(b, objects, func() {
+					opts := everything("")
+					opts.Predicate.Limit = 500
+					for more := true; more; more = opts.Predicate.Continue != "" {
+						list := &example.PodList{}
+						require.NoError(b, s.GetList(b.Context(), "/pods/", opts, list))
+						opts.Predicate.Continue = list.Continue
+					}
+				})
+			})
+			b.Run("one match with no limit", func(b *testing.B) {
+				opts := everything("")
+				opts.Predicate.Field, opts.Predicate.GetAttrs = fields.OneTermEqualSelector("metadata.name", numberedName(0)), podAttributes
+				gauge.measure(b, objects, func() { require.NoError(b, s.GetList(b.Context(), "/pods/", opts, &example.PodList{})) })
+			})
+			b.Run("initial events", func(b *testing.B) {
+				gauge.measure(b, objects, func() {
+					w, err := s.Watch(b.Context(), "/pods/", everything(""))
+					require.NoError(b, err)
+					defer w.Stop()
+					for range objects {
+						if event := <-w.ResultChan(); event.Type != watch.Added {
+							b.Fatalf("got %v", event)
+						}
+						gauge.objectRead()
+					}
+				})
+			})
+		})
+	}
+}
+
+// heapGauge follows the live heap. That takes collections, so it does so only in a pass that is not timed.
+type heapGauge struct {
+	sampling bool
+	objects  int
+	peak     int64
+}
+
+func (g *heapGauge) measure(b *testing.B, objects int, readAll func()) {
+	before := liveHeap()
+	*g = heapGauge{sampling: true, peak: before}
+	readAll()
+	require.Equal(b, objects, g.objects)
+	g.sampling = false
+
+	b.ReportAllocs()
+	for b.Loop() {
+		readAll()
+	}
+	b.ReportMetric(float64(g.peak-before)/(1<<20), "peak-MiB")
+	b.ReportMetric(float64(b.Elapsed().Microseconds())/float64(b.N*objects), "µs/object")
+}
+
+func (g *heapGauge) objectRead() {
+	// The interval divides the page size, so samples fall on full pages too.
+	if g.objects++; g.sampling && g.objects%250 == 0 {
+		g.peak = max(g.peak, liveHeap())
+	}
+}
+
+func liveHeap() int64 {
+	// The second collection empties the pools.
+	goruntime.GC()
+	goruntime.GC()
+	var stats goruntime.MemStats
+	goruntime.ReadMemStats(&stats)
+	return int64(stats.HeapAlloc)
+}

@@ -1,0 +1,248 @@
+package spannerstore
+
+import (
+	"encoding/base64"
+	"fmt"
+	"math/bits"
+	"slices"
+	"testing"
+	"time"
+
+	"cloud.google.com/go/spanner/apiv1/spannerpb"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/apis/example"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+
+	"github.com/spannerstore/spannerstore/internal/faultproxy"
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/spannertest"
+)
+
+// These tests count calls to Spanner. Unlike the emulator's times, the counts hold in production.
+
+func isBackgroundCall(call faultproxy.Call) bool {
+	return call.Tag == "heads" || call.Tag == "expiry" || call.Tag == "changes"
+}
+
+func callsTagged(calls []faultproxy.Call, tag string) []faultproxy.Call {
+	return slices.DeleteFunc(slices.Clone(calls), func(call faultproxy.Call) bool { return call.Tag != tag })
+}
+
+// storeNumberedPods writes pods 0 to count-1 in few commits, and returns their storage keys in order.
+func storeNumberedPods(t testing.TB, s *store, count int, payload string) []string {
+	t.Helper()
+	keys, writes := make([]string, count), make([]kv.Write, count)
+	for i := range count {
+		name := numberedName(i)
+		plain, err := s.codec.encode(pod(name, payload))
+		require.NoError(t, err)
+		keys[i] = s.codec.pathPrefix + podKey(name)
+		writes[i] = kv.Write{Key: keys[i], Value: plain}
+	}
+	for group := range slices.Chunk(writes, 1000) {
+		_, err := s.backend.kv.WriteAll(t.Context(), group)
+		require.NoError(t, err)
+	}
+	return keys
+}
+
+func numberedName(i int) string { return fmt.Sprintf("pod-%07d", i) }
+
+func TestRPCsBeforeTheReply(t *testing.T) {
+	backend, proxy := openBehindProxy(t, Config{}, tuning{})
+	s := podStore(t, backend)
+	// A reply that waited for a background call would now never come.
+	proxy.Inject(func(call faultproxy.Call) faultproxy.Fault {
+		if isBackgroundCall(call) {
+			return faultproxy.Fault{Delay: time.Hour}
+		}
+		return faultproxy.Fault{}
+	})
+	methodsOf := func(request func() error) (methods []string) {
+		for _, call := range proxy.Record(func() { require.NoError(t, request()) }) {
+			if !isBackgroundCall(call) {
+				methods = append(methods, call.Method)
+			}
+		}
+		return methods
+	}
+	ctx, key, current := t.Context(), podKey("a"), &example.Pod{}
+	readAndCommit := []string{"StreamingRead", "Commit"}
+
+	require.Equal(t, readAndCommit, methodsOf(func() error {
+		return s.Create(ctx, key, pod("a", "first"), current, 0)
+	}), "create")
+	require.Equal(t, []string{"StreamingRead"}, methodsOf(func() error {
+		return s.Get(ctx, key, storage.GetOptions{}, &example.Pod{})
+	}), "get")
+	require.Equal(t, readAndCommit, methodsOf(func() error {
+		return s.GuaranteedUpdate(ctx, key, current, false, nil, replaceWith(pod("a", "second"), 0), current.DeepCopy())
+	}), "update")
+	require.Equal(t, readAndCommit, methodsOf(func() error {
+		return s.Delete(ctx, key, &example.Pod{}, nil, storage.ValidateAllObjectFunc, current, storage.DeleteOptions{})
+	}), "delete")
+}
+
+func TestRPCsOfManyWriters(t *testing.T) {
+	const writers, each = 256, 6
+	useOwnEmulator(t)
+	backend, proxy := openBehindProxy(t, Config{Poller: PollerFollow}, tuning{})
+	s := podStore(t, backend)
+	proxy.Inject(func(faultproxy.Call) faultproxy.Fault { return faultproxy.Fault{Delay: 5 * time.Millisecond} })
+
+	started := time.Now()
+	calls := proxy.Record(func() {
+		var group errgroup.Group
+		for writer := range writers {
+			group.Go(func() error {
+				for i := range each {
+					name := numberedName(writer*each + i)
+					if err := s.Create(t.Context(), podKey(name), pod(name, ""), nil, 0); err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+		}
+		require.NoError(t, group.Wait())
+	})
+	// Two timers each make two calls a second whatever is written, so more on a slow machine.
+	byTimers := 4 * time.Since(started).Seconds()
+	t.Logf("%.3f RPCs a write, the timers' included", float64(len(calls))/(writers*each))
+	require.LessOrEqual(t, (float64(len(calls))-byTimers)/(writers*each), 0.1)
+}
+
+func TestRPCsOfLists(t *testing.T) {
+	const objects = 400
+	useOwnEmulator(t)
+	proxy := startProxy(t)
+	config := Config{Database: spannertest.NewDatabase(t), ClientOptions: proxy.ClientOptions()}
+	one, other := podStore(t, openBackend(t, config, tuning{})), podStore(t, openBackend(t, config, tuning{}))
+	keys := storeNumberedPods(t, one, objects, "")
+
+	// Counting the rest for each of 20 pages would read 10 rows an object.
+	for name, paging := range map[string]struct {
+		servers      []*store
+		rowsAnObject float64
+	}{
+		"paging on one server":    {[]*store{one}, 2.1},
+		"paging over two servers": {[]*store{one, other}, 4.1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			// A list at a new revision finds no count left by an earlier one.
+			update(t, one, numberedName(0), name)
+			calls := proxy.Record(func() { pageInTurn(t, paging.servers, objects, 20) })
+			rows := 0
+			for _, call := range callsTagged(calls, "list") {
+				rows += call.Rows
+			}
+			for _, call := range callsTagged(calls, "count") {
+				rows += rowsCounted(t, call, keys)
+			}
+			t.Logf("%.2f rows read an object", float64(rows)/objects)
+			require.GreaterOrEqual(t, rows, 2*objects, "the test missed some reads")
+			require.LessOrEqual(t, float64(rows)/objects, paging.rowsAnObject)
+		})
+	}
+
+	t.Run("a filter that only the last object passes", func(t *testing.T) {
+		last, list := numberedName(objects-1), &example.PodList{}
+		opts := storage.ListOptions{Recursive: true, Predicate: storage.SelectionPredicate{
+			Label: labels.Everything(), Field: fields.OneTermEqualSelector("metadata.name", last), GetAttrs: podAttributes, Limit: 1,
+		}}
+		calls := proxy.Record(func() { require.NoError(t, one.GetList(t.Context(), "/pods/", opts, list)) })
+		require.Len(t, list.Items, 1)
+		require.Equal(t, last, list.Items[0].Name)
+		require.Len(t, slices.DeleteFunc(calls, isBackgroundCall), bits.Len(objects))
+	})
+}
+
+// pageInTurn asks each server in turn for the next page, and checks what each says remains.
+func pageInTurn(t *testing.T, servers []*store, objects int, limit int64) {
+	opts, listed := everything(""), 0
+	opts.Predicate.Limit = limit
+	for page := 0; listed < objects; page++ {
+		list := &example.PodList{}
+		require.NoError(t, servers[page%len(servers)].GetList(t.Context(), "/pods/", opts, list))
+		if listed += len(list.Items); listed < objects {
+			require.Equal(t, new(int64(objects-listed)), list.RemainingItemCount)
+		}
+		opts.Predicate.Continue = list.Continue
+	}
+	require.Empty(t, opts.Predicate.Continue)
+}
+
+// rowsCounted returns how many of keys a COUNT query had to read. It returns only one row.
+func rowsCounted(t *testing.T, call faultproxy.Call, keys []string) (rows int) {
+	bound := func(name string) string {
+		key, err := base64.StdEncoding.DecodeString(call.Request.(*spannerpb.ExecuteSqlRequest).GetParams().GetFields()[name].GetStringValue())
+		require.NoError(t, err)
+		return string(key)
+	}
+	scanned := table.Range{Start: bound("first"), End: bound("beyond")}
+	for _, key := range keys {
+		if scanned.Contains(key) {
+			rows++
+		}
+	}
+	return rows
+}
+
+func TestRPCsOfWatchersShareOneStream(t *testing.T) {
+	const resources, watchersEach = 20, 10
+	useOwnEmulator(t)
+	database, proxy := spannertest.NewDatabase(t), startProxy(t)
+	writer := openBackend(t, Config{Database: database}, tuning{})
+
+	calls := proxy.Record(func() {
+		reader := openBackend(t, Config{Database: database, Poller: PollerFollow, ClientOptions: proxy.ClientOptions()}, tuning{})
+		start, err := podStore(t, reader).GetCurrentResourceVersion(t.Context())
+		require.NoError(t, err)
+		awaited := map[watch.Interface]*example.Pod{}
+		for resource := range resources {
+			config := storagebackend.Config{Prefix: fmt.Sprint("/group-", resource)}
+			watched := newStore(t, reader, config, "/pods/", Hooks{})
+			created := create(t, newStore(t, writer, config, "/pods/", Hooks{}), "a", "")
+			for range watchersEach {
+				awaited[watchPods(t, watched, everything(fmt.Sprint(start)))] = created
+			}
+		}
+		for w, created := range awaited {
+			requireEvent(t, w, watch.Added, created)
+		}
+	})
+	// Partitions come and go with time, so their number is not fixed. Each is read once.
+	queries := map[string]int{}
+	for _, call := range callsTagged(calls, "changes") {
+		queries[call.Request.(*spannerpb.ExecuteSqlRequest).GetParams().GetFields()["token"].GetStringValue()]++
+	}
+	require.Greater(t, len(queries), 1, "no partition was read")
+	for partition, count := range queries {
+		require.Equal(t, 1, count, "queries of partition %q", partition)
+	}
+}
+
+func TestRPCsWhileIdle(t *testing.T) {
+	const resources = 5
+	backend, proxy := openBehindProxy(t, Config{Poller: PollerFollow, CompactionInterval: storagebackend.DefaultCompactInterval}, tuning{})
+	for resource := range resources {
+		s := newStore(t, backend, storagebackend.Config{Prefix: fmt.Sprint("/group-", resource)}, "/pods/", Hooks{})
+		// The watch that a cache keeps. Its first event shows that it has started.
+		opts := everything("")
+		opts.ProgressNotify = true
+		created := create(t, s, "a", "")
+		requireEvent(t, watchPods(t, s, opts), watch.Added, created)
+	}
+	// Only timers make calls now, so a slow machine makes fewer.
+	started := time.Now()
+	calls := proxy.Record(func() { time.Sleep(3 * time.Second) })
+	rate := float64(len(calls)) / time.Since(started).Seconds()
+	t.Logf("%.1f RPCs a second", rate)
+	require.LessOrEqual(t, rate, 10.0)
+}
