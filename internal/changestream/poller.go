@@ -47,6 +47,8 @@ type partition struct {
 	from revision.Timestamp
 	// finished partitions stay a while, since each parent announces a merged child.
 	finished bool
+	// busy partitions have had a data record.
+	busy bool
 }
 
 // NewPoller returns a poller of the changes at or after start.
@@ -56,7 +58,20 @@ func NewPoller(client table.Client, m *metrics.Set, start revision.Timestamp, ha
 
 // ReadUntil reads every partition up to a time in the past.
 func (p *Poller) ReadUntil(ctx context.Context, end revision.Timestamp) error {
-	return p.read(ctx, plan{end: func(revision.Timestamp) revision.Timestamp { return end }})
+	return p.read(ctx, until(end))
+}
+
+// ReadEnoughUntil is ReadUntil, except that it reads the partitions which never had
+// data only if the others were not enough. The emulator puts all data in one
+// partition, and takes as long to answer for an empty one.
+func (p *Poller) ReadEnoughUntil(ctx context.Context, end revision.Timestamp, enough func() bool) error {
+	plan := until(end)
+	plan.leaveOut = func(state *partition) bool { return !state.busy }
+	if err := p.read(ctx, plan); err != nil || enough() {
+		return err
+	}
+	plan.leaveOut = func(state *partition) bool { return state.busy }
+	return p.read(ctx, plan)
 }
 
 // Follow reads changes as they come, until an error. now estimates Spanner's clock.
@@ -87,6 +102,12 @@ func (p *Poller) progress() (live int, read revision.Timestamp) {
 type plan struct {
 	follow bool
 	end    func(from revision.Timestamp) revision.Timestamp
+	// leaveOut, unless it is nil, spares partitions that are known at the start.
+	leaveOut func(*partition) bool
+}
+
+func until(end revision.Timestamp) plan {
+	return plan{end: func(revision.Timestamp) revision.Timestamp { return end }}
 }
 
 // read retries what may pass, and returns what will not: the handler's error, a
@@ -100,7 +121,7 @@ func (p *Poller) read(ctx context.Context, plan plan) error {
 	}
 	p.mu.Lock()
 	for token, partition := range p.partitions {
-		if !partition.finished {
+		if !partition.finished && (plan.leaveOut == nil || !plan.leaveOut(partition)) {
 			start(token, partition)
 		}
 	}
@@ -162,6 +183,7 @@ func (p *Poller) query(ctx context.Context, query table.StreamQuery, state *part
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
+		state.busy = state.busy || record.Data != nil
 		if len(record.Children) == 0 && query.Partition != root {
 			state.from = max(state.from, record.At)
 		}

@@ -83,7 +83,8 @@ type liveState struct {
 	assembler changestream.Assembler
 	// startedAt is the read that the sequencer starts from.
 	startedAt revision.Timestamp
-	// lastStreamed is when the stream last brought a new commit.
+	// streamed counts the new commits that the stream brought, the last at lastStreamed.
+	streamed     int
 	lastStreamed time.Time
 	ended        context.Context
 	abandon      context.CancelCauseFunc

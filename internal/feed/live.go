@@ -21,8 +21,6 @@ const (
 	quietHeadsInterval = 40 * time.Millisecond
 	busyFor            = 2 * time.Second
 
-	// sweepInterval is how often a windowed feed looks for hand edits, which move no lane.
-	sweepInterval = 5 * time.Second
 	pruneInterval = time.Second
 	retryPause    = 200 * time.Millisecond
 	// maxRewind is how far behind the feed a new poller starts, to miss no hand edit.
@@ -45,7 +43,9 @@ func (f *Feed) follow(live *liveState) error {
 
 func (f *Feed) pollHeads(ctx context.Context) {
 	for sleep(ctx, f.headsInterval()) {
-		f.store.RefreshHeads()
+		if !f.headsAreFresh() {
+			f.store.RefreshHeads()
+		}
 		f.metrics.StallSeconds.Set(f.Stalled().Seconds())
 	}
 }
@@ -117,38 +117,6 @@ func (f *Feed) runPoller(live *liveState, poller *changestream.Poller, suspect <
 	}
 }
 
-func (f *Feed) readWindows(ctx context.Context, live *liveState, poller *changestream.Poller) error {
-	sweep := time.NewTicker(sweepInterval)
-	defer sweep.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-sweep.C:
-		case <-f.unseen:
-			if !f.missesOthersCommit(live) {
-				continue
-			}
-		}
-		if err := poller.ReadUntil(ctx, f.store.LastHeads().ReadAt); err != nil {
-			return err
-		}
-		sweep.Reset(sweepInterval)
-	}
-}
-
-// missesOthersCommit is false if all that is missing is this process's own commits in flight.
-func (f *Feed) missesOthersCommit(live *liveState) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	for _, gap := range live.sequencer.Gaps() {
-		if gap.First != gap.Last || gap.First != f.committing[gap.Lane] {
-			return true
-		}
-	}
-	return false
-}
-
 func (f *Feed) receive(live *liveState, at revision.Timestamp, data *table.DataRecord) error {
 	f.mu.Lock()
 	published := f.published
@@ -169,6 +137,7 @@ func (f *Feed) receive(live *liveState, at revision.Timestamp, data *table.DataR
 	case commit != nil && f.add(live, commit):
 		f.metrics.StreamedCommits.Inc()
 		live.lastStreamed = time.Now()
+		live.streamed++
 	case edit != nil && edit.At > live.startedAt:
 		f.reportHandEdit(edit.At, edit.Keys)
 		if f.options.OnHandEdit == nil || edit.TouchesLanes() {
