@@ -189,7 +189,9 @@ func requireEnd(t testing.TB, w watch.Interface, code int32) {
 
 func eventually(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	require.Eventually(t, condition, patience, 10*time.Millisecond, what)
+	for deadline := time.Now().Add(patience); !condition(); time.Sleep(20 * time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), "waited in vain until %s", what)
+	}
 }
 
 func revisionOf(object runtime.Object) revision.Revision {

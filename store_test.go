@@ -36,8 +36,9 @@ var storeCases = []suiteCase{
 	{name: "NamespaceScopedList", on: onBoth, run: plainly(suite.RunTestNamespaceScopedList)},
 	{name: "KeySchema", on: onBoth, run: plainly(suite.RunTestKeySchema)},
 	{name: "ListResourceVersionMatch", on: onStore, run: transforming(suite.RunTestListResourceVersionMatch)},
-	{name: "GuaranteedUpdateChecksStoredData", on: onStore, run: transforming(suite.RunTestGuaranteedUpdateChecksStoredData)},
-	{name: "TransformationFailure", on: onStore, run: transforming(suite.RunTestTransformationFailure)},
+	{name: "GuaranteedUpdateChecksStoredData", on: onStore, json: true, run: transforming(suite.RunTestGuaranteedUpdateChecksStoredData)},
+	// Upstream runs this one on a store without its handling of corrupt objects.
+	{name: "TransformationFailure", on: onStore, gates: withoutCorruptionReports, run: transforming(suite.RunTestTransformationFailure)},
 	{name: "Create", on: onBoth, run: func(ctx context.Context, t *testing.T, f *fixture) {
 		suite.RunTestCreate(ctx, t, f, f.checkStored)
 	}},

@@ -3,7 +3,6 @@ package spannerstore
 import (
 	"context"
 	"errors"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -14,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/apis/example"
+	examplev1 "k8s.io/apiserver/pkg/apis/example/v1"
 	"k8s.io/apiserver/pkg/features"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
@@ -38,6 +38,8 @@ type suiteCase struct {
 	// consecutive is for the two tests that take the next revision to be the last plus one.
 	consecutive   bool
 	clusterScoped bool
+	// json is for a test that pads the stored bytes with a space.
+	json bool
 	// awaitCache makes Create wait until the cache has the object.
 	awaitCache bool
 }
@@ -96,6 +98,9 @@ type fixture struct {
 
 func newFixture(t *testing.T, c suiteCase, cached bool) *fixture {
 	f := &fixture{prefixer: storagetesting.NewPrefixTransformer([]byte("test!"), false), codec: &breakableCodec{Codec: podCodec}}
+	if c.json {
+		f.codec.Codec = codecs.LegacyCodec(examplev1.SchemeGroupVersion)
+	}
 	config := storagebackend.Config{Codec: f.codec, Transformer: f.prefixer}
 	if cached {
 		config.Prefix = "/registry"
@@ -191,7 +196,7 @@ func (f *fixture) listKeys(ctx context.Context) (keys []string, err error) {
 	}); err != nil {
 		return nil, err
 	}
-	return slices.Clip(keys), f.store.GetList(ctx, "/pods/", everything(""), &example.PodList{})
+	return keys, f.store.GetList(ctx, "/pods/", everything(""), &example.PodList{})
 }
 
 type swappedTransformer struct {

@@ -16,7 +16,8 @@ type State struct {
 	// ReadAt is the read's timestamp. Every commit up to it is in Lanes.
 	ReadAt revision.Timestamp
 	Lanes  table.Heads
-	// Revision is the current revision. It is zero in a database never written.
+	// Revision is the current revision. It is zero in a database never written,
+	// and one, as in a new etcd, while the origin is the only commit.
 	Revision revision.Revision
 	// Floor is the lowest revision that may be listed or watched from.
 	Floor revision.Revision
@@ -126,6 +127,10 @@ func (s *Store) HeadsAt(ctx context.Context, at revision.Timestamp) (*State, err
 	})
 	if err != nil {
 		return nil, err
+	}
+	if state.Revision != 0 && state.Revision == state.Earliest() {
+		// A watch cache serves watches from revision 1 only if it started there.
+		state.Revision = 1
 	}
 	state.received = time.Now()
 	return state, nil

@@ -40,7 +40,7 @@ func (s *Store) Start(ctx context.Context) error {
 func (s *Store) resetIfDiscontinued(ctx context.Context, state *State) error {
 	reason := "the data was restored from " + state.OriginDatabase
 	if state.OriginDatabase == s.database {
-		if _, err := s.HeadsAt(ctx, state.Revision.Timestamp()); !errors.Is(err, table.ErrCompacted) {
+		if _, err := s.HeadsAt(ctx, state.Lanes.Revision().Timestamp()); !errors.Is(err, table.ErrCompacted) {
 			return err
 		}
 		reason = "the last revision is older than the versions that Spanner keeps"
@@ -89,7 +89,7 @@ func (s *Store) Maintain(ctx context.Context, compactionInterval time.Duration) 
 	switch {
 	case compactionInterval > 0 && state.ReadAt.Sub(max(state.Compacted, state.Origin).Timestamp()) >= compactionInterval:
 		err = s.writeFloor(ctx, state, max(state.Floor, state.Compacted, state.Origin))
-	case state.ReadAt.Sub(state.Revision.Timestamp()) >= pulseInterval:
+	case state.ReadAt.Sub(state.Lanes.Revision().Timestamp()) >= pulseInterval:
 		_, err = s.Write(ctx, Write{Key: table.PulseKey, Expect: AnyRevision})
 	}
 	return err

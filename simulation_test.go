@@ -1,0 +1,180 @@
+package spannerstore
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
+	"k8s.io/klog/v2"
+
+	"github.com/spannerstore/spannerstore/internal/history"
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/model"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+const simulationSeeds = 200
+
+var onlySeed = flag.Uint64("seed", 0, "run the simulation with this seed alone")
+
+// soakTime is how long `make soak` wants the randomized tests to go on, or zero.
+func soakTime(t *testing.T) time.Duration {
+	duration, err := time.ParseDuration(cmp.Or(os.Getenv("SPANNERSTORE_SOAK"), "0s"))
+	require.NoError(t, err, "SPANNERSTORE_SOAK")
+	return duration
+}
+
+// simulated is real backends on the model, inside a synctest bubble.
+type simulated struct {
+	t       *testing.T
+	seed    uint64
+	spanner *model.Spanner
+	started uint64
+}
+
+type simulatedServer struct {
+	*store
+	client *model.Client
+}
+
+func (s *simulated) tryStart(config Config, tuning tuning) (simulatedServer, error) {
+	s.started++
+	config.Database, config.Poller = "simulated", cmp.Or(config.Poller, PollerFollow)
+	require.NoError(s.t, config.complete())
+	tuning.kv = kv.Options{Transactions: productionTransactions, Seed: s.seed<<8 + s.started}
+	client := s.spanner.Connect(strconv.FormatUint(s.started, 10))
+	backend, err := start(s.t.Context(), client, config, tuning)
+	if err != nil {
+		return simulatedServer{}, err
+	}
+	s.t.Cleanup(backend.Close)
+	return simulatedServer{newStore(s.t, backend, storagebackend.Config{}, "/pods/", Hooks{}), client}, nil
+}
+
+func (s *simulated) start(config Config, tuning tuning) simulatedServer {
+	server, err := s.tryStart(config, tuning)
+	require.NoError(s.t, err)
+	return server
+}
+
+// truth comes from the model, not from the code under test.
+func (s *simulated) truth(on simulatedServer) history.Truth {
+	state, err := on.backend.kv.Heads(s.t.Context())
+	require.NoError(s.t, err)
+	truth := history.Truth{Floor: max(state.Floor, s.spanner.Horizon().Last())}
+	for _, change := range s.spanner.Log() {
+		object := history.Object{Key: change.Key[len("/pods/"):], Revision: change.Revision}
+		if change.Kind != table.Deleted {
+			decoded, err := runtime.Decode(podCodec, change.Value)
+			require.NoError(s.t, err)
+			object.Value = objectOf(decoded).Value
+		}
+		truth.Log = append(truth.Log, history.Change{Kind: change.Kind, Object: object})
+	}
+	return truth
+}
+
+func quietLogs(t *testing.T) {
+	state := klog.CaptureState()
+	klog.SetLogger(klog.Logger{})
+	t.Cleanup(state.Restore)
+}
+
+func TestSimulation(t *testing.T) {
+	if *onlySeed != 0 {
+		synctest.Test(t, func(t *testing.T) { simulate(t, *onlySeed) })
+		return
+	}
+	quietLogs(t)
+	first, deadline := uint64(1), time.Now().Add(soakTime(t))
+	if soakTime(t) > 0 {
+		first = uint64(time.Now().Unix()) * 1e6
+	}
+	var total model.Stats
+	seed := first
+	for ; seed < first+simulationSeeds || time.Now().Before(deadline); seed++ {
+		passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) { total = total.Plus(simulate(t, seed)) })
+		})
+		require.True(t, passed, "replay it with: go test -run 'TestSimulation$' . -seed=%d", seed)
+	}
+	t.Logf("%d seeds from %d met %+v", seed-first, first, total)
+	require.Positive(t, min(total.Ties, total.Aborts, total.SpanningCommits, total.Splits, total.Merges,
+		total.OmittedChildren, total.OmittedOldValues), "a hazard never occurred")
+}
+
+func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+// simulate draws a whole world from the seed, runs it, and checks every guarantee.
+func simulate(t *testing.T, seed uint64) model.Stats {
+	random := rand.New(rand.NewPCG(seed, 0))
+	const ms = time.Millisecond
+	sim := &simulated{t: t, seed: seed, spanner: model.New(model.Config{
+		Seed: seed, ClockOffset: pick(random, -7*time.Minute, 0, 9*time.Minute), Tick: pick(random, 0, 5*ms, 20*ms, 40*ms),
+		ReadLatency: pick(random, 1*ms, 4*ms), CommitLatency: pick(random, 2*ms, 12*ms), StreamDelay: pick(random, 0, 30*ms, 200*ms),
+		Retention: pick(random, time.Hour, time.Hour, time.Hour, 3*time.Second), Partitions: pick(random, 1, 1, 2, 3, 5, 8, 16, 64),
+	})}
+	config := Config{
+		Poller: pick(random, PollerFollow, PollerFollow, PollerFollow, PollerWindow), ProgressInterval: 300 * ms,
+		CompactionInterval: pick(random, 0, 0, time.Second), HistoryBytes: pick[int64](random, 0, 0, 4<<10, 64<<10),
+	}
+	var tuned tuning
+	tuned.feed.DisableRepair = random.IntN(2) == 0
+	tuned.feed.PendingBytes, tuned.feed.ReplayBytes = pick[int64](random, 0, 0, 8<<10), pick[int64](random, 0, 4<<10)
+	faults := model.Faults{
+		Abort: pick(random, 0, 0.1, 0.4), LoseReply: pick(random, 0, 0.1), LoseRequest: pick(random, 0, 0.05),
+		FailRead: pick(random, 0, 0, 0.03), CutStream: pick(random, 0, 0.05), OmitChildren: pick(random, 0, 0.5),
+	}
+	if !tuned.feed.DisableRepair {
+		faults.DropRecord = pick(random, 0, 0.02)
+	}
+
+	servers := make([]simulatedServer, pick(random, 1, 2, 2, 3, 3, 4, 5, 10))
+	w := &workload{t: t, seed: seed, pause: 100 * ms, writers: 6, readers: 3, stores: make([]storage.Interface, len(servers))}
+	for i := range servers {
+		servers[i] = sim.start(config, tuned)
+		w.stores[i] = servers[i].store
+	}
+	sim.spanner.SetFaults(faults)
+	w.run(func() {
+		for end := time.Now().Add(3 * time.Second); time.Now().Before(end); {
+			nap(t.Context(), random, 400*ms)
+			victim, span := random.IntN(len(servers)), time.Duration(random.Int64N(int64(3*time.Second)))
+			switch n := random.IntN(model.MaxPartitions); random.IntN(10) {
+			case 0, 1, 2:
+				sim.spanner.Split(n)
+			case 3, 4, 5:
+				sim.spanner.Merge(n)
+			case 6:
+				sim.spanner.Stall(n, span)
+			case 7:
+				servers[victim].client.Freeze(span)
+			case 8:
+				servers[victim].backend.Close()
+				for restarted := false; !restarted; {
+					server, err := sim.tryStart(config, tuned)
+					if restarted = err == nil; restarted {
+						servers[victim] = server
+						w.setStore(victim, server.store)
+					}
+				}
+			}
+		}
+	})
+	sim.spanner.SetFaults(model.Faults{})
+	w.settle()
+	w.check(sim.truth(servers[0]))
+	stats := sim.spanner.Stats()
+	require.LessOrEqual(t, stats.MostReaders, 2*len(servers), "readers of one partition")
+	return stats
+}
