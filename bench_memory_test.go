@@ -8,7 +8,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/apis/example"
@@ -39,8 +38,7 @@ func BenchmarkLargeReads(b *testing.B) {
 				})
 			})
 			b.Run("one match with no limit", func(b *testing.B) {
-				opts := everything("")
-				opts.Predicate.Field, opts.Predicate.GetAttrs = fields.OneTermEqualSelector("metadata.name", numberedName(0)), podAttributes
+				opts := onlyNamed(numberedName(0))
 				gauge.measure(b, objects, func() { require.NoError(b, s.GetList(b.Context(), "/pods/", opts, &example.PodList{})) })
 			})
 			b.Run("initial events", func(b *testing.B) {

@@ -13,7 +13,6 @@ import (
 	"k8s.io/apiserver/pkg/apis/example"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
-	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
 	storagetesting "k8s.io/apiserver/pkg/storage/testing"
 
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -51,12 +50,7 @@ func onBothStores(b *testing.B, run func(*testing.B, filledStore)) {
 			run(b, fillStore(b, podStore(b, openBackend(b, Config{}, tuning{})), data))
 		})
 		b.Run(fmt.Sprintf("pods=%d/etcd3", size), func(b *testing.B) {
-			config := storagebackend.NewDefaultConfig("/registry", podCodec)
-			config.Transport.ServerList = []string{etcdtest.Start(b).URL}
-			s, destroy, err := factory.Create(*config.ForResource(pods), newPod, newPodList, "/pods/")
-			require.NoError(b, err)
-			b.Cleanup(destroy)
-			run(b, fillStore(b, s, data))
+			run(b, fillStore(b, etcd3Store(b, etcdtest.Start(b), *storagebackend.NewDefaultConfig("/registry", podCodec)), data))
 		})
 	}
 }

@@ -15,7 +15,7 @@ const restingShare = 16
 
 // broadcaster holds recent changes, as bytes, and wakes the subscriptions that
 // they concern. Subscriptions have no queues: each is a position in the shared
-// history. So a slow one costs no memory and delays nobody, and when history
+// history. So a slow one delays nobody, and when history
 // moves past it, it reads from Spanner instead.
 //
 // Lock order: the feed, or a store's progressAudience, and then mu.
@@ -30,6 +30,8 @@ type broadcaster struct {
 	evicted, frontier revision.Revision
 	// floor ends every subscription that started below it.
 	floor revision.Revision
+	// blocked is the bytes of decoded events that wait for clients. They count towards the limit.
+	blocked int64
 	// trimAt is the size at which to look again for what nobody needs.
 	trimAt int64
 
@@ -110,6 +112,7 @@ func (b *broadcaster) Discontinue(at revision.Revision) {
 // subscription still has to read.
 func (b *broadcaster) trim() {
 	resting := b.limit / restingShare
+	limit := max(b.limit-b.blocked, resting)
 	look, readByAll := b.bytes > b.trimAt, revision.Revision(0)
 	if look {
 		readByAll = math.MaxInt64
@@ -118,16 +121,24 @@ func (b *broadcaster) trim() {
 		}
 	}
 	drop := 0
-	for ; b.bytes > b.limit || b.bytes > resting && b.history[drop].Revision <= readByAll; drop++ {
+	for ; b.bytes > limit || b.bytes > resting && b.history[drop].Revision <= readByAll; drop++ {
 		b.bytes -= b.history[drop].Size()
 		b.evicted = b.history[drop].Revision
 	}
 	clear(b.history[:drop])
 	b.history = b.history[drop:]
 	if look {
-		b.trimAt = min(max(b.bytes, resting)+resting/8, b.limit-resting/8)
+		b.trimAt = min(max(b.bytes, resting)+resting/8, limit-resting/8)
 	}
 	b.metrics.HistoryBytes.Set(float64(b.bytes))
+}
+
+// charge counts bytes that a watcher holds against the limit, until refund.
+func (b *broadcaster) charge(bytes int64) (refund func()) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.blocked += bytes
+	return func() { b.charge(-bytes) }
 }
 
 // subscribe registers for the changes above start.

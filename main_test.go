@@ -195,9 +195,9 @@ func eventually(t testing.TB, what string, condition func() bool) {
 }
 
 func revisionOf(object runtime.Object) revision.Revision {
-	resourceVersion, err := versioner.ObjectResourceVersion(object)
+	rev, err := parseRevision(object.(metav1.Common).GetResourceVersion())
 	utilruntime.Must(err)
-	return toRevision(resourceVersion)
+	return rev
 }
 
 func counted(t testing.TB, counter metrics.CounterMetric) int {

@@ -7,20 +7,20 @@ import (
 	"math/rand/v2"
 	"os"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/klog/v2"
 
 	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/model"
-	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 const simulationSeeds = 200
@@ -39,8 +39,18 @@ type simulated struct {
 	t       *testing.T
 	seed    uint64
 	spanner *model.Spanner
-	started uint64
+	// database labels the metrics.
+	database string
+	started  uint64
 }
+
+var simulations atomic.Int64
+
+func newSimulated(t *testing.T, config model.Config) *simulated {
+	return &simulated{t: t, seed: config.Seed, database: fmt.Sprint("simulated-", simulations.Add(1)), spanner: model.New(config)}
+}
+
+func (s *simulated) metrics() *metrics.Set { return metrics.For(s.database) }
 
 type simulatedServer struct {
 	*store
@@ -49,7 +59,7 @@ type simulatedServer struct {
 
 func (s *simulated) tryStart(config Config, tuning tuning) (simulatedServer, error) {
 	s.started++
-	config.Database, config.Poller = "simulated", cmp.Or(config.Poller, PollerFollow)
+	config.Database, config.Poller = s.database, cmp.Or(config.Poller, PollerFollow)
 	require.NoError(s.t, config.complete())
 	tuning.kv = kv.Options{Transactions: productionTransactions, Seed: s.seed<<8 + s.started}
 	client := s.spanner.Connect(strconv.FormatUint(s.started, 10))
@@ -71,17 +81,7 @@ func (s *simulated) start(config Config, tuning tuning) simulatedServer {
 func (s *simulated) truth(on simulatedServer) history.Truth {
 	state, err := on.backend.kv.Heads(s.t.Context())
 	require.NoError(s.t, err)
-	truth := history.Truth{Floor: max(state.Floor, s.spanner.Horizon().Last())}
-	for _, change := range s.spanner.Log() {
-		object := history.Object{Key: change.Key[len("/pods/"):], Revision: change.Revision}
-		if change.Kind != table.Deleted {
-			decoded, err := runtime.Decode(podCodec, change.Value)
-			require.NoError(s.t, err)
-			object.Value = objectOf(decoded).Value
-		}
-		truth.Log = append(truth.Log, history.Change{Kind: change.Kind, Object: object})
-	}
-	return truth
+	return truthOf(s.t, s.spanner.Log(), max(state.Floor, s.spanner.Horizon().Last()))
 }
 
 func quietLogs(t *testing.T) {
@@ -119,11 +119,11 @@ func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN
 func simulate(t *testing.T, seed uint64) model.Stats {
 	random := rand.New(rand.NewPCG(seed, 0))
 	const ms = time.Millisecond
-	sim := &simulated{t: t, seed: seed, spanner: model.New(model.Config{
+	sim := newSimulated(t, model.Config{
 		Seed: seed, ClockOffset: pick(random, -7*time.Minute, 0, 9*time.Minute), Tick: pick(random, 0, 5*ms, 20*ms, 40*ms),
 		ReadLatency: pick(random, 1*ms, 4*ms), CommitLatency: pick(random, 2*ms, 12*ms), StreamDelay: pick(random, 0, 30*ms, 200*ms),
 		Retention: pick(random, time.Hour, time.Hour, time.Hour, 3*time.Second), Partitions: pick(random, 1, 1, 2, 3, 5, 8, 16, 64),
-	})}
+	})
 	config := Config{
 		Poller: pick(random, PollerFollow, PollerFollow, PollerFollow, PollerWindow), ProgressInterval: 300 * ms,
 		CompactionInterval: pick(random, 0, 0, time.Second), HistoryBytes: pick[int64](random, 0, 0, 4<<10, 64<<10),

@@ -3,7 +3,6 @@ package spannerstore
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -45,6 +44,9 @@ type watcher struct {
 	replay       *feed.Replay
 	// reported is the revision that the client would resume from.
 	reported revision.Revision
+	// eventBytes is the size of the last change sent. With the old value in it,
+	// it allows for an object being larger decoded than stored.
+	eventBytes int
 }
 
 func (s *store) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
@@ -232,7 +234,10 @@ func (w *watcher) deliver(ctx context.Context, next delivery) error {
 
 // sendChanges sends the events of changes, in order. received is zero for initial events.
 func (w *watcher) sendChanges(ctx context.Context, changes []table.Change, received time.Time) error {
-	for group := range slices.Chunk(changes, takeLimit) {
+	for len(changes) > 0 {
+		// Decoding ahead of a client that does not read would only hold memory.
+		group := changes[:min(len(changes), max(resultBuffer-len(w.result), 1))]
+		changes = changes[len(group):]
 		for i, decoded := range w.decodeAll(ctx, group) {
 			change := &group[i]
 			w.store.noteSize(change.Key, change.Revision, len(change.Value))
@@ -245,6 +250,7 @@ func (w *watcher) sendChanges(ctx context.Context, changes []table.Change, recei
 			if decoded.event.Object == nil {
 				continue
 			}
+			w.eventBytes = len(change.Value) + len(change.Previous)
 			if err := w.send(ctx, w.decorate(decoded.event, change.Key, received)); err != nil {
 				return err
 			}
@@ -278,6 +284,7 @@ func (w *watcher) send(ctx context.Context, event watch.Event) error {
 		return nil
 	default:
 	}
+	defer w.store.backend.broadcaster.charge(int64((resultBuffer + 1) * w.eventBytes))()
 	select {
 	case w.result <- event:
 		return nil

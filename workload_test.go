@@ -13,10 +13,12 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // workload is random clients on several backends, for the simulation and the
@@ -36,6 +38,8 @@ type workload struct {
 	// expiredList is the highest revision at which a list got 410.
 	expiredList revision.Revision
 
+	// applied counts the writes that were acknowledged.
+	applied atomic.Int64
 	// goal, once set, is the revision that every watcher must reach.
 	goal     atomic.Int64
 	watchers sync.WaitGroup
@@ -136,6 +140,7 @@ func (w *workload) write(running context.Context, id int) {
 		}
 		cancel()
 		if delete(known, key); op.Outcome == history.Applied {
+			w.applied.Add(1)
 			if w.show(op.Revision); op.Verb == history.Put {
 				known[key] = op.Object
 			}
@@ -243,4 +248,18 @@ func (w *workload) check(truth history.Truth) {
 	if w.expiredList != 0 {
 		require.Less(w.t, w.expiredList, truth.Floor, "a list got 410 above the floor")
 	}
+}
+
+func truthOf(t *testing.T, log []table.Change, floor revision.Revision) history.Truth {
+	truth := history.Truth{Floor: floor}
+	for _, change := range log {
+		object := history.Object{Key: change.Key[len("/pods/"):], Revision: change.Revision}
+		if change.Kind != table.Deleted {
+			decoded, err := runtime.Decode(podCodec, change.Value)
+			require.NoError(t, err)
+			object.Value = objectOf(decoded).Value
+		}
+		truth.Log = append(truth.Log, history.Change{Kind: change.Kind, Object: object})
+	}
+	return truth
 }

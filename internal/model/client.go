@@ -22,6 +22,8 @@ type Client struct {
 	name    string
 	// frozenUntil holds up every request and reply, as if the process were stopped.
 	frozenUntil atomic.Int64
+	// freezeAtWrite is how long the next transaction freezes the client before it begins.
+	freezeAtWrite atomic.Int64
 }
 
 var _ table.Client = (*Client)(nil)
@@ -31,6 +33,9 @@ func (s *Spanner) Connect(name string) *Client { return &Client{spanner: s, name
 
 // Freeze delivers nothing to or from the client for d.
 func (c *Client) Freeze(d time.Duration) { c.frozenUntil.Store(int64(c.spanner.Now().Add(d))) }
+
+// FreezeAtNextWrite calls Freeze when the client next begins a transaction.
+func (c *Client) FreezeAtNextWrite(d time.Duration) { c.freezeAtWrite.Store(int64(d)) }
 
 // travel is one way of a call with the given mean latency.
 func (c *Client) travel(ctx context.Context, latency time.Duration, label string) error {
@@ -136,6 +141,9 @@ type transaction struct {
 
 // Begin implements table.Client.
 func (c *Client) Begin(ctx context.Context, keys []string) (table.Transaction, []table.Row, error) {
+	if d := time.Duration(c.freezeAtWrite.Swap(0)); d > 0 {
+		c.Freeze(d)
+	}
 	var rows []table.Row
 	at, err := c.read(ctx, 0, "begin"+keys[0], func(at revision.Timestamp) { rows = c.spanner.rows(table.Read{At: at, Keys: keys}) })
 	if err != nil {

@@ -5,7 +5,10 @@
 // different lanes may tie, and then differ in the lane digits.
 package revision
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 const (
 	// Lanes is the number of lane rows. It is part of the stored format.
@@ -52,7 +55,8 @@ func Position(lane, slot int) int { return lane*Slots + slot }
 // OfRow returns the revision of a stored row. It is positive whatever someone
 // has written into the row with SQL, so that the row can still be replaced.
 func OfRow(t Timestamp, position int64) Revision {
-	return Revision(max(int64(t), 1)*perMicrosecond + min(max(position, 0), perMicrosecond-1))
+	const latest = math.MaxInt64/perMicrosecond - 1
+	return Revision(min(max(int64(t), 1), latest)*perMicrosecond + min(max(position, 0), perMicrosecond-1))
 }
 
 // Timestamp returns the commit timestamp within r.

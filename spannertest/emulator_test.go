@@ -1,0 +1,37 @@
+package spannertest
+
+import (
+	"net"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+)
+
+func TestStartPrefersTheNamedEmulator(t *testing.T) {
+	t.Setenv(hostVariable, "127.0.0.1:1")
+	emulator, err := Start(t.Context())
+	require.NoError(t, err)
+	defer emulator.Stop()
+	require.Equal(t, "127.0.0.1:1", emulator.Host)
+}
+
+func TestMissingEmulatorIsAnErrorWithTheInstallCommand(t *testing.T) {
+	t.Setenv(hostVariable, "")
+	t.Setenv("PATH", t.TempDir())
+	_, err := Start(t.Context())
+	require.ErrorContains(t, err, "gcloud components install cloud-spanner-emulator")
+}
+
+func TestEmulatorThatExitsIsReportedWithItsOutput(t *testing.T) {
+	_, err := Launch(t.Context(), "--no_such_flag")
+	require.ErrorContains(t, err, "no_such_flag")
+}
+
+func TestStopFreesThePort(t *testing.T) {
+	emulator, err := Launch(t.Context())
+	require.NoError(t, err)
+	emulator.Stop()
+	listener, err := net.Listen("tcp", emulator.Host)
+	require.NoError(t, err)
+	require.NoError(t, listener.Close())
+}
