@@ -1,10 +1,21 @@
 # The options of kine's own releases that bear on SQLite's speed.
 KINE_TAGS := sqlite_unlock_notify,sqlite_stat4,sqlite_vtable,sqlite_dbstat
 
-.PHONY: bench bench-tools bin/bench bin/etcd bin/kine
+RATE ?= 13000
+DURATION ?= 10s
+SERVERS ?= 5
+
+.PHONY: bench bench-library scale bench-tools bin/bench bin/etcd bin/kine
 
 bench: bin/kube-apiserver bin/bench bench-tools ## Compare with etcd and kine through real apiservers; FLAGS adds flags of bin/bench
 	bin/bench $(FLAGS)
+
+bench-library: ## Run the Go benchmarks, with allocations
+	$(GO) test -vet=off -timeout 0 -run '^$$' -bench '^BenchmarkEvents$$' -cpu 1 .
+	$(GO) test -vet=off -timeout 0 -run '^$$' -bench '^Benchmark(LargeReads|Upstream)' -benchmem .
+
+scale: ## Simulate RATE writes/s; it fails if they miss the targets for latency
+	$(GO) test -vet=off -timeout 0 -count=1 -v -run '^TestScale$$' . -scale-rate $(RATE) -scale-time $(DURATION) -scale-servers $(SERVERS)
 
 bench-tools: bin/etcd bin/kine ## Build bin/etcd and bin/kine
 
