@@ -28,25 +28,25 @@ type renumberedStore struct {
 	revisions []int64
 }
 
-func newRenumberedStore(t *testing.T, real storage.Interface) *renumberedStore {
-	r := &renumberedStore{Interface: real}
+func newRenumberedStore(t *testing.T, inner storage.Interface) *renumberedStore {
+	r := &renumberedStore{Interface: inner}
 	_, err := r.GetCurrentResourceVersion(t.Context())
 	require.NoError(t, err)
 	return r
 }
 
-func (r *renumberedStore) number(real int64) int64 {
-	if real <= 0 {
-		return real
+func (r *renumberedStore) number(actual int64) int64 {
+	if actual <= 0 {
+		return actual
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	i, known := slices.BinarySearch(r.revisions, real)
+	i, known := slices.BinarySearch(r.revisions, actual)
 	if !known {
 		if i < len(r.revisions) {
-			panic(fmt.Sprintf("revision %d appeared after a higher one", real))
+			panic(fmt.Sprintf("revision %d appeared after a higher one", actual))
 		}
-		r.revisions = append(r.revisions, real)
+		r.revisions = append(r.revisions, actual)
 	}
 	return int64(i + 1)
 }

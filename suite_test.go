@@ -173,7 +173,7 @@ func (f *fixture) checkStored(ctx context.Context, t *testing.T, key string) {
 	stored, err := runtime.Decode(podCodec, []byte(plain))
 	require.NoError(t, err)
 	require.Empty(t, stored.(*example.Pod).ResourceVersion)
-	require.Empty(t, stored.(*example.Pod).SelfLink)
+	require.Empty(t, stored.(*example.Pod).GetSelfLink())
 }
 
 // checkDecrypted wants a list to have decrypted only the objects that it had to.

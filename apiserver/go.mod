@@ -3,13 +3,13 @@ module github.com/spannerstore/spannerstore/apiserver
 go 1.26.0
 
 require (
+	cloud.google.com/go/spanner v1.96.2
 	go.etcd.io/etcd/server/v3 v3.7.0
 	k8s.io/apiserver v0.37.2
 	k8s.io/kubernetes v1.37.2
 )
 
 require (
-	cloud.google.com/go/spanner v1.96.2 // indirect
 	github.com/go-logr/zapr v1.3.0 // indirect
 	github.com/segmentio/asm v1.1.3 // indirect
 	github.com/segmentio/encoding v0.5.4 // indirect
@@ -171,7 +171,7 @@ require (
 	golang.org/x/mod v0.38.0 // indirect
 	golang.org/x/net v0.58.0 // indirect
 	golang.org/x/oauth2 v0.36.0 // indirect
-	golang.org/x/sync v0.22.0 // indirect
+	golang.org/x/sync v0.22.0
 	golang.org/x/sys v0.47.0 // indirect
 	golang.org/x/term v0.45.0 // indirect
 	golang.org/x/text v0.41.0 // indirect

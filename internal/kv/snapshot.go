@@ -105,7 +105,7 @@ func (s *Store) changedAbove(ctx context.Context, rev revision.Revision) ([]stri
 	return later, err
 }
 
-// ErrStop, from a visit function, ends a scan before that row, which then counts as one more.
+// ErrStop from a visit function ends a scan before that row, which then counts as one more.
 var ErrStop = errors.New("stop the scan")
 
 // Scan visits up to limit rows of keys in order, as they arrive, and reports
