@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/bits"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -161,6 +162,30 @@ func TestRPCsOfLists(t *testing.T) {
 		require.Equal(t, last, list.Items[0].Name)
 		require.Len(t, slices.DeleteFunc(calls, isBackgroundCall), bits.Len(objects))
 	})
+}
+
+func TestRPCsOfInitialEventsFollowTheBytes(t *testing.T) {
+	for name, stored := range map[string]struct{ objects, bytes, reads int }{
+		"small objects": {objects: 3 * firstPageRows, bytes: 10, reads: 2},
+		"large objects": {objects: 40, bytes: 256 << 10, reads: 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			useOwnEmulator(t)
+			backend, proxy := openBehindProxy(t, Config{}, tuning{})
+			s := podStore(t, backend)
+			storeNumberedPods(t, s, stored.objects, strings.Repeat("x", stored.bytes))
+			reads := callsTagged(proxy.Record(func() {
+				w := watchPods(t, s, everything(""))
+				for i := range stored.objects {
+					require.Equal(t, numberedName(i), nextEvent(t, w).Object.(*example.Pod).Name)
+				}
+			}), "list")
+			require.Len(t, reads, stored.reads)
+			for _, read := range reads[1:] {
+				require.LessOrEqual(t, read.Rows*stored.bytes, initialPageBytes)
+			}
+		})
+	}
 }
 
 // pageInTurn asks each server in turn for the next page, and checks what each says remains.

@@ -24,7 +24,7 @@ const (
 	// resultBuffer is small because each event in it is a decoded object.
 	resultBuffer = 10
 	// Initial events are read a page at a time, so that no read waits for the client.
-	initialPageRows  = 500
+	firstPageRows    = 500
 	initialPageBytes = 4 << 20
 )
 
@@ -158,11 +158,12 @@ func (w *watcher) endsInitialEvents() bool {
 
 func (w *watcher) sendInitialEvents(ctx context.Context, snapshot *kv.Snapshot) error {
 	var page []table.Change
+	rows := firstPageRows
 	for keys, more := w.subscription.keys, true; more; {
 		page = page[:0]
 		started, bytes := time.Now(), 0
 		var err error
-		more, err = snapshot.Scan(ctx, keys, initialPageRows, func(row table.Row) error {
+		more, err = snapshot.Scan(ctx, keys, rows, func(row table.Row) error {
 			if bytes >= initialPageBytes {
 				return kv.ErrStop
 			}
@@ -179,6 +180,9 @@ func (w *watcher) sendInitialEvents(ctx context.Context, snapshot *kv.Snapshot) 
 		}
 		if more {
 			keys = keys.After(page[len(page)-1].Key)
+			// Aiming a little under a page spares small objects round trips, and
+			// large ones reads that are thrown away.
+			rows = min(1+len(page)*(initialPageBytes*7/8)/max(bytes, 1), maxFetch)
 		}
 	}
 	if !w.endsInitialEvents() {
