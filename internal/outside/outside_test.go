@@ -83,7 +83,8 @@ func TestAnotherModuleGetsThisOneAndServes(t *testing.T) {
 	commit := publish(t, checkout)
 	t.Setenv("GOWORK", "off")
 	t.Setenv("CGO_ENABLED", "0")
-	t.Setenv("GOFLAGS", "-mod=mod -modcacherw -buildvcs=false")
+	// With the user's compiler flags, the build finds its dependencies compiled.
+	t.Setenv("GOFLAGS", run(t, checkout, "go", "env", "GOFLAGS")+" -mod=mod -modcacherw -buildvcs=false")
 
 	// A copy of the example cannot reach this module's internal packages.
 	dir := t.TempDir()
