@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/apis/example"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
+
+	"github.com/spannerstore/spannerstore/spannertest"
 )
 
 // BenchmarkLargeReads reads every one of many 2 KB objects in each op, and reports
@@ -21,10 +23,14 @@ func BenchmarkLargeReads(b *testing.B) {
 		b.Run(fmt.Sprint("objects=", objects), func(b *testing.B) {
 			useOwnEmulator(b)
 			gauge := &heapGauge{}
-			s := newStore(b, openBackend(b, Config{}, tuning{}), storagebackend.Config{Prefix: "/registry"}, "/pods/", Hooks{
+			// A backend that saw the writes would still be reading them from the change stream.
+			config := Config{Database: spannertest.NewDatabase(b)}
+			writer := openBackend(b, config, tuning{})
+			storeNumberedPods(b, podStore(b, writer), objects, strings.Repeat("x", 2048))
+			writer.Close()
+			s := newStore(b, openBackend(b, config, tuning{}), storagebackend.Config{Prefix: "/registry"}, "/pods/", Hooks{
 				ListItemDecoded: func(context.Context, runtime.Object, string, int64) { gauge.objectRead() },
 			})
-			storeNumberedPods(b, s, objects, strings.Repeat("x", 2048))
 
 			b.Run("pages of 500", func(b *testing.B) {
 				gauge.measure(b, objects, func() {

@@ -157,8 +157,12 @@ func (p *page) fill(ctx context.Context, snapshot *kv.Snapshot, keys table.Range
 	if !p.opts.Recursive {
 		verb = "get"
 	}
+	first, most := min(p.opts.Predicate.Limit, maxFetch), int64(maxFetch)
+	if first <= 0 {
+		first, most = kv.PageRows, kv.PageRows
+	}
 	// The fetch doubles while a predicate rejects rows, so a rare match costs few reads.
-	for fetch := min(max(p.opts.Predicate.Limit, 0), maxFetch); ; fetch = min(2*fetch, maxFetch) {
+	for fetch := first; ; fetch = min(2*fetch, most) {
 		started := time.Now()
 		var err error
 		p.more, err = snapshot.Scan(ctx, keys, int(fetch), func(row table.Row) error { return p.add(ctx, row) })

@@ -164,6 +164,24 @@ func TestRPCsOfLists(t *testing.T) {
 	})
 }
 
+func TestRPCsOfAListWithNoLimitArePaged(t *testing.T) {
+	const objects = kv.PageRows + 10
+	useOwnEmulator(t)
+	backend, proxy := openBehindProxy(t, Config{}, tuning{})
+	s := podStore(t, backend)
+	storeNumberedPods(t, s, objects, "")
+
+	var list *example.PodList
+	reads := callsTagged(proxy.Record(func() { list = listPods(t, s) }), "list")
+	require.Len(t, reads, 2)
+	require.Len(t, list.Items, objects)
+	for i := range list.Items {
+		require.Equal(t, numberedName(i), list.Items[i].Name)
+	}
+	require.Empty(t, list.Continue)
+	require.Nil(t, list.RemainingItemCount)
+}
+
 func TestRPCsOfInitialEventsFollowTheBytes(t *testing.T) {
 	for name, stored := range map[string]struct{ objects, bytes, reads int }{
 		"small objects": {objects: 3 * firstPageRows, bytes: 10, reads: 2},
