@@ -6,13 +6,16 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/klog/v2"
@@ -100,15 +103,31 @@ func TestSimulation(t *testing.T) {
 	if soakTime(t) > 0 {
 		first = uint64(time.Now().Unix()) * 1e6
 	}
-	var total model.Stats
-	seed := first
-	for ; seed < first+simulationSeeds || time.Now().Before(deadline); seed++ {
-		passed := t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) { total = total.Plus(simulate(t, seed)) })
+	var (
+		mu      sync.Mutex
+		total   model.Stats
+		running errgroup.Group
+	)
+	// A world keeps only one core busy.
+	running.SetLimit(runtime.GOMAXPROCS(0))
+	seeds := uint64(0)
+	for ; !t.Failed() && (seeds < simulationSeeds || time.Now().Before(deadline)); seeds++ {
+		seed := first + seeds
+		running.Go(func() error {
+			var stats model.Stats
+			if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) { stats = simulate(t, seed) })
+			}) {
+				return fmt.Errorf("replay it with: go test -run 'TestSimulation$' . -seed=%d", seed)
+			}
+			mu.Lock()
+			defer mu.Unlock()
+			total = total.Plus(stats)
+			return nil
 		})
-		require.True(t, passed, "replay it with: go test -run 'TestSimulation$' . -seed=%d", seed)
 	}
-	t.Logf("%d seeds from %d met %+v", seed-first, first, total)
+	require.NoError(t, running.Wait())
+	t.Logf("%d seeds from %d met %+v", seeds, first, total)
 	require.Positive(t, min(total.Ties, total.Aborts, total.SpanningCommits, total.Splits, total.Merges,
 		total.OmittedChildren, total.OmittedOldValues), "a hazard never occurred")
 }
