@@ -89,23 +89,36 @@ func (b *broadcaster) markUnread(matching subscriptions, rev revision.Revision) 
 	}
 }
 
+// JumpTo implements feed.Sink.
+func (b *broadcaster) JumpTo(at revision.Revision) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.restartHistory(at)
+}
+
 // Discontinue implements feed.Sink.
 func (b *broadcaster) Discontinue(at revision.Revision) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	// The first call only says where the feed starts. What lies before is in Spanner.
-	if b.frontier != 0 {
-		b.floor = at
-	}
-	b.history, b.bytes, b.trimAt = nil, 0, 0
-	b.evicted, b.frontier = at, at
+	b.floor = at
+	b.restartHistory(at)
+}
+
+// restartHistory sends every subscription to Spanner for the changes up to at.
+func (b *broadcaster) restartHistory(at revision.Revision) {
 	for _, index := range []map[string]subscriptions{b.byKey, b.byPrefix} {
 		for _, matching := range index {
 			for sub := range matching {
+				if !sub.unread {
+					sub.position = max(sub.position, b.frontier)
+				}
+				sub.unread, b.unread[sub] = true, struct{}{}
 				sub.wake()
 			}
 		}
 	}
+	b.history, b.bytes, b.trimAt = nil, 0, 0
+	b.evicted, b.frontier = at, at
 }
 
 // trim evicts down to the cap, and further down to the resting size where no

@@ -61,7 +61,7 @@ func TestSubscriptionsGetEachChangeOnceAtAnyPace(t *testing.T) {
 	for seed := range uint64(30) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		b := newBroadcaster(limit, metrics.For(t.Name()))
-		b.Discontinue(1)
+		b.JumpTo(1)
 		var log []table.Change
 		var readers []*reader
 		for range 400 {
@@ -77,7 +77,11 @@ func TestSubscriptionsGetEachChangeOnceAtAnyPace(t *testing.T) {
 					key := fmt.Sprintf("/%s/%d/%d", pick(random, "a", "ab", "b"), random.IntN(2), random.IntN(2))
 					log = append(log, table.Change{Key: key, Revision: revision.Revision(len(log) + 2), Value: make([]byte, random.IntN(500))})
 				}
-				b.Publish(log[published:], revision.Revision(len(log)+1))
+				if through := revision.Revision(len(log) + 1); random.IntN(50) == 0 {
+					b.JumpTo(through)
+				} else {
+					b.Publish(log[published:], through)
+				}
 				require.LessOrEqual(t, b.bytes, int64(limit))
 			default:
 				pick(random, readers...).step(t, log)
@@ -99,7 +103,7 @@ func TestSubscriptionsGetEachChangeOnceAtAnyPace(t *testing.T) {
 func TestHistoryRestsWhileNobodyLags(t *testing.T) {
 	const limit = 1 << 20
 	b := newBroadcaster(limit, metrics.For(t.Name()))
-	b.Discontinue(1)
+	b.JumpTo(1)
 	publish := func(changes int) {
 		for range changes {
 			b.Publish([]table.Change{{Key: "/a/1", Revision: b.frontier + 1, Value: make([]byte, 1000)}}, b.frontier+1)

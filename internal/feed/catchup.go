@@ -53,13 +53,20 @@ func (f *Feed) publishUpTo(ctx context.Context, replay *Replay, target revision.
 
 // skipTo gives up on the changes up to state.
 func (f *Feed) skipTo(state *kv.State, cause error) {
-	at := state.Revision
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if errors.Is(cause, errHandEdited) {
+	switch {
+	case errors.Is(cause, errHandEdited):
 		f.reportHandEdit(state.ReadAt, nil)
 		// The edit moved no revision forward, yet those who are up to date missed it.
-		at = max(at, f.published+1)
+		f.discontinue(max(state.Revision, f.published+1))
+	case errors.Is(cause, table.ErrBadManifest):
+		f.discontinue(state.Revision)
+	default:
+		// The oldest changes have outlived version retention, but the rest can be replayed.
+		if state.Reset > f.published {
+			f.discontinue(state.Reset)
+		}
+		f.jumpTo(state.Revision)
 	}
-	f.discontinue(at)
 }

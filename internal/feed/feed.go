@@ -25,6 +25,9 @@ type Sink interface {
 	// Publish gives all the changes to objects since the last call, up to through.
 	// The slice is reused.
 	Publish(changes []table.Change, through revision.Revision)
+	// JumpTo says that the changes up to at will not be published. A Replay may
+	// still have the later ones. Publishing goes on from there.
+	JumpTo(at revision.Revision)
 	// Discontinue says that the changes up to at cannot be had: whoever has not
 	// seen that revision must list again. Publishing goes on from there.
 	Discontinue(at revision.Revision)
@@ -91,7 +94,7 @@ type liveState struct {
 }
 
 // Start becomes store's observer, and publishes every change after the current
-// revision, which it first passes to sink.Discontinue. ctx bounds only the start.
+// revision, which it first passes to sink.JumpTo. ctx bounds only the start.
 func Start(ctx context.Context, store *kv.Store, sink Sink, options Options) (*Feed, error) {
 	options.PendingBytes = cmp.Or(options.PendingBytes, 128<<20)
 	options.ReplayBytes = cmp.Or(options.ReplayBytes, 8<<20)
@@ -104,7 +107,7 @@ func Start(ctx context.Context, store *kv.Store, sink Sink, options Options) (*F
 		store: store, metrics: store.Metrics(), sink: sink, options: options,
 		unseen: make(chan struct{}, 1), replaying: make(chan struct{}, 1), stop: stop, done: make(chan struct{}),
 	}
-	f.discontinue(state.Revision)
+	f.jumpTo(state.Revision)
 	live := f.goLive(ctx, state)
 	store.Observe((*observer)(f))
 	go f.run(ctx, live)
@@ -207,6 +210,11 @@ func (f *Feed) publish(through revision.Revision) {
 	f.sink.Publish(f.batch, f.published)
 	clear(f.batch)
 	f.batch = f.batch[:0]
+}
+
+func (f *Feed) jumpTo(at revision.Revision) {
+	f.published = max(f.published, at)
+	f.sink.JumpTo(f.published)
 }
 
 func (f *Feed) discontinue(at revision.Revision) {

@@ -22,6 +22,7 @@ const watchBacklog = 10000
 
 var (
 	errOutputTooSlow = errors.New("changes came faster than the output was read, so some would be missed")
+	errFellBehind    = errors.New("the watch fell behind by more than version retention, so some changes would be missed; list and watch again")
 	errDiscontinued  = errors.New("history was reset by an import, a restore or an edit with SQL, so some changes would be missed; list and watch again")
 
 	eventTypes = map[table.Kind]watch.EventType{table.Created: watch.Added, table.Updated: watch.Modified, table.Deleted: watch.Deleted}
@@ -116,17 +117,21 @@ func (q *changeQueue) Publish(changes []table.Change, _ revision.Revision) {
 	}
 }
 
-func (q *changeQueue) Discontinue(revision.Revision) {
+func (q *changeQueue) JumpTo(revision.Revision) {
 	// The first call only says where the feed starts.
-	if q.started && q.ended == nil {
-		q.end(errDiscontinued)
+	if q.started {
+		q.end(errFellBehind)
 	}
 	q.started = true
 }
 
+func (q *changeQueue) Discontinue(revision.Revision) { q.end(errDiscontinued) }
+
 func (q *changeQueue) end(cause error) {
-	q.ended = cause
-	close(q.changes)
+	if q.ended == nil {
+		q.ended = cause
+		close(q.changes)
+	}
 }
 
 // drain returns nil when ctx ends, which is how a user stops a watch.
