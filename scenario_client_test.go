@@ -190,7 +190,9 @@ func (s *scenario) silent(l *line) {
 func (s *scenario) gone(l *line) {
 	w := s.watchNamed(l)
 	for _, rewritten := range l.rest() {
-		require.Equal(s.t, rewritten, "~"+describe(nextEvent(s.t, w).Object))
+		event := nextEvent(s.t, w)
+		require.Equal(s.t, watch.Modified, event.Type, "got %v", event.Object)
+		require.Equal(s.t, rewritten, "~"+describe(event.Object))
 	}
 	requireEnd(s.t, w, http.StatusGone)
 }
