@@ -74,6 +74,13 @@ func (l eventLoad) start(b *testing.B) (*cannedStream, *store) {
 // measure asks for events in bursts that fit in history. receive returns how many it took.
 func (l eventLoad) measure(b *testing.B, stream *cannedStream, receive func() int) {
 	const burst = 500
+	// A watch subscribes in the background. Until it has, only one commit is sure to stay
+	// in history, and the canned stream cannot replay what has left it.
+	stream.asked <- 1
+	for received := 0; received < l.perCommit; {
+		received += receive()
+	}
+
 	b.ReportAllocs()
 	b.ResetTimer()
 	events := 0
