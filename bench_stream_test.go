@@ -74,22 +74,23 @@ func (l eventLoad) start(b *testing.B) (*cannedStream, *store) {
 // measure asks for events in bursts that fit in history. receive returns how many it took.
 func (l eventLoad) measure(b *testing.B, stream *cannedStream, receive func() int) {
 	const burst = 500
+	deliver := func(commits int) (events int) {
+		stream.asked <- commits
+		for events < commits*l.perCommit {
+			events += receive()
+		}
+		return events
+	}
 	// A watch subscribes in the background. Until it has, only one commit is sure to stay
 	// in history, and the canned stream cannot replay what has left it.
-	stream.asked <- 1
-	for received := 0; received < l.perCommit; {
-		received += receive()
-	}
+	deliver(1)
 
 	b.ReportAllocs()
 	b.ResetTimer()
 	events := 0
 	for events < b.N {
 		commits := (min(burst, b.N-events) + l.perCommit - 1) / l.perCommit
-		stream.asked <- commits
-		for goal := events + commits*l.perCommit; events < goal; {
-			events += receive()
-		}
+		events += deliver(commits)
 	}
 	b.ReportMetric(float64(events)/b.Elapsed().Seconds(), "events/s")
 }
