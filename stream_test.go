@@ -2,7 +2,9 @@ package spannerstore
 
 import (
 	"fmt"
+	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
@@ -11,6 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/spannerstore/spannerstore/internal/feed"
+	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
@@ -113,4 +116,26 @@ func TestWatchResumesFromEveryEventOnALaterBackend(t *testing.T) {
 		requireEvents(t, watchPods(t, s, everything(fmt.Sprint(revisionOf(from.Object)))), events[i+1:])
 	}
 	require.Positive(t, counted(t, later.kv.Metrics().Replays), "history came from memory")
+}
+
+func TestReplayCrossesACommitLargerThanAWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const objects = 12
+		sim := newSimulated(t, production)
+		first := sim.start(Config{}, tuning{})
+		var deletes []kv.Write
+		for _, key := range storeNumberedPods(t, first.store, objects, strings.Repeat("x", 1_000_000)) {
+			deletes = append(deletes, kv.Write{Key: key, Expect: kv.AnyRevision, Delete: true})
+		}
+		before := listPods(t, first).ResourceVersion
+		time.Sleep(time.Second)
+		_, err := first.backend.kv.WriteAll(t.Context(), deletes)
+		require.NoError(t, err)
+
+		w := watchPods(t, sim.start(Config{}, tuning{}), everything(before))
+		for range objects {
+			require.Equal(t, watch.Deleted, nextEvent(t, w).Type)
+		}
+		require.Less(t, counted(t, sim.metrics().Replays), 20, "windows read")
+	})
 }

@@ -72,7 +72,7 @@ func (r *Replay) Next(ctx context.Context, from, to revision.Revision) (changes 
 		}
 		commits, err := r.readWindow(ctx, start, end)
 		if errors.Is(err, errOverflow) {
-			r.commits = count / 4
+			r.commits = max(count/4, 1)
 			last = first + (last-first)/2
 			continue
 		}
@@ -103,7 +103,7 @@ func (r *Replay) collect(commits []*table.Commit, from, through revision.Revisio
 // window gathers the commits between two reads of the heads.
 type window struct {
 	*Replay
-	// limit is zero for a single microsecond, which cannot be divided.
+	// limit is zero for a single commit or microsecond, which cannot be divided.
 	limit int64
 
 	mu        sync.Mutex
@@ -114,7 +114,7 @@ type window struct {
 func (r *Replay) readWindow(ctx context.Context, start, end *kv.State) ([]*table.Commit, error) {
 	f := r.feed
 	w := &window{Replay: r, sequencer: sequencer.New(start.Lanes)}
-	if end.ReadAt > start.ReadAt+1 {
+	if end.ReadAt > start.ReadAt+1 && end.Lanes.CommitsSince(&start.Lanes) > 1 {
 		w.limit = f.options.ReplayBytes
 	}
 	if err := w.sequencer.AddHeads(end.ReadAt, end.Lanes); err != nil {
