@@ -7,18 +7,17 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/spannerstore/spannerstore/internal/expiry"
 	"github.com/spannerstore/spannerstore/internal/feed"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/tuning"
 )
 
 const (
-	// productionTransactions lets one process use up to four lanes under a backlog.
-	productionTransactions = 4
-	maintenanceInterval    = 500 * time.Millisecond
+	maintenanceInterval = 500 * time.Millisecond
 	// choreTimeout ends a round of background work that hangs. The next one catches up.
 	choreTimeout = 30 * time.Second
 )
@@ -43,22 +42,12 @@ type Backend struct {
 	prefixes map[string]bool
 }
 
-// tuning is what only tests and simulations change.
-type tuning struct {
-	kv   kv.Options
-	feed feed.Options
-}
-
 // Open connects to a database, checks its schema, and starts watching it. ctx
 // bounds only the start. An error names its cause and the fix.
 //
 // The first call also tells k8s.io/apiserver, for the whole process, that storage
 // answers progress requests. Call it before the server starts.
 func Open(ctx context.Context, config Config) (*Backend, error) {
-	return open(ctx, config, tuning{})
-}
-
-func open(ctx context.Context, config Config, tuning tuning) (*Backend, error) {
 	name, err := spannerdb.ParseName(config.Database)
 	if err != nil {
 		return nil, err
@@ -66,6 +55,11 @@ func open(ctx context.Context, config Config, tuning tuning) (*Backend, error) {
 	config.Database = name.String()
 	if err := config.complete(); err != nil {
 		return nil, err
+	}
+	announceProgressSupport()
+	tuned := tuning.From(ctx)
+	if tuned.Client != nil {
+		return start(ctx, tuned.Client, config, tuned)
 	}
 	if config.CreateSchema {
 		if err := spannerdb.EnsureSchema(ctx, name, config.ClientOptions...); err != nil {
@@ -77,41 +71,43 @@ func open(ctx context.Context, config Config, tuning tuning) (*Backend, error) {
 		return nil, err
 	}
 	if !spannerdb.OnEmulator() {
-		tuning.kv.Transactions = productionTransactions
+		tuned.KV.Transactions = kv.ProductionTransactions
 	}
 	ctx, cancel := context.WithTimeout(ctx, spannerdb.StartTimeout)
 	defer cancel()
-	backend, err := start(ctx, client, config, tuning)
+	backend, err := start(ctx, client, config, tuned)
 	if err != nil {
 		client.Close()
 		return nil, spannerdb.Explain(name, err)
 	}
 	backend.spanner = client
-	announceProgressSupport()
 	return backend, nil
 }
 
 // start runs a backend on any table.Client, with a completed config.
-func start(ctx context.Context, client table.Client, config Config, tuning tuning) (*Backend, error) {
-	tuning.kv.Database = config.Database
-	b := &Backend{config: config, kv: kv.New(client, tuning.kv), prefixes: map[string]bool{}}
+func start(ctx context.Context, client table.Client, config Config, tuned tuning.Tuning) (*Backend, error) {
+	tuned.KV.Database = config.Database
+	b := &Backend{config: config, kv: kv.New(client, tuned.KV), prefixes: map[string]bool{}}
 	b.broadcaster = newBroadcaster(config.HistoryBytes, b.kv.Metrics())
-	mender := kv.NewMender(b.kv)
-	tuning.feed.Windowed = config.Poller == PollerWindow
-	tuning.feed.OnHandEdit = mender.Report
+	mender := maintain.NewMender(b.kv)
+	tuned.Feed.Windowed = config.Poller == PollerWindow
+	tuned.Feed.OnHandEdit = mender.Report
 
-	err := b.kv.Start(ctx)
+	err := maintain.PrepareToWrite(ctx, b.kv)
 	if err == nil {
-		b.feed, err = feed.Start(ctx, b.kv, b.broadcaster, tuning.feed)
+		b.feed, err = feed.Start(ctx, b.kv, b.broadcaster, tuned.Feed)
 	}
 	if err != nil {
 		b.kv.Close()
 		return nil, err
 	}
 	b.running, b.stop = context.WithCancelCause(context.Background())
-	b.repeat("expiry", expiry.Interval, func(ctx context.Context) error { return expiry.Reap(ctx, b.kv) })
-	b.repeat("compaction", maintenanceInterval, func(ctx context.Context) error { return b.kv.Maintain(ctx, config.CompactionInterval) })
-	b.repeat("mending hand edits", maintenanceInterval, mender.Mend)
+	b.repeat("expiry", maintain.ExpiryInterval, func(ctx context.Context) error { return maintain.Reap(ctx, b.kv) })
+	b.repeat("compaction", maintenanceInterval, func(ctx context.Context) error { return maintain.AdvanceFloor(ctx, b.kv, config.CompactionInterval) })
+	b.repeat("mending external writes", maintenanceInterval, mender.Mend)
+	if tuned.Opened != nil {
+		tuned.Opened(b.kv)
+	}
 	return b, nil
 }
 
@@ -134,7 +130,7 @@ func (b *Backend) Close() {
 // Compact raises the compaction floor to a resource version, for every server on
 // the database. Lists and watches from below it get 410. It deletes nothing.
 func (b *Backend) Compact(ctx context.Context, resourceVersion int64) error {
-	return b.kv.Compact(ctx, revision.Revision(resourceVersion))
+	return maintain.Compact(ctx, b.kv, revision.Revision(resourceVersion))
 }
 
 // Size returns the bytes of all current keys and values. It reads every row.

@@ -15,47 +15,52 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/spannerstore/spannerstore/internal/schema"
+	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/pods"
+	"github.com/spannerstore/spannerstore/internal/tuning"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
 func TestNoGoroutineOutlivesClose(t *testing.T) {
-	inBothModes(t, func(t *testing.T, mode PollerMode, _ tuning) {
-		database := spannertest.NewDatabase(t)
-		defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
-		backend, err := Open(t.Context(), Config{Database: database, Poller: mode, CreateSchema: true})
-		require.NoError(t, err)
-		defer backend.Close()
-		s := podStore(t, backend)
-		opts := everything("")
-		opts.ProgressNotify = true
-		read, unread := watchPods(t, s, opts), watchPods(t, s, everything("1"))
-		for i := range 3 * resultBuffer {
-			created := create(t, s, numberedName(i), "")
-			for event := nextEvent(t, read); revisionOf(event.Object) < revisionOf(created); {
-				event = nextEvent(t, read)
+	for _, mode := range []PollerMode{PollerWindow, PollerFollow} {
+		t.Run(string(mode), func(t *testing.T) {
+			database := spannertest.NewDatabase(t)
+			defer goleak.VerifyNone(t, goleak.IgnoreCurrent())
+			backend, err := Open(t.Context(), Config{Database: database, Poller: mode, CreateSchema: true})
+			require.NoError(t, err)
+			defer backend.Close()
+			s := podStore(t, backend)
+			opts := pods.Everything("")
+			opts.ProgressNotify = true
+			read, unread := pods.Watch(t, s, opts), pods.Watch(t, s, pods.Everything("1"))
+			for i := range 3 * resultBuffer {
+				created := pods.Create(t, s, pods.NumberedName(i), "")
+				for event := pods.NextEvent(t, read); pods.RevisionOf(event.Object) < pods.RevisionOf(created); {
+					event = pods.NextEvent(t, read)
+				}
 			}
-		}
-		eventually(t, "a watcher is blocked", func() bool { return len(unread.ResultChan()) == resultBuffer })
+			testkit.Eventually(t, "a watcher is blocked", func() bool { return len(unread.ResultChan()) == resultBuffer })
 
-		backend.Close()
-		require.ErrorContains(t, s.Create(t.Context(), podKey("late"), pod("late", ""), nil, 0), "closed")
-		_, err = s.Watch(t.Context(), "/pods/", everything("1"))
-		require.ErrorContains(t, err, "closed")
-		require.ErrorContains(t, s.ReadinessCheck(), "closed")
-	})
+			backend.Close()
+			require.ErrorContains(t, s.Create(t.Context(), pods.Key("late"), pods.Pod("late", ""), nil, 0), "closed")
+			_, err = s.Watch(t.Context(), "/pods/", pods.Everything("1"))
+			require.ErrorContains(t, err, "closed")
+			require.ErrorContains(t, s.ReadinessCheck(), "closed")
+		})
+	}
 }
 
 func TestDestroyEndsOnlyThatStoresWatches(t *testing.T) {
-	backend := openBackend(t, Config{}, tuning{})
-	config := storagebackend.Config{Prefix: "/registry", Codec: podCodec}
-	destroyed, destroy, err := backend.Create(*config.ForResource(pods), newPod, newPodList, "/pods/")
+	backend := openBackend(t, Config{}, tuning.Tuning{})
+	config := storagebackend.Config{Prefix: "/registry", Codec: pods.Codec}
+	destroyed, destroy, err := backend.Create(*config.ForResource(pods.Resource), pods.New, pods.NewList, "/pods/")
 	require.NoError(t, err)
 	kept := podStore(t, backend)
-	ending, lasting := watchPods(t, destroyed, everything("1")), watchPods(t, kept, everything("1"))
+	ending, lasting := pods.Watch(t, destroyed, pods.Everything("1")), pods.Watch(t, kept, pods.Everything("1"))
 
 	destroy()
-	requireEnd(t, ending, http.StatusServiceUnavailable)
-	requireEvent(t, lasting, watch.Added, create(t, kept, "a", ""))
+	pods.RequireEnd(t, ending, http.StatusServiceUnavailable)
+	pods.RequireEvent(t, lasting, watch.Added, pods.Create(t, kept, "a", ""))
 }
 
 func TestOpenNamesWhatIsWrongAndLeavesNothing(t *testing.T) {
@@ -74,36 +79,36 @@ func TestOpenNamesWhatIsWrongAndLeavesNothing(t *testing.T) {
 
 func TestPastedNameIsTheSameDatabase(t *testing.T) {
 	database := spannertest.NewDatabase(t)
-	s := podStore(t, openBackend(t, Config{Database: database}, tuning{}))
-	w := watchPods(t, s, everything("1"))
+	s := podStore(t, openBackend(t, Config{Database: database}, tuning.Tuning{}))
+	w := pods.Watch(t, s, pods.Everything("1"))
 	// Under another name, the backend would take the database for a restored one, and end the watch.
-	pasted := podStore(t, openBackend(t, Config{Database: " //spanner.googleapis.com/" + database + "/\n"}, tuning{}))
-	requireEvent(t, w, watch.Added, create(t, pasted, "a", ""))
+	pasted := podStore(t, openBackend(t, Config{Database: " //spanner.googleapis.com/" + database + "/\n"}, tuning.Tuning{}))
+	pods.RequireEvent(t, w, watch.Added, pods.Create(t, pasted, "a", ""))
 }
 
 func TestRestoredDatabaseMakesEveryClientListAgain(t *testing.T) {
-	original := openBackend(t, Config{}, tuning{})
+	original := openBackend(t, Config{}, tuning.Tuning{})
 	s := podStore(t, original)
-	saved := create(t, s, "saved", "")
+	saved := pods.Create(t, s, "saved", "")
 	restoredName := copyDatabase(t, original)
 	// Clients hold a revision from after the backup, which the restored data never reached.
-	lost := create(t, s, "lost", "")
+	lost := pods.Create(t, s, "lost", "")
 
-	restored := podStore(t, openBackend(t, Config{Database: restoredName}, tuning{}))
+	restored := podStore(t, openBackend(t, Config{Database: restoredName}, tuning.Tuning{}))
 	for _, held := range []*example.Pod{saved, lost} {
-		requireEnd(t, watchPods(t, restored, everything(held.ResourceVersion)), http.StatusGone)
-		exact := everything(held.ResourceVersion)
+		pods.RequireEnd(t, pods.Watch(t, restored, pods.Everything(held.ResourceVersion)), http.StatusGone)
+		exact := pods.Everything(held.ResourceVersion)
 		exact.ResourceVersionMatch = metav1.ResourceVersionMatchExact
 		err := restored.GetList(t.Context(), "/pods/", exact, &example.PodList{})
 		require.True(t, apierrors.IsResourceExpired(err), "got %v", err)
 	}
-	list := listPods(t, restored)
+	list := pods.List(t, restored)
 	require.Equal(t, []example.Pod{*saved}, list.Items)
 
 	// Only the first server to start does so.
-	w := watchPods(t, restored, everything(list.ResourceVersion))
-	second := podStore(t, openBackend(t, Config{Database: restoredName}, tuning{}))
-	requireEvent(t, w, watch.Added, create(t, second, "new", ""))
+	w := pods.Watch(t, restored, pods.Everything(list.ResourceVersion))
+	second := podStore(t, openBackend(t, Config{Database: restoredName}, tuning.Tuning{}))
+	pods.RequireEvent(t, w, watch.Added, pods.Create(t, second, "new", ""))
 }
 
 // copyDatabase does what a native restore does, which the emulator lacks: the same

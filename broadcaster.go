@@ -28,8 +28,8 @@ type broadcaster struct {
 	history           []table.Change
 	bytes             int64
 	evicted, frontier revision.Revision
-	// floor ends every subscription that started below it.
-	floor revision.Revision
+	// lastReset ends every subscription that started below it.
+	lastReset revision.Revision
 	// blocked is the bytes of decoded events that wait for clients. They count towards the limit.
 	blocked int64
 	// trimAt is the size at which to look again for what nobody needs.
@@ -89,18 +89,18 @@ func (b *broadcaster) markUnread(matching subscriptions, rev revision.Revision) 
 	}
 }
 
-// JumpTo implements feed.Sink.
-func (b *broadcaster) JumpTo(at revision.Revision) {
+// SkipChangesUpTo implements feed.Sink.
+func (b *broadcaster) SkipChangesUpTo(at revision.Revision) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.restartHistory(at)
 }
 
-// Discontinue implements feed.Sink.
-func (b *broadcaster) Discontinue(at revision.Revision) {
+// EndWatchesBelow implements feed.Sink.
+func (b *broadcaster) EndWatchesBelow(at revision.Revision) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.floor = at
+	b.lastReset = at
 	b.restartHistory(at)
 }
 

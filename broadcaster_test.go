@@ -6,10 +6,13 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 )
 
 // reader takes as a watcher would, with log in place of Spanner.
@@ -61,30 +64,30 @@ func TestSubscriptionsGetEachChangeOnceAtAnyPace(t *testing.T) {
 	for seed := range uint64(30) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		b := newBroadcaster(limit, metrics.For(t.Name()))
-		b.JumpTo(1)
+		b.SkipChangesUpTo(1)
 		var log []table.Change
 		var readers []*reader
 		for range 400 {
 			switch action := random.IntN(20); {
 			case action == 0 || len(readers) == 0:
-				key := pick(random, "/a/", "/a/1/", "/b/", "/a/1/1", "/a/1")
+				key := testkit.Pick(random, "/a/", "/a/1/", "/b/", "/a/1/1", "/a/1")
 				readers = append(readers, &reader{subscription: b.subscribe(key, key[len(key)-1] == '/', revision.Revision(1+random.IntN(len(log)+5)))})
 			case action == 1:
-				pick(random, readers...).reportProgress()
+				testkit.Pick(random, readers...).reportProgress()
 			case action < 10:
 				published := len(log)
 				for range random.IntN(5) {
-					key := fmt.Sprintf("/%s/%d/%d", pick(random, "a", "ab", "b"), random.IntN(2), random.IntN(2))
+					key := fmt.Sprintf("/%s/%d/%d", testkit.Pick(random, "a", "ab", "b"), random.IntN(2), random.IntN(2))
 					log = append(log, table.Change{Key: key, Revision: revision.Revision(len(log) + 2), Value: make([]byte, random.IntN(500))})
 				}
 				if through := revision.Revision(len(log) + 1); random.IntN(50) == 0 {
-					b.JumpTo(through)
+					b.SkipChangesUpTo(through)
 				} else {
 					b.Publish(log[published:], through)
 				}
 				require.LessOrEqual(t, b.bytes, int64(limit))
 			default:
-				pick(random, readers...).step(t, log)
+				testkit.Pick(random, readers...).step(t, log)
 			}
 		}
 		for _, r := range readers {
@@ -103,7 +106,7 @@ func TestSubscriptionsGetEachChangeOnceAtAnyPace(t *testing.T) {
 func TestHistoryRestsWhileNobodyLags(t *testing.T) {
 	const limit = 1 << 20
 	b := newBroadcaster(limit, metrics.For(t.Name()))
-	b.JumpTo(1)
+	b.SkipChangesUpTo(1)
 	publish := func(changes int) {
 		for range changes {
 			b.Publish([]table.Change{{Key: "/a/1", Revision: b.frontier + 1, Value: make([]byte, 1000)}}, b.frontier+1)
@@ -115,4 +118,88 @@ func TestHistoryRestsWhileNobodyLags(t *testing.T) {
 	lagging.close()
 	publish(2000)
 	require.Less(t, b.bytes, int64(limit/restingShare*5/4))
+}
+
+// BenchmarkEvents takes updates from change records, as JSON with the old and the
+// new value, through the poller, the sequencer and the broadcaster. One op is one
+// event. Run it with -cpu 1.
+func BenchmarkEvents(b *testing.B) {
+	for _, load := range []eventLoad{
+		{bytes: 2048, perCommit: revision.Slots},
+		{bytes: 2048, perCommit: 1},
+		{bytes: 20480, perCommit: revision.Slots},
+		{bytes: 2048, perCommit: revision.Slots, idleWatchers: 10_000},
+		{bytes: 2048, perCommit: revision.Slots, idleWatchers: 100_000},
+	} {
+		b.Run(fmt.Sprintf("bytes=%d/perCommit=%d/idleWatchers=%d", load.bytes, load.perCommit, load.idleWatchers), func(b *testing.B) {
+			stream, s := load.start(b)
+			b.Run("queued", func(b *testing.B) {
+				sub := s.backend.broadcaster.subscribe("/registry/pods/ns/", true, stream.Revision())
+				defer sub.close()
+				buffer := make([]table.Change, 0, takeLimit)
+				load.measure(b, stream, func() int {
+					next, err := sub.take(buffer)
+					if err != nil || next.replayFrom != next.replayTo {
+						b.Fatalf("the subscription fell behind: %v", err)
+					}
+					if len(next.changes) == 0 && next.idle {
+						<-sub.woken
+					}
+					return len(next.changes)
+				})
+			})
+			b.Run("decoded", func(b *testing.B) {
+				w, err := s.Watch(b.Context(), "/pods/ns/", pods.Everything(fmt.Sprint(stream.Revision())))
+				require.NoError(b, err)
+				defer w.Stop()
+				load.measure(b, stream, func() int {
+					if event := <-w.ResultChan(); event.Type != watch.Modified {
+						b.Fatalf("got %v", event)
+					}
+					return 1
+				})
+			})
+		})
+	}
+}
+
+type eventLoad struct{ bytes, perCommit, idleWatchers int }
+
+func (l eventLoad) start(b *testing.B) (*pods.CannedStream, *store) {
+	stream, s := startCanned(b, l.bytes, l.perCommit)
+	backend := s.backend
+	for i := range l.idleWatchers {
+		_, err := s.Watch(b.Context(), fmt.Sprintf("/pods/idle-%d/", i), pods.Everything(fmt.Sprint(stream.Revision())))
+		require.NoError(b, err)
+	}
+	testkit.Eventually(b, "the idle watchers have started", func() bool {
+		backend.broadcaster.mu.Lock()
+		defer backend.broadcaster.mu.Unlock()
+		return len(backend.broadcaster.byPrefix) == l.idleWatchers && len(backend.broadcaster.unread) == 0
+	})
+	return stream, s
+}
+
+// measure asks for events in bursts that fit in history. receive returns how many it took.
+func (l eventLoad) measure(b *testing.B, stream *pods.CannedStream, receive func() int) {
+	const burst = 500
+	deliver := func(commits int) (events int) {
+		stream.Send(commits)
+		for events < commits*l.perCommit {
+			events += receive()
+		}
+		return events
+	}
+	// A watch subscribes in the background. Until it has, only one commit is sure to stay
+	// in history, and the canned stream cannot replay what has left it.
+	deliver(1)
+
+	b.ReportAllocs()
+	b.ResetTimer()
+	events := 0
+	for events < b.N {
+		commits := (min(burst, b.N-events) + l.perCommit - 1) / l.perCommit
+		events += deliver(commits)
+	}
+	b.ReportMetric(float64(events)/b.Elapsed().Seconds(), "events/s")
 }

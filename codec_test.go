@@ -13,24 +13,15 @@ import (
 	examplev1 "k8s.io/apiserver/pkg/apis/example/v1"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
-	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
 	"k8s.io/apiserver/pkg/storage/value"
 	encryptaes "k8s.io/apiserver/pkg/storage/value/encrypt/aes"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
-	"github.com/spannerstore/spannerstore/internal/transfer/etcdtest"
+	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
+	"github.com/spannerstore/spannerstore/internal/testkit/pods"
+	"github.com/spannerstore/spannerstore/internal/tuning"
 )
-
-func etcd3Store(t testing.TB, etcd *etcdtest.Server, config storagebackend.Config) storage.Interface {
-	t.Helper()
-	config.Transport.ServerList = []string{etcd.URL}
-	config.EventsHistoryWindow = storagebackend.DefaultEventsHistoryWindow
-	s, destroy, err := factory.Create(*config.ForResource(pods), newPod, newPodList, "/pods/")
-	require.NoError(t, err)
-	t.Cleanup(destroy)
-	return s
-}
 
 // revealingTransformer stores the authenticated data, which real ones only mix in.
 type revealingTransformer struct{}
@@ -44,19 +35,19 @@ func (revealingTransformer) TransformFromStorage(_ context.Context, stored []byt
 }
 
 func TestKeysAndBytesAreThoseOfEtcd3(t *testing.T) {
-	etcd, backend := etcdtest.Start(t), openBackend(t, Config{}, tuning{})
+	etcd, backend := etcdtest.Start(t), openBackend(t, Config{}, tuning.Tuning{})
 	names := []string{"plain", "with space", "ünïcödé", `quote'"; --`, "not-utf8-\xff\xfe", "100%_"}
 	written := 0
 	for i, prefix := range []string{"", "/registry", "no-slash", "/trailing/", "//a/../odd//"} {
 		config := storagebackend.Config{
 			Prefix: prefix, Transformer: revealingTransformer{},
-			Codec: []runtime.Codec{podCodec, codecs.LegacyCodec(examplev1.SchemeGroupVersion)}[i%2],
+			Codec: []runtime.Codec{pods.Codec, pods.Codecs.LegacyCodec(examplev1.SchemeGroupVersion)}[i%2],
 		}
-		for _, s := range []storage.Interface{etcd3Store(t, etcd, config), newStore(t, backend, config, "/pods/", Hooks{})} {
+		for _, s := range []storage.Interface{pods.Etcd3Store(t, etcd, config), newStore(t, backend, config, "/pods/", Hooks{})} {
 			for _, name := range names {
-				create(t, s, name, "created")
+				pods.Create(t, s, name, "created")
 			}
-			update(t, s, names[0], "updated")
+			pods.Update(t, s, names[0], "updated")
 		}
 		written += len(names)
 	}
@@ -81,18 +72,18 @@ func TestCiphertextOfEtcd3OpensOnlyUnderItsKey(t *testing.T) {
 	require.NoError(t, err)
 	gcm, err := encryptaes.NewGCMTransformer(block)
 	require.NoError(t, err)
-	config := storagebackend.Config{Prefix: "/registry", Codec: podCodec, Transformer: gcm}
-	etcd, backend := etcdtest.Start(t), openBackend(t, Config{}, tuning{})
-	create(t, etcd3Store(t, etcd, config), "a", "secret")
-	inEtcd, err := etcd.Get(t.Context(), "/registry"+podKey("a"))
+	config := storagebackend.Config{Prefix: "/registry", Codec: pods.Codec, Transformer: gcm}
+	etcd, backend := etcdtest.Start(t), openBackend(t, Config{}, tuning.Tuning{})
+	pods.Create(t, pods.Etcd3Store(t, etcd, config), "a", "secret")
+	inEtcd, err := etcd.Get(t.Context(), "/registry"+pods.Key("a"))
 	require.NoError(t, err)
 	for _, name := range []string{"a", "moved"} {
-		_, err := backend.kv.Write(t.Context(), kv.Write{Key: "/registry" + podKey(name), Value: inEtcd.Kvs[0].Value})
+		_, err := backend.kv.Write(t.Context(), kv.Write{Key: "/registry" + pods.Key(name), Value: inEtcd.Kvs[0].Value})
 		require.NoError(t, err)
 	}
 
 	s, out := newStore(t, backend, config, "/pods/", Hooks{}), &example.Pod{}
-	require.NoError(t, s.Get(t.Context(), podKey("a"), storage.GetOptions{}, out))
+	require.NoError(t, s.Get(t.Context(), pods.Key("a"), storage.GetOptions{}, out))
 	require.Equal(t, "secret", out.Spec.Hostname)
-	require.ErrorContains(t, s.Get(t.Context(), podKey("moved"), storage.GetOptions{}, out), "message authentication failed")
+	require.ErrorContains(t, s.Get(t.Context(), pods.Key("moved"), storage.GetOptions{}, out), "message authentication failed")
 }

@@ -30,7 +30,7 @@ func translate(ctx context.Context, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, table.ErrCompacted):
+	case errors.Is(err, table.ErrHistoryGone):
 		return apierrors.NewResourceExpired(listTooOld)
 	case errors.Is(err, kv.ErrValueTooLarge):
 		return apierrors.NewRequestEntityTooLargeError(err.Error())
@@ -61,7 +61,7 @@ func expiredContinue(from, prefix string) error {
 
 // watchStatus is the object of the ERROR event that ends a watch.
 func watchStatus(ctx context.Context, err error) *metav1.Status {
-	if _, future := errors.AsType[*kv.FutureRevisionError](err); future || errors.Is(err, table.ErrCompacted) {
+	if _, future := errors.AsType[*kv.FutureRevisionError](err); future || errors.Is(err, table.ErrHistoryGone) {
 		err = translate(ctx, err)
 	}
 	var status apierrors.APIStatus

@@ -53,7 +53,7 @@ func (s *store) GetList(ctx context.Context, key string, opts storage.ListOption
 	etcdmetrics.RecordListLatency(s.resource, false, started)
 	etcdmetrics.RecordStorageListMetrics(s.resource, "", page.fetched, page.evaluated, page.items.Len())
 	switch {
-	case errors.Is(err, table.ErrCompacted) && continueKey != "":
+	case errors.Is(err, table.ErrHistoryGone) && continueKey != "":
 		return expiredContinue(continueKey, prefix)
 	case err != nil && ctx.Err() != nil:
 		return storage.NewTimeoutError(prefix, "the list did not finish in time: "+ctx.Err().Error())

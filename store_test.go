@@ -1,13 +1,36 @@
 package spannerstore
 
 import (
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/apis/example"
 	"k8s.io/apiserver/pkg/features"
+	"k8s.io/apiserver/pkg/storage"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
 	suite "k8s.io/apiserver/pkg/storage/testing"
 	"k8s.io/component-base/featuregate"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
+	"github.com/spannerstore/spannerstore/internal/testkit/pods"
+	"github.com/spannerstore/spannerstore/internal/tuning"
+	"github.com/spannerstore/spannerstore/spannertest"
 )
 
 func TestUpstreamStoreSuite(t *testing.T) { runSuite(t, storeCases) }
@@ -61,7 +84,7 @@ var storeCases = []suiteCase{
 		suite.RunTestList(ctx, t, f, f.compact, false, nil)
 	}},
 	{name: "List", on: onCacher, consecutive: true, run: func(ctx context.Context, t *testing.T, f *fixture) {
-		suite.RunTestList(ctx, t, f, f.compact, true, f.cache.recorder)
+		suite.RunTestList(ctx, t, f, f.compact, true, f.cache.Recorder)
 	}},
 	{name: "ConsistentList", on: onBoth, consecutive: true, run: func(ctx context.Context, t *testing.T, f *fixture) {
 		suite.RunTestConsistentList(ctx, t, f, f.increaseRevision, f.cache != nil, true, f.cache != nil)
@@ -100,4 +123,138 @@ var storeCases = []suiteCase{
 	{name: "Stats/size", on: onCacher, run: func(ctx context.Context, t *testing.T, f *fixture) {
 		suite.RunTestStats(ctx, t, f, f.codec, f.prefixer, true)
 	}},
+}
+
+// podOfSize is stored as exactly size bytes.
+func podOfSize(t *testing.T, s *store, size int) *example.Pod {
+	sample, err := s.codec.encode(pods.Pod("large", strings.Repeat("x", size-1000)))
+	require.NoError(t, err)
+	return pods.Pod("large", strings.Repeat("x", size-1000+size-len(sample)))
+}
+
+func keyOfLength(s *store, length int) string {
+	return pods.Key(strings.Repeat("k", length-len(s.codec.pathPrefix+pods.Key(""))))
+}
+
+func TestLargestKeyAndValueReachAnotherBackend(t *testing.T) {
+	database := spannertest.NewDatabase(t)
+	writer, reader := podStore(t, openBackend(t, Config{Database: database}, tuning.Tuning{})), podStore(t, openBackend(t, Config{Database: database}, tuning.Tuning{}))
+	w := pods.Watch(t, reader, pods.Everything(pods.List(t, reader).ResourceVersion))
+
+	key, created := keyOfLength(writer, MaxKeyBytes), &example.Pod{}
+	// With a TTL, the key has to fit the expiry index too.
+	require.NoError(t, writer.Create(t.Context(), key, podOfSize(t, writer, MaxValueBytes), created, 3600))
+	row, err := reader.backend.kv.Get(t.Context(), writer.codec.pathPrefix+key)
+	require.NoError(t, err)
+	require.Equal(t, []int{MaxKeyBytes, MaxValueBytes}, []int{len(row.Key), len(row.Value)})
+	pods.RequireEvent(t, w, watch.Added, created)
+
+	last := pods.Create(t, writer, "z", "")
+	opts, page := pods.Everything(""), &example.PodList{}
+	opts.Predicate.Limit = 1
+	require.NoError(t, reader.GetList(t.Context(), "/pods/", opts, page))
+	opts.Predicate.Continue, page = page.Continue, &example.PodList{}
+	require.NoError(t, reader.GetList(t.Context(), "/pods/", opts, page), "the token starts after the longest key")
+	require.Equal(t, []example.Pod{*last}, page.Items)
+}
+
+func TestOversizedWritesAreRefusedAndHarmNoOther(t *testing.T) {
+	s := podStore(t, openBackend(t, Config{}, tuning.Tuning{}))
+	kept := pods.Create(t, s, "kept", "")
+	longKey, large := keyOfLength(s, MaxKeyBytes+1), podOfSize(t, s, MaxValueBytes+1)
+
+	var neighbours sync.WaitGroup
+	for i := range 20 {
+		neighbours.Go(func() {
+			assert.NoError(t, s.Create(t.Context(), pods.Key(pods.NumberedName(i)), pods.Pod(pods.NumberedName(i), ""), nil, 0))
+		})
+	}
+	err := s.Create(t.Context(), longKey, pods.Pod("long", ""), nil, 0)
+	assert.True(t, apierrors.IsBadRequest(err), "got %v", err)
+	assert.ErrorContains(t, err, "8000 bytes")
+	err = s.Create(t.Context(), pods.Key("large"), large, nil, 0)
+	assert.True(t, apierrors.IsRequestEntityTooLargeError(err), "got %v", err)
+	err = s.GuaranteedUpdate(t.Context(), pods.Key("kept"), &example.Pod{}, false, nil, pods.ReplaceWith(large, 0), nil)
+	assert.True(t, apierrors.IsRequestEntityTooLargeError(err), "got %v", err)
+	err = s.Get(t.Context(), keyOfLength(s, 10*MaxKeyBytes), storage.GetOptions{}, &example.Pod{})
+	assert.True(t, storage.IsNotFound(err), "got %v", err)
+	neighbours.Wait()
+
+	items := pods.List(t, s).Items
+	require.Len(t, items, 21)
+	require.Equal(t, *kept, items[0])
+}
+
+// fuzzEpoch is about the first revision in a bubble, whose clock starts in 2000.
+const fuzzEpoch = 946684800_000000_000
+
+// withThreePods runs check on a backend that started after three pods were
+// created, beside objects of other resources. No call may take a virtual minute.
+func withThreePods(t *testing.T, check func(context.Context, *testing.T, *store, []example.Pod)) {
+	synctest.Test(t, func(t *testing.T) {
+		fake := fakespanner.New(fakespanner.Config{Seed: 1})
+		start := func(name string) *store {
+			return newStore(t, openOn(t, fake.Connect(name), Config{}), storagebackend.Config{}, "/pods/", Hooks{})
+		}
+		first := start("first")
+		var created []example.Pod
+		for _, name := range []string{"a", "b", "c"} {
+			created = append(created, *pods.Create(t, first, name, ""))
+		}
+		for _, resource := range []string{"/podr/", "/pods0/"} {
+			other := newStore(t, first.backend, storagebackend.Config{}, resource, Hooks{})
+			require.NoError(t, other.Create(t.Context(), resource+"other", pods.Pod("other", ""), nil, 0))
+		}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		check(ctx, t, start("later"), created)
+		require.NoError(t, ctx.Err(), "a call blocked")
+	})
+}
+
+func upTo(created []example.Pod, rev revision.Revision) []example.Pod {
+	return slices.DeleteFunc(slices.Clone(created), func(pod example.Pod) bool { return pods.RevisionOf(&pod) > rev })
+}
+
+func FuzzResourceVersion(f *testing.F) {
+	for _, seed := range []string{"", "0", "00", "1", "999", "1000", "-1", "1e3", " 5", "\xff", "18446744073709551615", "99999999999999999999"} {
+		f.Add(seed)
+	}
+	for _, seed := range []int64{fuzzEpoch, fuzzEpoch + 2500, fuzzEpoch + 4999, math.MaxInt64} {
+		f.Add(fmt.Sprint(seed))
+	}
+	f.Fuzz(func(t *testing.T, resourceVersion string) {
+		withThreePods(t, func(ctx context.Context, t *testing.T, s *store, created []example.Pod) {
+			exact, list := pods.Everything(resourceVersion), &example.PodList{}
+			exact.ResourceVersionMatch = metav1.ResourceVersionMatchExact
+			getErr := s.Get(ctx, pods.Key("a"), storage.GetOptions{ResourceVersion: resourceVersion}, &example.Pod{})
+			listErr := s.GetList(ctx, "/pods/", exact, list)
+			w, watchErr := s.Watch(ctx, "/pods/", pods.Everything(resourceVersion))
+
+			number, malformed := strconv.ParseUint(cmp.Or(resourceVersion, "0"), 10, 64)
+			if malformed != nil {
+				require.True(t, apierrors.IsBadRequest(getErr), "got %v", getErr)
+				require.True(t, apierrors.IsBadRequest(listErr), "got %v", listErr)
+				require.True(t, storage.IsInvalidError(watchErr), "got %v", watchErr)
+				return
+			}
+			asked := revision.Revision(min(number, math.MaxInt64))
+			if asked > pods.RevisionOf(pods.List(t, s)) {
+				require.True(t, storage.IsTooLargeResourceVersion(getErr), "got %v", getErr)
+				require.True(t, storage.IsTooLargeResourceVersion(listErr), "got %v", listErr)
+			} else {
+				require.NoError(t, errors.Join(getErr, listErr))
+				// Zero stands for the current revision.
+				require.Equal(t, upTo(created, cmp.Or(asked, math.MaxInt64)), list.Items)
+			}
+
+			require.NoError(t, watchErr)
+			defer w.Stop()
+			for _, later := range created[len(upTo(created, asked)):] {
+				pods.RequireEvent(t, w, watch.Added, &later)
+			}
+			time.Sleep(time.Second)
+			require.Empty(t, w.ResultChan())
+		})
+	})
 }

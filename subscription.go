@@ -52,8 +52,8 @@ func (s *subscription) take(buffer []table.Change) (delivery, error) {
 	b := s.broadcaster
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if s.start < b.floor {
-		return delivery{}, table.ErrCompacted
+	if s.start < b.lastReset {
+		return delivery{}, table.ErrBelowFloor
 	}
 	next := delivery{changes: buffer}
 	if s.unread {

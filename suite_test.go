@@ -25,6 +25,9 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/pods"
+	"github.com/spannerstore/spannerstore/internal/tuning"
 )
 
 // suiteCase is one of upstream's tests, with what it needs.
@@ -65,7 +68,7 @@ func transforming(run func(context.Context, *testing.T, storagetesting.Interface
 }
 
 func runSuite(t *testing.T, cases []suiteCase) {
-	useOwnEmulator(t)
+	testkit.UseOwnEmulator(t)
 	for _, layer := range []struct {
 		name string
 		on   int
@@ -92,29 +95,29 @@ type fixture struct {
 	transformer *swappedTransformer
 	codec       *breakableCodec
 	// renumbered and cache are nil unless the case needs them.
-	renumbered *renumberedStore
-	cache      *cacheLayer
+	renumbered *pods.Renumbered
+	cache      *pods.Cache
 }
 
 func newFixture(t *testing.T, c suiteCase, cached bool) *fixture {
-	f := &fixture{prefixer: storagetesting.NewPrefixTransformer([]byte("test!"), false), codec: &breakableCodec{Codec: podCodec}}
+	f := &fixture{prefixer: storagetesting.NewPrefixTransformer([]byte("test!"), false), codec: &breakableCodec{Codec: pods.Codec}}
 	if c.json {
-		f.codec.Codec = codecs.LegacyCodec(examplev1.SchemeGroupVersion)
+		f.codec.Codec = pods.Codecs.LegacyCodec(examplev1.SchemeGroupVersion)
 	}
 	config := storagebackend.Config{Codec: f.codec, Transformer: f.prefixer}
 	if cached {
 		config.Prefix = "/registry"
 	}
-	f.store = newStore(t, openBackend(t, c.config, tuning{}), config, "/pods/", Hooks{})
+	f.store = newStore(t, openBackend(t, c.config, tuning.Tuning{}), config, "/pods/", Hooks{})
 	f.transformer = &swappedTransformer{current: f.store.codec.transformer}
 	f.store.codec.transformer = f.transformer
 	f.Interface = f.store
 	if c.consecutive {
-		f.renumbered = newRenumberedStore(t, f.store)
+		f.renumbered = pods.NewRenumbered(t, f.store)
 		f.Interface = f.renumbered
 	}
 	if cached {
-		f.cache = newCacheLayer(t, f.Interface, f.codec, c)
+		f.cache = pods.NewCache(t, f.Interface, f.codec, pods.CacheOptions{ClusterScoped: c.clusterScoped, AwaitCreates: c.awaitCache})
 		f.Interface = f.cache
 	}
 	return f
@@ -145,20 +148,20 @@ func (f *fixture) compact(ctx context.Context, t *testing.T, resourceVersion str
 	require.NoError(t, err)
 	stored := floor
 	if f.renumbered != nil {
-		stored = f.renumbered.real(floor)
+		stored = f.renumbered.Real(floor)
 	}
 	require.NoError(t, f.store.backend.Compact(ctx, stored))
 	if f.renumbered != nil {
-		f.renumbered.number(int64(f.store.backend.kv.LastHeads().Revision))
+		f.renumbered.Number(int64(f.store.backend.kv.LastHeads().Revision))
 	}
-	eventually(t, "the floor is seen", func() bool { return f.CompactRevision() == floor })
+	testkit.Eventually(t, "the floor is seen", func() bool { return f.CompactRevision() == floor })
 }
 
 func (f *fixture) increaseRevision(ctx context.Context, t *testing.T) int64 {
 	result, err := f.store.backend.kv.Write(ctx, kv.Write{Key: "/elsewhere", Expect: kv.AnyRevision})
 	require.NoError(t, err)
 	if f.renumbered != nil {
-		return f.renumbered.number(int64(result.Revision))
+		return f.renumbered.Number(int64(result.Revision))
 	}
 	return int64(result.Revision)
 }
@@ -170,7 +173,7 @@ func (f *fixture) checkStored(ctx context.Context, t *testing.T, key string) {
 	require.NotNil(t, row)
 	_, plain, encrypted := strings.Cut(string(row.Value), "!")
 	require.True(t, encrypted)
-	stored, err := runtime.Decode(podCodec, []byte(plain))
+	stored, err := runtime.Decode(pods.Codec, []byte(plain))
 	require.NoError(t, err)
 	require.Empty(t, stored.(*example.Pod).ResourceVersion)
 	require.Empty(t, stored.(*example.Pod).GetSelfLink())
@@ -196,7 +199,7 @@ func (f *fixture) listKeys(ctx context.Context) (keys []string, err error) {
 	}); err != nil {
 		return nil, err
 	}
-	return keys, f.store.GetList(ctx, "/pods/", everything(""), &example.PodList{})
+	return keys, f.store.GetList(ctx, "/pods/", pods.Everything(""), &example.PodList{})
 }
 
 type swappedTransformer struct {

@@ -147,7 +147,7 @@ func (w *watcher) watch(ctx context.Context, start revision.Revision) error {
 func (w *watcher) requireUncompacted(ctx context.Context, start revision.Revision) error {
 	state, err := w.store.backend.kv.Heads(ctx)
 	if err == nil && start < state.Floor {
-		return table.ErrCompacted
+		return table.ErrBelowFloor
 	}
 	return err
 }

@@ -5,7 +5,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/apis/example"
+	"k8s.io/apiserver/pkg/storage/storagebackend"
 	suite "k8s.io/apiserver/pkg/storage/testing"
+
+	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/pods"
+	"github.com/spannerstore/spannerstore/internal/tuning"
 )
 
 func TestUpstreamWatchSuite(t *testing.T) { runSuite(t, watchCases) }
@@ -35,7 +44,7 @@ var watchCases = []suiteCase{
 		suite.RunTestWatchFromZero(ctx, t, f, func(ctx context.Context, t *testing.T, resourceVersion string) {
 			f.compact(ctx, t, resourceVersion)
 			// The cache keeps its own history whatever the floor, until it restarts.
-			f.cache.start(t)
+			f.cache.Restart(t)
 		})
 	}},
 	{name: "WatchWithUnsafeDelete", on: onStore, run: func(ctx context.Context, t *testing.T, f *fixture) {
@@ -47,4 +56,67 @@ var watchCases = []suiteCase{
 	{name: "ProgressNotify", on: onStore, config: Config{ProgressInterval: time.Second}, run: func(ctx context.Context, t *testing.T, f *fixture) {
 		suite.RunOptionalTestProgressNotify(ctx, t, f, f.increaseRevision)
 	}},
+}
+
+type keyedObject struct {
+	runtime.Object
+	key string
+}
+
+func TestWatchHookWrapsWhatThePredicateLetsThrough(t *testing.T) {
+	s := newStore(t, openBackend(t, Config{}, tuning.Tuning{}), storagebackend.Config{Prefix: "/cluster"}, "/pods/", Hooks{
+		WrapWatchObject: func(object runtime.Object, key string) runtime.Object { return keyedObject{object, key} },
+	})
+	pods.Create(t, s, "hidden", "")
+	initial := pods.Create(t, s, "shown", "")
+	opts := pods.OnlyNamed("shown")
+	opts.SendInitialEvents, opts.Predicate.AllowWatchBookmarks = new(true), true
+	w := pods.Watch(t, s, opts)
+	wrapped := func(kind watch.EventType, object *example.Pod) watch.Event {
+		return watch.Event{Type: kind, Object: keyedObject{object, "/cluster/pods/ns/shown"}}
+	}
+
+	require.Equal(t, wrapped(watch.Added, initial), pods.NextEvent(t, w))
+	bookmark := pods.NextEvent(t, w)
+	require.Equal(t, watch.Bookmark, bookmark.Type)
+	require.IsType(t, &example.Pod{}, bookmark.Object, "a bookmark has no key")
+	pods.Update(t, s, "hidden", "changed")
+	pods.RequireEvents(t, w, []watch.Event{wrapped(watch.Modified, pods.Update(t, s, "shown", "changed")), wrapped(watch.Deleted, pods.Remove(t, s, "shown"))})
+}
+
+// The stream is canned so that the heap holds only the backend.
+func TestUnreadWatchesStayUnderTheCapAndDelayNobody(t *testing.T) {
+	const unreadWatches, objectBytes, perCommit = 100, 50 << 10, 20
+	stream, s := startCanned(t, objectBytes, perCommit)
+	from, empty := pods.Everything(pods.VersionOf(stream.Revision())), testkit.LiveHeap()
+	reading := pods.Watch(t, s, from)
+	for range unreadWatches {
+		pods.Watch(t, s, from)
+	}
+	var most int64
+	// Each update puts two values in history, so this would fill it one and a quarter times.
+	for commit := range DefaultHistoryBytes / (2 * objectBytes * perCommit) * 5 / 4 {
+		stream.Send(1)
+		for range perCommit {
+			require.Equal(t, watch.Modified, pods.NextEvent(t, reading).Type)
+		}
+		if commit%10 == 0 {
+			most = max(most, testkit.LiveHeap()-empty)
+		}
+	}
+	t.Logf("the live heap grew by at most %d MiB", most>>20)
+	require.Less(t, most, int64(DefaultHistoryBytes))
+}
+
+func TestWatcherThatFallsBehindHistoryCatchesUp(t *testing.T) {
+	backend := openBackend(t, Config{HistoryBytes: 4 << 10}, tuning.Tuning{})
+	s := podStore(t, backend)
+	late := pods.Watch(t, s, pods.Everything(pods.Create(t, s, "first", "").ResourceVersion))
+	var events []watch.Event
+	for i := range 30 {
+		events = append(events, pods.LifeOf(t, s, pods.NumberedName(i))...)
+	}
+	pods.RequireEvents(t, late, events)
+	require.Positive(t, testkit.Counted(t, backend.kv.Metrics().Replays))
+	pods.RequireEvents(t, late, pods.LifeOf(t, s, "live-again"))
 }

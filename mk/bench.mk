@@ -12,10 +12,10 @@ bench: bin/kube-apiserver bin/bench bench-tools ## Compare with etcd and kine th
 
 bench-library: ## Run the Go benchmarks, with allocations
 	$(GO) test -vet=off -timeout 0 -run '^$$' -bench '^BenchmarkEvents$$' -cpu 1 .
-	$(GO) test -vet=off -timeout 0 -run '^$$' -bench '^Benchmark(LargeReads|Upstream)' -benchmem .
+	$(GO) test -vet=off -timeout 0 -run '^$$' -bench '^Benchmark(LargeReads|Upstream)' -benchmem ./test
 
 scale: ## Simulate RATE writes/s; it fails if they miss the targets for latency
-	$(GO) test -vet=off -timeout 0 -count=1 -v -run '^TestScale$$' . -scale-rate $(RATE) -scale-time $(DURATION) -scale-servers $(SERVERS)
+	$(GO) test -vet=off -timeout 0 -count=1 -v -run '^TestScale$$' ./test -scale-rate $(RATE) -scale-time $(DURATION) -scale-servers $(SERVERS)
 
 bench-tools: bin/etcd bin/kine ## Build bin/etcd and bin/kine
 

@@ -7,8 +7,8 @@ FUZZ_TIME ?= 30s
 .PHONY: soak fuzz
 
 soak: bin/kube-apiserver ## Run the simulation and the fault tests for SOAK_MINUTES
-	SPANNERSTORE_SOAK=$$((15 * $(SOAK_MINUTES)))s CGO_ENABLED=1 $(GO) test -race -vet=off -count=1 -timeout 0 -v -run '^TestSimulation$$' .
-	SPANNERSTORE_SOAK=$$((30 * $(SOAK_MINUTES)))s CGO_ENABLED=1 $(GO) test -race -vet=off -count=1 -timeout 0 -v -run '^TestFaults$$' .
+	SPANNERSTORE_SOAK=$$((15 * $(SOAK_MINUTES)))s CGO_ENABLED=1 $(GO) test -race -vet=off -count=1 -timeout 0 -v -run '^TestSimulation$$' ./test
+	SPANNERSTORE_SOAK=$$((30 * $(SOAK_MINUTES)))s CGO_ENABLED=1 $(GO) test -race -vet=off -count=1 -timeout 0 -v -run '^TestFaults$$' ./test
 	SPANNERSTORE_SOAK=$$((15 * $(SOAK_MINUTES)))s $(GO) -C apiserver test -vet=off -count=1 -timeout 0 -v -exec '$(LOOPBACK_ONLY)' -run '^TestKillAndFreezeUnderLoad$$' ./e2e
 
 fuzz: ## Run each fuzz test for FUZZ_TIME

@@ -24,8 +24,8 @@ import (
 	"github.com/spannerstore/spannerstore/apiserver/internal/local"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 	"github.com/spannerstore/spannerstore/internal/transfer"
-	"github.com/spannerstore/spannerstore/internal/transfer/etcdtest"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/apiserver/internal/local"
-	"github.com/spannerstore/spannerstore/internal/faultproxy"
+	"github.com/spannerstore/spannerstore/internal/testkit/faultproxy"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 

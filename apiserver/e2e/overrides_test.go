@@ -13,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/spannerstore/spannerstore/apiserver/internal/local"
-	"github.com/spannerstore/spannerstore/internal/faultproxy"
+	"github.com/spannerstore/spannerstore/internal/testkit/faultproxy"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 

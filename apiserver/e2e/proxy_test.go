@@ -7,7 +7,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/spannerstore/spannerstore/internal/faultproxy"
+	"github.com/spannerstore/spannerstore/internal/testkit/faultproxy"
 )
 
 // throughProxy makes s, once started, reach the emulator through a new proxy.

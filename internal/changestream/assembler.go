@@ -7,14 +7,14 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// HandEdit is a transaction on the table that this library did not make.
-type HandEdit struct {
+// ExternalWrite is a transaction on the table that this library did not make.
+type ExternalWrite struct {
 	At   revision.Timestamp
 	Keys []string
 }
 
 // TouchesLanes reports whether the edit makes sequence numbers untrustworthy.
-func (e *HandEdit) TouchesLanes() bool {
+func (e *ExternalWrite) TouchesLanes() bool {
 	return slices.ContainsFunc(e.Keys, func(key string) bool {
 		_, lane := table.LaneOf(key)
 		return lane
@@ -33,8 +33,8 @@ type transaction struct {
 	rows      []rowChange
 }
 
-// Add takes a part. If that completes its transaction, it returns a commit or a hand edit.
-func (a *Assembler) Add(part Part) (*table.Commit, *HandEdit) {
+// Add takes a part. If that completes its transaction, it returns a commit or an external write.
+func (a *Assembler) Add(part Part) (*table.Commit, *ExternalWrite) {
 	whole := a.incomplete[part.id]
 	if whole == nil && part.records == 1 {
 		return (&transaction{rows: part.rows}).outcome(part.id.at)
@@ -62,7 +62,7 @@ func (a *Assembler) Add(part Part) (*table.Commit, *HandEdit) {
 
 // Prune forgets transactions from before read, which every partition has passed:
 // their parts are repeats. Of those from before released it keeps only the keys,
-// which is enough to tell a hand edit.
+// which is enough to tell an external write.
 func (a *Assembler) Prune(read, released revision.Timestamp) {
 	for id, whole := range a.incomplete {
 		if id.at >= read && id.at >= released {
@@ -93,11 +93,11 @@ func size(rows []rowChange) (bytes int64) {
 }
 
 // outcome returns neither for a transaction that changed only other tables.
-func (t *transaction) outcome(at revision.Timestamp) (*table.Commit, *HandEdit) {
+func (t *transaction) outcome(at revision.Timestamp) (*table.Commit, *ExternalWrite) {
 	if commit := t.commit(at); commit != nil || len(t.rows) == 0 {
 		return commit, nil
 	}
-	edit := &HandEdit{At: at}
+	edit := &ExternalWrite{At: at}
 	for _, row := range t.rows {
 		edit.Keys = append(edit.Keys, row.Key)
 	}

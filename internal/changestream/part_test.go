@@ -44,7 +44,7 @@ func FuzzDecode(f *testing.F) {
 		}
 		commit, edit := new(Assembler).Add(part)
 		require.Nil(t, commit, "no commit has a single row")
-		require.Equal(t, &HandEdit{At: 1, Keys: []string{row.Key}}, edit, "the record was skipped")
+		require.Equal(t, &ExternalWrite{At: 1, Keys: []string{row.Key}}, edit, "the record was skipped")
 	})
 }
 

@@ -100,7 +100,7 @@ func toStatus(ctx context.Context, err error) error {
 		return status.FromContextError(ctx.Err()).Err()
 	case errors.As(err, &future):
 		return rpctypes.ErrGRPCFutureRev
-	case errors.Is(err, table.ErrCompacted):
+	case errors.Is(err, table.ErrHistoryGone):
 		return rpctypes.ErrGRPCCompacted
 	case errors.Is(err, kv.ErrKeyTooLong), errors.Is(err, kv.ErrValueTooLarge):
 		return rpctypes.ErrGRPCRequestTooLarge

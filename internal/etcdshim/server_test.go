@@ -17,6 +17,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/etcdshim"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -35,7 +36,7 @@ func serve(t *testing.T) (*kubernetes.Client, *kv.Store) {
 	t.Cleanup(database.Close)
 	store := kv.New(database, kv.Options{Database: name.String()})
 	t.Cleanup(store.Close)
-	require.NoError(t, store.Start(t.Context()))
+	require.NoError(t, maintain.PrepareToWrite(t.Context(), store))
 
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
@@ -116,7 +117,7 @@ func TestPagesShowOneRevision(t *testing.T) {
 
 	_, err = client.List(ctx, "/dir/", kubernetes.ListOptions{Revision: newest + 1})
 	require.ErrorIs(t, err, rpctypes.ErrFutureRev)
-	require.NoError(t, store.Compact(ctx, revision.Revision(newest)))
+	require.NoError(t, maintain.Compact(ctx, store, revision.Revision(newest)))
 	_, err = client.List(ctx, "/dir/", rest)
 	require.ErrorIs(t, err, rpctypes.ErrCompacted)
 }

@@ -15,11 +15,11 @@ import (
 // live from there. It returns nil when the feed is closed.
 func (f *Feed) catchUp(ctx context.Context, cause error) *liveState {
 	replay := f.NewReplay(table.Range{})
-	replay.toleratesHandEdits = f.options.OnHandEdit != nil
+	replay.toleratesExternalWrites = f.options.OnHandEdit != nil
 	for {
 		state, err := f.store.Heads(ctx)
 		if err == nil && errors.Is(cause, errOverflow) {
-			if err = f.publishUpTo(ctx, replay, state.Revision); errors.Is(err, table.ErrCompacted) {
+			if err = f.publishUpTo(ctx, replay, state.Revision); errors.Is(err, table.ErrHistoryGone) {
 				cause, err = err, nil
 			}
 		}
@@ -52,7 +52,7 @@ func (f *Feed) publishUpTo(ctx context.Context, replay *Replay, target revision.
 }
 
 // skipTo gives up on the changes up to state.
-func (f *Feed) skipTo(state *kv.State, cause error) {
+func (f *Feed) skipTo(state *kv.Heads, cause error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	switch {

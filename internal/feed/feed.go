@@ -25,12 +25,12 @@ type Sink interface {
 	// Publish gives all the changes to objects since the last call, up to through.
 	// The slice is reused.
 	Publish(changes []table.Change, through revision.Revision)
-	// JumpTo says that the changes up to at will not be published. A Replay may
+	// SkipChangesUpTo says that the changes up to at will not be published. A Replay may
 	// still have the later ones. Publishing goes on from there.
-	JumpTo(at revision.Revision)
-	// Discontinue says that the changes up to at cannot be had: whoever has not
+	SkipChangesUpTo(at revision.Revision)
+	// EndWatchesBelow says that the changes up to at cannot be had: whoever has not
 	// seen that revision must list again. Publishing goes on from there.
-	Discontinue(at revision.Revision)
+	EndWatchesBelow(at revision.Revision)
 }
 
 // Options configure a Feed. The zero value follows the stream, with repair.
@@ -46,7 +46,7 @@ type Options struct {
 	PendingBytes int64
 	// ReplayBytes caps one window of a replay.
 	ReplayBytes int64
-	// OnHandEdit must not block. Without it, a hand edit discontinues the feed.
+	// OnHandEdit must not block. Without it, an external write discontinues the feed.
 	OnHandEdit func(at revision.Timestamp, keys []string)
 }
 
@@ -94,7 +94,7 @@ type liveState struct {
 }
 
 // Start becomes store's observer, and publishes every change after the current
-// revision, which it first passes to sink.JumpTo. ctx bounds only the start.
+// revision, which it first passes to sink.SkipChangesUpTo. ctx bounds only the start.
 func Start(ctx context.Context, store *kv.Store, sink Sink, options Options) (*Feed, error) {
 	options.PendingBytes = cmp.Or(options.PendingBytes, 128<<20)
 	options.ReplayBytes = cmp.Or(options.ReplayBytes, 8<<20)
@@ -154,7 +154,7 @@ func (f *Feed) run(ctx context.Context, live *liveState) {
 	}
 }
 
-func (f *Feed) goLive(ctx context.Context, state *kv.State) *liveState {
+func (f *Feed) goLive(ctx context.Context, state *kv.Heads) *liveState {
 	live := &liveState{sequencer: sequencer.New(state.Lanes), startedAt: state.ReadAt}
 	live.ended, live.abandon = context.WithCancelCause(ctx)
 	f.mu.Lock()
@@ -214,12 +214,12 @@ func (f *Feed) publish(through revision.Revision) {
 
 func (f *Feed) jumpTo(at revision.Revision) {
 	f.published = max(f.published, at)
-	f.sink.JumpTo(f.published)
+	f.sink.SkipChangesUpTo(f.published)
 }
 
 func (f *Feed) discontinue(at revision.Revision) {
 	f.published = max(f.published, at)
-	f.sink.Discontinue(f.published)
+	f.sink.EndWatchesBelow(f.published)
 }
 
 // observer is the feed as the store sees it.
@@ -244,7 +244,7 @@ func (o *observer) Committed(lane int, commit *table.Commit) {
 	}
 }
 
-func (o *observer) HeadsRead(state *kv.State) {
+func (o *observer) HeadsRead(state *kv.Heads) {
 	f := (*Feed)(o)
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -123,7 +123,7 @@ func (f *Feed) receive(live *liveState, at revision.Timestamp, data *table.DataR
 	f.mu.Unlock()
 	wanted := table.Prefix("")
 	if at < published.Timestamp() {
-		// The sequencer has released this commit, so only a hand edit's keys matter.
+		// The sequencer has released this commit, so only an external write's keys matter.
 		wanted = table.System
 	}
 	part, err := changestream.Decode(at, data, wanted)

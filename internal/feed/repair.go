@@ -42,7 +42,7 @@ func (f *Feed) repairLive(live *liveState, suspect chan<- struct{}) {
 			return nil
 		})
 		switch {
-		case errors.Is(err, table.ErrCompacted), errors.Is(err, table.ErrBadManifest):
+		case errors.Is(err, table.ErrHistoryGone), errors.Is(err, table.ErrBadManifest):
 			live.abandon(err)
 		case err != nil && live.ended.Err() == nil:
 			klog.ErrorS(err, "Rebuilding commits that the change stream has not delivered")

@@ -25,9 +25,9 @@ const (
 // Replay reads history from Spanner, one window at a time. Between windows it
 // holds nothing, so a slow reader delays no other.
 type Replay struct {
-	feed               *Feed
-	keys               table.Range
-	toleratesHandEdits bool
+	feed                    *Feed
+	keys                    table.Range
+	toleratesExternalWrites bool
 	// commits is the size of the next window. It adapts to Options.ReplayBytes.
 	commits int64
 }
@@ -39,7 +39,7 @@ func (f *Feed) NewReplay(keys table.Range) *Replay {
 
 // Next returns all changes above from and up to through, where from < through ≤ to.
 // to must not be above the current revision. History that is gone, or that
-// includes a hand edit, gives table.ErrCompacted.
+// includes an external write, gives table.ErrHistoryGone.
 func (r *Replay) Next(ctx context.Context, from, to revision.Revision) (changes []table.Change, through revision.Revision, err error) {
 	store := r.feed.store
 	if from = max(from, store.LastHeads().Earliest()); from >= to {
@@ -53,7 +53,7 @@ func (r *Replay) Next(ctx context.Context, from, to revision.Revision) (changes 
 	}
 	first, last := (from + 1).Timestamp(), to.Timestamp()
 	if first <= 1 {
-		return nil, 0, table.ErrCompacted
+		return nil, 0, table.ErrHistoryGone
 	}
 	start, err := store.HeadsAt(ctx, first-1)
 	if err != nil {
@@ -111,14 +111,14 @@ type window struct {
 	assembler changestream.Assembler
 }
 
-func (r *Replay) readWindow(ctx context.Context, start, end *kv.State) ([]*table.Commit, error) {
+func (r *Replay) readWindow(ctx context.Context, start, end *kv.Heads) ([]*table.Commit, error) {
 	f := r.feed
 	w := &window{Replay: r, sequencer: sequencer.New(start.Lanes)}
 	if end.ReadAt > start.ReadAt+1 && end.Lanes.CommitsSince(&start.Lanes) > 1 {
 		w.limit = f.options.ReplayBytes
 	}
 	if err := w.sequencer.AddHeads(end.ReadAt, end.Lanes); err != nil {
-		return nil, errors.Join(table.ErrCompacted, errHandEdited, err)
+		return nil, errors.Join(table.ErrHistoryGone, errHandEdited, err)
 	}
 	f.metrics.Replays.Inc()
 	err := w.readStream(ctx, start.ReadAt+1, end.ReadAt)
@@ -133,7 +133,7 @@ func (r *Replay) readWindow(ctx context.Context, start, end *kv.State) ([]*table
 			return w.add(commit)
 		})
 		if errors.Is(err, table.ErrBadManifest) {
-			err = errors.Join(table.ErrCompacted, err)
+			err = errors.Join(table.ErrHistoryGone, err)
 		}
 	}
 	if len(w.sequencer.Gaps()) > 0 {
@@ -164,8 +164,8 @@ func (w *window) receive(at revision.Timestamp, data *table.DataRecord) error {
 	commit, edit := w.assembler.Add(part)
 	if edit != nil {
 		w.feed.reportHandEdit(edit.At, edit.Keys)
-		if !w.toleratesHandEdits || edit.TouchesLanes() {
-			return fmt.Errorf("%w: %w", table.ErrCompacted, errHandEdited)
+		if !w.toleratesExternalWrites || edit.TouchesLanes() {
+			return fmt.Errorf("%w: %w", table.ErrHistoryGone, errHandEdited)
 		}
 	}
 	return w.add(commit)

@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// sweepInterval is how often a windowed feed looks for hand edits, which move no lane.
+	// sweepInterval is how often a windowed feed looks for external writes, which move no lane.
 	sweepInterval = 5 * time.Second
 	// Each query keeps a core of the emulator busy. Under steady writes the reader
 	// rests restFactor times as long, so that it does not starve the writers.

@@ -51,10 +51,10 @@ func (s *Snapshot) count(ctx context.Context, keys table.Range) (int64, error) {
 		return 0, err
 	}
 	later := s.laterIn(keys)
-	after, err := s.store.rowsAt(ctx, s.at, later, "count")
+	after, err := s.store.RowsAt(ctx, s.at, later, "count")
 	if err != nil {
 		return 0, err
 	}
-	before, err := s.store.rowsAt(ctx, s.at-1, later, "count")
+	before, err := s.store.RowsAt(ctx, s.at-1, later, "count")
 	return count - int64(len(after)) + int64(len(before)), err
 }

@@ -11,11 +11,11 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// State is the system rows as one read saw them. It is shared and never modified.
-type State struct {
+// Heads is the system rows as one read saw them. It is shared and never modified.
+type Heads struct {
 	// ReadAt is the read's timestamp. Every commit up to it is in Lanes.
 	ReadAt revision.Timestamp
-	Lanes  table.Heads
+	Lanes  table.Lanes
 	// Revision is the current revision. It is zero in a database never written,
 	// and one, as in a new etcd, while the origin is the only commit.
 	Revision revision.Revision
@@ -25,8 +25,8 @@ type State struct {
 	// that the database had then.
 	Origin         revision.Revision
 	OriginDatabase string
-	// Reset is the revision of the last reset, and Compacted that of the last compaction.
-	Reset, Compacted revision.Revision
+	// Reset is the revision of the last reset, and LastCompaction that of the last compaction.
+	Reset, LastCompaction revision.Revision
 	// Import is the marker of an unfinished import, or nil.
 	Import *table.Row
 
@@ -35,7 +35,7 @@ type State struct {
 
 // Earliest returns the revision below which there were no objects, or zero if that
 // is unknown: an import or a restore brings objects older than the origin.
-func (s *State) Earliest() revision.Revision {
+func (s *Heads) Earliest() revision.Revision {
 	if s.Reset != 0 {
 		return 0
 	}
@@ -43,7 +43,7 @@ func (s *State) Earliest() revision.Revision {
 }
 
 // Importing reports whether an unfinished import may write keys under prefix.
-func (s *State) Importing(prefix string) bool {
+func (s *Heads) Importing(prefix string) bool {
 	if s.Import == nil {
 		return false
 	}
@@ -51,12 +51,12 @@ func (s *State) Importing(prefix string) bool {
 	return strings.HasPrefix(prefix, imported) || strings.HasPrefix(imported, prefix)
 }
 
-func (s *State) add(row table.Row) {
+func (s *Heads) add(row table.Row) {
 	switch row.Key {
 	case table.OriginKey:
 		s.Origin, s.OriginDatabase = row.Revision, string(row.Value)
 	case table.FloorKey:
-		s.Compacted = row.Revision
+		s.LastCompaction = row.Revision
 		s.Floor = max(s.Floor, revision.Revision(table.DecodeNumber(row.Value)))
 	case table.ResetKey:
 		s.Reset = row.Revision
@@ -75,7 +75,7 @@ func (s *State) add(row table.Row) {
 // one in flight may have missed a commit that they know of.
 type headReader struct {
 	wanted chan struct{}
-	last   atomic.Pointer[State]
+	last   atomic.Pointer[Heads]
 
 	mu   sync.Mutex
 	next *headRead
@@ -83,12 +83,12 @@ type headReader struct {
 
 type headRead struct {
 	done  chan struct{}
-	state *State
+	state *Heads
 	err   error
 }
 
 // Heads returns the state from a strong read that starts after the call.
-func (s *Store) Heads(ctx context.Context) (*State, error) {
+func (s *Store) Heads(ctx context.Context) (*Heads, error) {
 	s.heads.mu.Lock()
 	if s.heads.next == nil {
 		s.heads.next = &headRead{done: make(chan struct{})}
@@ -115,11 +115,11 @@ func (s *Store) RefreshHeads() {
 }
 
 // LastHeads returns the newest state read so far, or nil.
-func (s *Store) LastHeads() *State { return s.heads.last.Load() }
+func (s *Store) LastHeads() *Heads { return s.heads.last.Load() }
 
 // HeadsAt returns the state at a timestamp that is not in the future.
-func (s *Store) HeadsAt(ctx context.Context, at revision.Timestamp) (*State, error) {
-	state := &State{}
+func (s *Store) HeadsAt(ctx context.Context, at revision.Timestamp) (*Heads, error) {
+	state := &Heads{}
 	var err error
 	state.ReadAt, err = s.client.Read(ctx, table.Read{At: at, Range: table.System, Tag: "heads"}, func(row table.Row) error {
 		state.add(row)

@@ -24,7 +24,7 @@ func newLanePicker(seed uint64) *lanePicker {
 
 // move trades a lane for the longest idle of a few random ones. Taking the longest
 // idle of all would send two processes that just collided to the same lane.
-func (p *lanePicker) move(from int, state *State) int {
+func (p *lanePicker) move(from int, state *Heads) int {
 	const candidates = 4
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -50,14 +50,14 @@ func (s *Store) readChanges(ctx context.Context, commit *table.Commit, manifest 
 		return err
 	}
 	changes := make(map[string]table.Change, len(keys))
-	before, err := s.rowsAt(ctx, commit.At-1, keys, "repair")
+	before, err := s.RowsAt(ctx, commit.At-1, keys, "repair")
 	if err != nil {
 		return err
 	}
 	for _, row := range before {
 		changes[row.Key] = table.Change{Kind: table.Deleted, Previous: row.Value}
 	}
-	after, err := s.rowsAt(ctx, commit.At, keys, "repair")
+	after, err := s.RowsAt(ctx, commit.At, keys, "repair")
 	if err != nil {
 		return err
 	}

@@ -18,7 +18,7 @@ func (e *FutureRevisionError) Error() string {
 }
 
 // Snapshot is the objects at one revision. It holds nothing open, and its reads
-// return table.ErrCompacted once Spanner has dropped the versions.
+// return table.ErrVersionsExpired once Spanner has dropped the versions.
 type Snapshot struct {
 	Revision revision.Revision
 
@@ -39,7 +39,7 @@ func (s *Store) Latest(ctx context.Context) (*Snapshot, error) {
 	return &Snapshot{Revision: state.Revision, store: s, at: state.ReadAt}, nil
 }
 
-// At returns a snapshot at rev, table.ErrCompacted, or a *FutureRevisionError.
+// At returns a snapshot at rev, table.ErrHistoryGone, or a *FutureRevisionError.
 func (s *Store) At(ctx context.Context, rev revision.Revision) (*Snapshot, error) {
 	state, err := s.Heads(ctx)
 	if err != nil {
@@ -50,7 +50,7 @@ func (s *Store) At(ctx context.Context, rev revision.Revision) (*Snapshot, error
 	case rev > state.Revision:
 		return nil, &FutureRevisionError{Requested: rev, Current: state.Revision}
 	case rev < state.Floor:
-		return nil, table.ErrCompacted
+		return nil, table.ErrBelowFloor
 	case rev == state.Revision:
 		snapshot.at = state.ReadAt
 	case rev >= state.Earliest() && rev.Timestamp() > 0:
@@ -72,7 +72,7 @@ func (s *Store) AtTime(ctx context.Context, at revision.Timestamp) (*Snapshot, e
 		return nil, &FutureRevisionError{Requested: at.Last(), Current: now.Revision}
 	}
 	if at <= 0 {
-		return nil, table.ErrCompacted
+		return nil, table.ErrVersionsExpired
 	}
 	then, err := s.HeadsAt(ctx, at)
 	if err != nil {
@@ -115,7 +115,7 @@ func (s *Snapshot) Scan(ctx context.Context, keys table.Range, limit int, visit 
 		return false, nil
 	}
 	later := s.laterIn(keys)
-	earlier, err := s.store.rowsAt(ctx, s.at-1, later, "list")
+	earlier, err := s.store.RowsAt(ctx, s.at-1, later, "list")
 	if err != nil {
 		return false, err
 	}
@@ -163,8 +163,8 @@ func (s *Snapshot) laterIn(keys table.Range) []string {
 	return slices.DeleteFunc(slices.Clone(s.later), func(key string) bool { return !keys.Contains(key) })
 }
 
-// rowsAt returns those of keys that exist at a timestamp, in order.
-func (s *Store) rowsAt(ctx context.Context, at revision.Timestamp, keys []string, tag string) ([]table.Row, error) {
+// RowsAt returns those of keys that exist at a timestamp, in order.
+func (s *Store) RowsAt(ctx context.Context, at revision.Timestamp, keys []string, tag string) ([]table.Row, error) {
 	if len(keys) == 0 {
 		return nil, nil
 	}

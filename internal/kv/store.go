@@ -20,6 +20,9 @@ var ErrClosed = errors.New("the Spanner backend is closed")
 // rpcTimeout bounds calls that several callers share, and so have no caller's deadline.
 const rpcTimeout = 10 * time.Second
 
+// ProductionTransactions lets one process use up to four lanes.
+const ProductionTransactions = 4
+
 // Options configure a Store.
 type Options struct {
 	// Database is the database's full name.
@@ -38,7 +41,7 @@ type Observer interface {
 	// Committed has a nil commit if the attempt failed, or its outcome is unknown.
 	Committed(lane int, commit *table.Commit)
 	// HeadsRead is called for each strong read of the heads, in the order of the reads.
-	HeadsRead(*State)
+	HeadsRead(*Heads)
 }
 
 // Store is safe for concurrent use.
@@ -94,6 +97,9 @@ func (s *Store) Close() {
 // Client returns the client that the store uses.
 func (s *Store) Client() table.Client { return s.client }
 
+// Database returns the database's full name.
+func (s *Store) Database() string { return s.database }
+
 // Metrics returns the database's metrics.
 func (s *Store) Metrics() *metrics.Set { return s.metrics }
 
@@ -117,4 +123,4 @@ type nobody struct{}
 
 func (nobody) Committing(int, int64)        {}
 func (nobody) Committed(int, *table.Commit) {}
-func (nobody) HeadsRead(*State)             {}
+func (nobody) HeadsRead(*Heads)             {}

@@ -44,7 +44,7 @@ type Set struct {
 	CommitSeconds, CommitWrites, WatchLagSeconds metrics.ObserverMetric
 
 	Aborts, UnknownOutcomes, RefusedWrites, StreamedCommits, Repairs metrics.CounterMetric
-	StreamErrors, Replays, HandEdits, Expired                        metrics.CounterMetric
+	StreamErrors, Replays, ExternalWrites, Expired                   metrics.CounterMetric
 
 	QueuedWrites, Partitions, StallSeconds, HistoryBytes, PendingBytes, ExpiryBacklog metrics.GaugeMetric
 }
@@ -63,7 +63,7 @@ func For(database string) *Set {
 		Repairs:         repairs.WithLabelValues(database),
 		StreamErrors:    streamErrors.WithLabelValues(database),
 		Replays:         replays.WithLabelValues(database),
-		HandEdits:       handEdits.WithLabelValues(database),
+		ExternalWrites:  handEdits.WithLabelValues(database),
 		Expired:         expired.WithLabelValues(database),
 		QueuedWrites:    queuedWrites.WithLabelValues(database),
 		Partitions:      partitions.WithLabelValues(database),

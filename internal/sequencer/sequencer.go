@@ -15,7 +15,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// ErrRegressed means that a lane went backwards, which only a hand edit can cause.
+// ErrRegressed means that a lane went backwards, which only an external write can cause.
 var ErrRegressed = errors.New("a lane's sequence number went backwards")
 
 // maxCheckpoints bounds the queue during a stall. Past it, releases only get coarser.
@@ -24,7 +24,7 @@ const maxCheckpoints = 4096
 // Sequencer is not safe for concurrent use.
 type Sequencer struct {
 	// For each lane, released ≤ held, and released ≤ newest.
-	released, newest table.Heads
+	released, newest table.Lanes
 	// held is the sequence number up to which each lane has no gap.
 	held [revision.Lanes]int64
 	// pending holds exactly the commits above released.
@@ -37,11 +37,11 @@ type Sequencer struct {
 
 type checkpoint struct {
 	readAt revision.Timestamp
-	heads  table.Heads
+	heads  table.Lanes
 }
 
 // New returns a sequencer that has released everything up to start.
-func New(start table.Heads) *Sequencer {
+func New(start table.Lanes) *Sequencer {
 	s := &Sequencer{released: start, newest: start}
 	for lane, head := range start {
 		s.held[lane] = head.Sequence
@@ -65,7 +65,7 @@ func (s *Sequencer) AddCommit(commit *table.Commit) bool {
 }
 
 // AddHeads takes a read of the heads that is no older than the earlier ones.
-func (s *Sequencer) AddHeads(readAt revision.Timestamp, heads table.Heads) error {
+func (s *Sequencer) AddHeads(readAt revision.Timestamp, heads table.Lanes) error {
 	for lane, head := range heads {
 		if known := s.newest[lane]; head != known && (head.Sequence <= known.Sequence || head.Revision <= known.Revision) {
 			return ErrRegressed
@@ -110,7 +110,7 @@ func (s *Sequencer) Release() []*table.Commit {
 	return commits
 }
 
-func (s *Sequencer) holds(heads *table.Heads) bool {
+func (s *Sequencer) holds(heads *table.Lanes) bool {
 	for lane, head := range heads {
 		if s.held[lane] < head.Sequence {
 			return false
@@ -120,7 +120,7 @@ func (s *Sequencer) holds(heads *table.Heads) bool {
 }
 
 // Released returns the revision up to which every commit has been released.
-func (s *Sequencer) Released() revision.Revision { return s.released.Revision() }
+func (s *Sequencer) Released() revision.Revision { return s.released.LastChange() }
 
 // Covers reports whether a read of the heads already includes commit. If not,
 // its release needs a new one.

@@ -13,11 +13,11 @@ import (
 // world is commits in revision order, with many ties, and the heads at each time.
 type world struct {
 	commits []*table.Commit
-	headsAt []table.Heads
+	headsAt []table.Lanes
 }
 
 func newWorld(random *rand.Rand, ticks, lanes int) world {
-	w := world{headsAt: make([]table.Heads, 1, ticks+1)}
+	w := world{headsAt: make([]table.Lanes, 1, ticks+1)}
 	for tick := 1; tick <= ticks; tick++ {
 		heads, at := w.headsAt[tick-1], revision.Timestamp(tick)
 		for lane := range lanes {
@@ -35,7 +35,7 @@ func TestReleasesExactlyWhatIsProvedComplete(t *testing.T) {
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		w := newWorld(random, 15, 1+random.IntN(4))
-		s := New(table.Heads{})
+		s := New(table.Lanes{})
 		arrived, reads := map[*table.Commit]bool{}, []int{0}
 		var released []*table.Commit
 		for len(released) < len(w.commits) {
@@ -51,8 +51,8 @@ func TestReleasesExactlyWhatIsProvedComplete(t *testing.T) {
 			released = append(released, s.Release()...)
 
 			proved := w.proved(arrived, reads)
-			require.Len(t, released, int(proved.CommitsSince(&table.Heads{})), "seed %d", seed)
-			require.Equal(t, proved.Revision(), s.Released(), "seed %d", seed)
+			require.Len(t, released, int(proved.CommitsSince(&table.Lanes{})), "seed %d", seed)
+			require.Equal(t, proved.LastChange(), s.Released(), "seed %d", seed)
 			w.requireGaps(t, s.Gaps(), arrived, reads[len(reads)-1])
 		}
 		require.Equal(t, w.commits, released, "seed %d", seed)
@@ -62,7 +62,7 @@ func TestReleasesExactlyWhatIsProvedComplete(t *testing.T) {
 }
 
 // proved returns the last of the reads that lies before every missing commit.
-func (w world) proved(arrived map[*table.Commit]bool, reads []int) (heads table.Heads) {
+func (w world) proved(arrived map[*table.Commit]bool, reads []int) (heads table.Lanes) {
 	for _, at := range reads {
 		for _, commit := range w.commits {
 			if !arrived[commit] && commit.At <= revision.Timestamp(at) {
@@ -91,7 +91,7 @@ func (w world) requireGaps(t *testing.T, gaps []Gap, arrived map[*table.Commit]b
 
 func TestLongStallLosesNothing(t *testing.T) {
 	w := newWorld(rand.New(rand.NewPCG(1, 0)), 2*maxCheckpoints, 3)
-	s := New(table.Heads{})
+	s := New(table.Lanes{})
 	for at, heads := range w.headsAt {
 		require.NoError(t, s.AddHeads(revision.Timestamp(at), heads))
 	}
@@ -103,8 +103,8 @@ func TestLongStallLosesNothing(t *testing.T) {
 }
 
 func TestHeadsThatGoBackAreRefused(t *testing.T) {
-	s := New(table.Heads{3: {Sequence: 5, Revision: 5000}})
+	s := New(table.Lanes{3: {Sequence: 5, Revision: 5000}})
 	for _, head := range []table.Head{{}, {Sequence: 5, Revision: 6000}, {Sequence: 6, Revision: 5000}} {
-		require.ErrorIs(t, s.AddHeads(7, table.Heads{3: head}), ErrRegressed)
+		require.ErrorIs(t, s.AddHeads(7, table.Lanes{3: head}), ErrRegressed)
 	}
 }

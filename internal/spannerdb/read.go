@@ -93,7 +93,7 @@ func (c *Client) single(at revision.Timestamp) *spanner.ReadOnlyTransaction {
 // translateRead recognises a read from before version retention, or from before the table.
 func translateRead(at revision.Timestamp, err error) error {
 	if code := spanner.ErrCode(err); at != 0 && (code == codes.FailedPrecondition || code == codes.NotFound) {
-		return fmt.Errorf("%w: %w", table.ErrCompacted, err)
+		return fmt.Errorf("%w: %w", table.ErrVersionsExpired, err)
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package table
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -11,8 +12,12 @@ import (
 var (
 	// ErrAborted means that a transaction certainly had no effect, and may be run again.
 	ErrAborted = errors.New("transaction aborted")
-	// ErrCompacted means that the history that was asked for is gone.
-	ErrCompacted = errors.New("the revision has been compacted")
+	// ErrHistoryGone is what a client sees as 410. Each cause wraps it.
+	ErrHistoryGone = errors.New("the revision is too old")
+	// ErrVersionsExpired refuses a read from before Spanner's version retention.
+	ErrVersionsExpired = fmt.Errorf("%w: Spanner no longer keeps its versions", ErrHistoryGone)
+	// ErrBelowFloor refuses a revision that a compaction or a reset has passed.
+	ErrBelowFloor = fmt.Errorf("%w: it has been compacted", ErrHistoryGone)
 	// ErrPartitionGone means that a change-stream query will never be accepted:
 	// its partition or its start has expired.
 	ErrPartitionGone = errors.New("the change stream refused the query")
@@ -21,7 +26,7 @@ var (
 )
 
 // Client is everything that the library asks of Spanner. Package spannerdb
-// implements it on the real service, and package model for the simulation.
+// implements it on the real service, and package fakespanner for the simulation.
 // An error from a visit function ends the call, which returns that error.
 type Client interface {
 	// Read visits rows in key order, and returns the timestamp that it read at.

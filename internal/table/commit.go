@@ -53,11 +53,11 @@ type Head struct {
 	Revision revision.Revision
 }
 
-// Heads is the head of every lane, as one read saw them.
-type Heads [revision.Lanes]Head
+// Lanes is the head of every lane, as one read saw them.
+type Lanes [revision.Lanes]Head
 
-// Revision returns the highest head: the revision that was current at the read.
-func (h *Heads) Revision() revision.Revision {
+// LastChange returns the highest head: the revision that was current at the read.
+func (h *Lanes) LastChange() revision.Revision {
 	var highest revision.Revision
 	for _, head := range h {
 		highest = max(highest, head.Revision)
@@ -66,7 +66,7 @@ func (h *Heads) Revision() revision.Revision {
 }
 
 // CommitsSince returns how many commits lie between earlier and h.
-func (h *Heads) CommitsSince(earlier *Heads) int64 {
+func (h *Lanes) CommitsSince(earlier *Lanes) int64 {
 	var commits int64
 	for lane := range h {
 		commits += h[lane].Sequence - earlier[lane].Sequence

@@ -22,7 +22,7 @@ import (
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
-	"github.com/spannerstore/spannerstore/internal/transfer/etcdtest"
+	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 )
 
 func openEtcd(t testing.TB, url string, security clientv3.SecureConfig) *EtcdReader {

@@ -64,7 +64,7 @@ func Export(ctx context.Context, store *kv.Store, path string, options ExportOpt
 		options.Progress.Advance(1)
 		return file.add(entry, int64(row.Revision))
 	})
-	if errors.Is(err, table.ErrCompacted) {
+	if errors.Is(err, table.ErrHistoryGone) {
 		return ExportResult{}, fmt.Errorf("the export's time left Spanner's version retention midway; raise version_retention_period, or choose a later --at: %w", err)
 	}
 	if err != nil {
@@ -94,7 +94,7 @@ func snapshotToExport(ctx context.Context, store *kv.Store, options ExportOption
 	if future := (*kv.FutureRevisionError)(nil); errors.As(err, &future) {
 		return nil, fmt.Errorf("%s is in the future, by Spanner's clock", at)
 	}
-	if errors.Is(err, table.ErrCompacted) {
+	if errors.Is(err, table.ErrHistoryGone) {
 		return nil, fmt.Errorf("the database has no versions from %s: that is before its version retention, or before it was set up; choose a later --at", at)
 	}
 	if err != nil {

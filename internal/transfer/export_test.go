@@ -14,8 +14,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
-	"github.com/spannerstore/spannerstore/internal/transfer/etcdtest"
+	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 )
 
 func TestEtcdRestoresAnExport(t *testing.T) {
@@ -68,7 +69,7 @@ func TestExportAtAPastTime(t *testing.T) {
 	old := write(t, store, kv.Write{Key: "/registry/a", Value: []byte("old"), TTL: time.Hour}).Revision
 	then := heads(t, store).ReadAt
 	write(t, store, kv.Write{Key: "/registry/a", Delete: true})
-	issued, err := store.Reset(t.Context(), "the floor hides nothing from an export")
+	issued, err := maintain.Reset(t.Context(), store, "the floor hides nothing from an export")
 	require.NoError(t, err)
 
 	path := filepath.Join(t.TempDir(), "backup.db")

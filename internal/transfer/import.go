@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -132,7 +133,7 @@ func (j *importJob) alreadyDone(ctx context.Context) (bool, error) {
 
 func (j *importJob) claim(ctx context.Context, marker *Marker) error {
 	resuming := marker.Revision != kv.Absent
-	if err := j.store.Start(ctx); err != nil {
+	if err := maintain.PrepareToWrite(ctx, j.store); err != nil {
 		return err
 	}
 	if err := marker.claim(ctx, j.store); err != nil || resuming {
@@ -169,7 +170,7 @@ func (j *importJob) finish(ctx context.Context, marker *Marker) (revision.Revisi
 		return 0, fmt.Errorf("verification failed: the source had %d objects with checksum %s, and the database has %d with %s",
 			j.contents.Objects, j.contents.Checksum, found.Objects, found.Checksum)
 	}
-	if _, err := j.store.Reset(ctx, "an import into "+j.Prefix); err != nil {
+	if _, err := maintain.Reset(ctx, j.store, "an import into "+j.Prefix); err != nil {
 		return 0, err
 	}
 	err = marker.remove(ctx, j.store)

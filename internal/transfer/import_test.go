@@ -13,7 +13,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
-	"github.com/spannerstore/spannerstore/internal/transfer/etcdtest"
+	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
@@ -31,7 +31,7 @@ func newStore(t testing.TB) *kv.Store {
 	return store
 }
 
-func heads(t testing.TB, store *kv.Store) *kv.State {
+func heads(t testing.TB, store *kv.Store) *kv.Heads {
 	t.Helper()
 	state, err := store.Heads(t.Context())
 	require.NoError(t, err)
@@ -125,7 +125,7 @@ func TestImportKeepsKeysValuesAndTTLs(t *testing.T) {
 	last, err := store.Get(t.Context(), want[len(want)-1].Key)
 	require.NoError(t, err)
 	_, err = store.At(t.Context(), last.Revision)
-	require.ErrorIs(t, err, table.ErrCompacted, "no revision from before the end may be served")
+	require.ErrorIs(t, err, table.ErrHistoryGone, "no revision from before the end may be served")
 
 	again, err := Import(t.Context(), store, source, registry)
 	require.NoError(t, err)

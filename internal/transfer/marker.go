@@ -25,7 +25,7 @@ type Marker struct {
 }
 
 // MarkerOf returns the marker in state, or nil if no import is unfinished.
-func MarkerOf(state *kv.State) *Marker {
+func MarkerOf(state *kv.Heads) *Marker {
 	if state.Import == nil {
 		return nil
 	}

@@ -20,7 +20,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	etcdschema "go.etcd.io/etcd/server/v3/storage/schema"
 
-	"github.com/spannerstore/spannerstore/internal/transfer/etcdtest"
+	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 )
 
 // fillEtcd leaves etcd with history, deleted keys and leases, and returns what

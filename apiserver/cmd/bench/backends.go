@@ -18,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/spannerstore/spannerstore/apiserver/internal/local"
-	"github.com/spannerstore/spannerstore/internal/faultproxy"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/testkit/faultproxy"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 

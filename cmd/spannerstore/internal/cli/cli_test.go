@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/spannertest"
@@ -101,7 +102,7 @@ func newCluster(t *testing.T) (operator, *kv.Store) {
 	t.Helper()
 	o := operator{t: t, database: spannertest.NewDatabase(t)}
 	store := o.store()
-	require.NoError(t, store.Start(t.Context()))
+	require.NoError(t, maintain.PrepareToWrite(t.Context(), store))
 	writes := []kv.Write{{Key: "/registry/events/default/started", Value: []byte("{}"), TTL: time.Hour}}
 	for key, value := range map[string]string{
 		"/registry/pods/default/web":                podProtobuf(t, "web"),

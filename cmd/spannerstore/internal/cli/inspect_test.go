@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -161,7 +162,7 @@ func TestWatchSeesWritesAndRm(t *testing.T) {
 	require.EqualValues(t, "DELETED", third.Type)
 	require.Equal(t, "new", third.Object.GetName())
 
-	_, err := store.Reset(t.Context(), "a test")
+	_, err := maintain.Reset(t.Context(), store, "a test")
 	require.NoError(t, err)
 	require.ErrorIs(t, podsEnded(), errDiscontinued)
 

@@ -29,7 +29,7 @@ type observations struct {
 	database spannerdb.Name
 	schema   schema.State
 	// heads and expiring are nil if the schema is unusable.
-	heads    *kv.State
+	heads    *kv.Heads
 	expiring []table.Row
 }
 

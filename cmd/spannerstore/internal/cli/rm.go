@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -70,7 +71,7 @@ func confirm(cmd *cobra.Command, question string) bool {
 // remove deletes the version of the object that the user was asked about, and no other.
 func remove(ctx context.Context, store *kv.Store, row *table.Row) (removalReport, error) {
 	// Like a server's, this commit could otherwise hide that the database was restored.
-	if err := store.Start(ctx); err != nil {
+	if err := maintain.PrepareToWrite(ctx, store); err != nil {
 		return removalReport{}, err
 	}
 	result, err := store.Write(ctx, kv.Write{Key: row.Key, Expect: row.Revision, Delete: true})

@@ -118,7 +118,7 @@ func newStore(client *spannerdb.Client, name spannerdb.Name) *kv.Store {
 	options := kv.Options{Database: name.String()}
 	if !spannerdb.OnEmulator() {
 		// An import has ten commits queued, and waits only for their round trips.
-		options.Transactions = 4
+		options.Transactions = kv.ProductionTransactions
 	}
 	return kv.New(client, options)
 }

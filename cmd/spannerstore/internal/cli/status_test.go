@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -28,7 +29,7 @@ func (o operator) applyDDL(statement string) {
 
 func TestStatusCounts(t *testing.T) {
 	o, store := newCluster(t)
-	floor, err := store.Reset(t.Context(), "a test")
+	floor, err := maintain.Reset(t.Context(), store, "a test")
 	require.NoError(t, err)
 	last, err := store.Write(t.Context(), kv.Write{Key: "/registry/events/default/brief", TTL: time.Second})
 	require.NoError(t, err)
@@ -80,18 +81,18 @@ func TestProblemsOfAge(t *testing.T) {
 	for name, test := range map[string]struct {
 		versions, changes string
 		minimum           time.Duration
-		heads             kv.State
+		heads             kv.Heads
 		expiring          []table.Row
 		want              string
 	}{
-		"long versions, compacted":   {"7d", "1d", 0, kv.State{Revision: ago(0), Floor: ago(time.Hour)}, nil, ""},
-		"long versions, uncompacted": {"7d", "1d", 0, kv.State{Revision: ago(0), Origin: ago(2 * day)}, nil, "(retention_period = '168h')"},
-		"as long as asked":           {"48h", "1d", 2 * day, kv.State{}, nil, ""},
-		"short versions":             {"600s", "1d", 0, kv.State{}, nil, "(version_retention_period = '1h')"},
-		"short changes":              {"1h", "30m", 0, kv.State{}, nil, "(retention_period = '24h')"},
-		"expiry stuck":               {"1h", "1d", 0, kv.State{Revision: ago(0)}, expired, "are still there"},
-		"servers stopped":            {"1h", "1d", 0, kv.State{Revision: ago(90 * time.Minute)}, expired, ""},
-		"just imported":              {"1h", "1d", 0, kv.State{Revision: ago(0), Reset: ago(time.Second)}, expired, ""},
+		"long versions, compacted":   {"7d", "1d", 0, kv.Heads{Revision: ago(0), Floor: ago(time.Hour)}, nil, ""},
+		"long versions, uncompacted": {"7d", "1d", 0, kv.Heads{Revision: ago(0), Origin: ago(2 * day)}, nil, "(retention_period = '168h')"},
+		"as long as asked":           {"48h", "1d", 2 * day, kv.Heads{}, nil, ""},
+		"short versions":             {"600s", "1d", 0, kv.Heads{}, nil, "(version_retention_period = '1h')"},
+		"short changes":              {"1h", "30m", 0, kv.Heads{}, nil, "(retention_period = '24h')"},
+		"expiry stuck":               {"1h", "1d", 0, kv.Heads{Revision: ago(0)}, expired, "are still there"},
+		"servers stopped":            {"1h", "1d", 0, kv.Heads{Revision: ago(90 * time.Minute)}, expired, ""},
+		"just imported":              {"1h", "1d", 0, kv.Heads{Revision: ago(0), Reset: ago(time.Second)}, expired, ""},
 	} {
 		seen := observations{heads: &test.heads, expiring: test.expiring, schema: schema.State{
 			Version: schema.Version, StreamWatchesTable: true,

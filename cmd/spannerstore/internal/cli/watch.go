@@ -117,7 +117,7 @@ func (q *changeQueue) Publish(changes []table.Change, _ revision.Revision) {
 	}
 }
 
-func (q *changeQueue) JumpTo(revision.Revision) {
+func (q *changeQueue) SkipChangesUpTo(revision.Revision) {
 	// The first call only says where the feed starts.
 	if q.started {
 		q.end(errFellBehind)
@@ -125,7 +125,7 @@ func (q *changeQueue) JumpTo(revision.Revision) {
 	q.started = true
 }
 
-func (q *changeQueue) Discontinue(revision.Revision) { q.end(errDiscontinued) }
+func (q *changeQueue) EndWatchesBelow(revision.Revision) { q.end(errDiscontinued) }
 
 func (q *changeQueue) end(cause error) {
 	if q.ended == nil {

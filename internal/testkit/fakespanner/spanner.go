@@ -1,0 +1,240 @@
+// Package fakespanner is a test-only Spanner, written from its documentation. It does
+// what production may do and the emulator never does, and is meant to run in the
+// virtual time of testing/synctest.
+//
+// Its choices are a function of the seed, the client and the virtual time, and
+// not of the order in which goroutines happen to ask.
+package fakespanner
+
+import (
+	"context"
+	"fmt"
+	"hash/fnv"
+	"math/rand/v2"
+	"slices"
+	"sort"
+	"sync"
+	"time"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// Config says how the model behaves.
+type Config struct {
+	Seed uint64
+	// ClockOffset is how far Spanner's clock is ahead of the local one.
+	ClockOffset time.Duration
+	// Tick is the grid of commit timestamps: commits within one tick tie, or lie a
+	// microsecond apart. A commit returns only when its timestamp has passed.
+	Tick time.Duration
+	// ReadLatency and CommitLatency are means. Each call takes 0.5 to 1.5 times as long.
+	ReadLatency, CommitLatency time.Duration
+	// StreamDelay is the time from a commit to its change records.
+	StreamDelay time.Duration
+	// Retention is how long old versions can be read. The default is an hour.
+	Retention time.Duration
+	// Partitions is how many the change stream starts with, up to MaxPartitions.
+	Partitions int
+}
+
+// Faults are chances from 0 to 1.
+type Faults struct {
+	Abort float64
+	// LoseReply fails a commit after it was applied, and LoseRequest before.
+	LoseReply, LoseRequest float64
+	FailRead               float64
+	// CutStream ends a change-stream query in an error, before a record.
+	CutStream float64
+	// OmitChildren ends a partition's last query without its child record.
+	OmitChildren float64
+	// DropRecord is what the emulator does, and production should not.
+	DropRecord float64
+}
+
+// Spanner is one database.
+type Spanner struct {
+	config Config
+
+	mu     sync.Mutex
+	faults Faults
+	// keys is sorted, and holds every key that was ever written.
+	keys     []string
+	versions map[string][]version
+	// expiring holds the keys whose last version has a TTL.
+	expiring map[string]bool
+	log      []table.Change
+	commits  int
+	layouts  []layout
+	byToken  map[string]*partition
+	stats    Stats
+}
+
+// Stats count the hazards that have occurred.
+type Stats struct {
+	Ties, Aborts, SpanningCommits, Splits, Merges, OmittedChildren, OmittedOldValues int
+	// MostReaders is the most queries that were ever open on one partition.
+	MostReaders int
+}
+
+// Plus returns the counts of two runs together.
+func (s Stats) Plus(other Stats) Stats {
+	return Stats{
+		Ties: s.Ties + other.Ties, Aborts: s.Aborts + other.Aborts, SpanningCommits: s.SpanningCommits + other.SpanningCommits,
+		Splits: s.Splits + other.Splits, Merges: s.Merges + other.Merges, OmittedChildren: s.OmittedChildren + other.OmittedChildren,
+		OmittedOldValues: s.OmittedOldValues + other.OmittedOldValues, MostReaders: max(s.MostReaders, other.MostReaders),
+	}
+}
+
+type version struct {
+	at revision.Timestamp
+	table.Mutation
+}
+
+// New returns an empty database.
+func New(config Config) *Spanner {
+	if config.Retention == 0 {
+		config.Retention = time.Hour
+	}
+	config.Tick = max(config.Tick, time.Microsecond)
+	s := &Spanner{config: config, versions: map[string][]version{}, expiring: map[string]bool{}, byToken: map[string]*partition{}}
+	s.startPartitions(max(config.Partitions, 1))
+	return s
+}
+
+// Now returns the time on Spanner's clock.
+func (s *Spanner) Now() revision.Timestamp {
+	return revision.FromTime(time.Now().Add(s.config.ClockOffset))
+}
+
+// Horizon returns the oldest time that can still be read.
+func (s *Spanner) Horizon() revision.Timestamp { return s.Now().Add(-s.config.Retention) }
+
+// SetFaults replaces the chances of faults.
+func (s *Spanner) SetFaults(faults Faults) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.faults = faults
+}
+
+// Stats returns the counts so far.
+func (s *Spanner) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.stats
+}
+
+// Log returns every change to an object, in commit order: the truth that
+// histories are checked against. Deletes carry no position, and so have as their
+// revision the one that the lane's manifest gives them.
+func (s *Spanner) Log() []table.Change {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	log := slices.Clone(s.log)
+	sort.SliceStable(log, func(i, j int) bool { return log[i].Revision < log[j].Revision })
+	return log
+}
+
+// WriteExternally commits mutations with no lane, as SQL would.
+func (s *Spanner) WriteExternally(mutations ...table.Mutation) {
+	s.mu.Lock()
+	at := s.Now() + 1
+	s.apply(at, mutations)
+	s.mu.Unlock()
+	time.Sleep(at.Sub(s.Now()))
+}
+
+// random returns a number in [0, 1) that depends only on the seed, the time and the labels.
+func (s *Spanner) random(labels ...string) float64 {
+	hash := fnv.New64a()
+	for _, label := range labels {
+		_, _ = fmt.Fprint(hash, label, "|") // A hash never fails.
+	}
+	const spread = 0x9e3779b97f4a7c15
+	return rand.New(rand.NewPCG((s.config.Seed+1)*spread^hash.Sum64(), uint64(time.Now().UnixNano())*spread)).Float64()
+}
+
+// at returns key's version at a time. It needs the lock.
+func (s *Spanner) at(key string, at revision.Timestamp) (version, bool) {
+	versions := s.versions[key]
+	i := sort.Search(len(versions), func(i int) bool { return versions[i].at > at })
+	if i == 0 || versions[i-1].Delete {
+		return version{}, false
+	}
+	return versions[i-1], true
+}
+
+func (v version) row() table.Row {
+	return table.Row{Key: v.Key, Value: v.Value, Revision: revision.OfRow(v.at, int64(v.Position)), TTL: v.TTL}
+}
+
+// rows needs the lock.
+func (s *Spanner) rows(read table.Read) []table.Row {
+	keys := slices.Sorted(slices.Values(read.Keys))
+	if len(keys) == 0 {
+		keys = s.keys[sort.SearchStrings(s.keys, read.Range.Start):]
+	}
+	var rows []table.Row
+	for _, key := range keys {
+		if len(read.Keys) == 0 && !read.Range.Contains(key) || read.Limit > 0 && len(rows) == read.Limit {
+			break
+		}
+		if found, ok := s.at(key, read.At); ok {
+			row := found.row()
+			if read.Manifests {
+				row.Manifest = found.Manifest
+			}
+			rows = append(rows, row)
+		}
+	}
+	return rows
+}
+
+// apply stores a commit, whose timestamp lies in the future. It needs the lock.
+func (s *Spanner) apply(at revision.Timestamp, mutations []table.Mutation) {
+	lane, manifest := 0, []string(nil)
+	for _, m := range mutations {
+		if number, ok := table.LaneOf(m.Key); ok {
+			lane = number
+			manifest, _ = table.DecodeManifest(m.Manifest) // an external write has none.
+		}
+	}
+	changes := make([]rowChange, 0, len(mutations))
+	for _, m := range mutations {
+		before, existed := s.at(m.Key, at-1)
+		change := rowChange{Mutation: m, kind: table.Created, previous: before.Value}
+		switch {
+		case m.Delete && !existed:
+			continue
+		case m.Delete:
+			change.kind = table.Deleted
+		case existed:
+			change.kind = table.Updated
+		}
+		changes = append(changes, change)
+		if s.versions[m.Key] == nil {
+			s.keys = slices.Insert(s.keys, sort.SearchStrings(s.keys, m.Key), m.Key)
+		}
+		s.versions[m.Key] = append(s.versions[m.Key], version{at, m})
+		if m.TTL > 0 {
+			s.expiring[m.Key] = true
+		}
+		if slot := slices.Index(manifest, m.Key); slot >= 0 && !table.System.Contains(m.Key) {
+			s.log = append(s.log, table.Change{
+				Key: m.Key, Kind: change.kind, Revision: revision.New(at, lane, slot), Value: m.Value, Previous: before.Value,
+			})
+		}
+	}
+	s.record(at, changes)
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-timer.C:
+		return nil
+	}
+}

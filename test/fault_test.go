@@ -1,0 +1,173 @@
+package test
+
+import (
+	"cmp"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apiserver/pkg/storage"
+
+	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/checker"
+	"github.com/spannerstore/spannerstore/internal/testkit/faultproxy"
+	"github.com/spannerstore/spannerstore/internal/testkit/pods"
+	"github.com/spannerstore/spannerstore/internal/tuning"
+	"github.com/spannerstore/spannerstore/spannertest"
+)
+
+const outageLength = 30 * time.Second
+
+var lostReplies = map[string]error{
+	"unavailable": status.Error(codes.Unavailable, "connection reset"),
+	"deadline":    status.Error(codes.DeadlineExceeded, "deadline exceeded"),
+	// The Spanner client runs a whole transaction again after this one, if it is allowed to.
+	"reset stream": status.Error(codes.Internal, "stream terminated by RST_STREAM with error code: INTERNAL_ERROR"),
+}
+
+// faultyCluster is three backends under load, each behind a proxy of its own.
+type faultyCluster struct {
+	*workload
+	proxies []*faultproxy.Proxy
+}
+
+// TestFaults takes one history through every fault in turn, on the real emulator.
+func TestFaults(t *testing.T) {
+	testkit.QuietLogs(t)
+	end := time.Now().Add(soakTime(t))
+	for round := 0; round == 0 || time.Now().Before(end) && !t.Failed(); round++ {
+		t.Run(fmt.Sprint("round ", round), func(t *testing.T) { faultRound(t, uint64(round)) })
+	}
+}
+
+func faultRound(t *testing.T, seed uint64) {
+	testkit.UseOwnEmulator(t, append(churnFlags, "--enable_fault_injection")...)
+	database := spannertest.NewDatabase(t)
+	c := &faultyCluster{workload: &workload{t: t, seed: seed, pause: 100 * time.Millisecond, writers: 4, readers: 2}}
+	for _, mode := range []spannerstore.PollerMode{spannerstore.PollerFollow, spannerstore.PollerWindow, spannerstore.PollerFollow} {
+		backend, proxy := openBehindProxy(t, spannerstore.Config{Database: database, Poller: mode, ProgressInterval: 300 * time.Millisecond}, tuning.Tuning{})
+		c.stores, c.proxies = append(c.stores, backend), append(c.proxies, proxy)
+	}
+	isCommit := func(call faultproxy.Call) bool { return call.Method == "Commit" }
+	c.run(func() {
+		for _, loss := range lostReplies {
+			c.spoil(10, 0.4, isCommit, faultproxy.Fault{LoseReply: loss})
+		}
+		c.spoil(20, 0.5, isCommit, faultproxy.Fault{Refuse: status.Error(codes.Aborted, "injected abort")})
+		c.spoil(100, 0.3, func(faultproxy.Call) bool { return true }, faultproxy.Fault{Delay: 150 * time.Millisecond})
+		for i := range 12 {
+			c.proxies[i%len(c.proxies)].Cut()
+			c.awaitWrites(3)
+		}
+		c.outage()
+	})
+	c.settle()
+	truth := c.truth()
+	c.check(truth)
+
+	metrics := c.stores[0].kv.Metrics()
+	unknown, aborts := testkit.Counted(t, metrics.UnknownOutcomes), testkit.Counted(t, metrics.Aborts)
+	t.Logf("%d operations, %d changes, %d lists and %d watches; %d unknown outcomes, %d aborts and %d repairs", len(c.history.Operations),
+		len(truth.Log), len(c.history.Lists), len(c.history.Watches), unknown, aborts, testkit.Counted(t, metrics.Repairs))
+	require.Positive(t, min(unknown, aborts))
+}
+
+// spoil returns when the fault has hit so many of the chosen calls, and writes succeed again.
+func (c *faultyCluster) spoil(times int64, chance float64, chosen func(faultproxy.Call) bool, fault faultproxy.Fault) {
+	var hits atomic.Int64
+	for i, proxy := range c.proxies {
+		random := rand.New(rand.NewPCG(c.seed, uint64(i)))
+		proxy.Inject(func(call faultproxy.Call) faultproxy.Fault {
+			if !chosen(call) || random.Float64() > chance {
+				return faultproxy.Fault{}
+			}
+			hits.Add(1)
+			return fault
+		})
+	}
+	testkit.Eventually(c.t, "the fault has hit often enough", func() bool { return hits.Load() >= times })
+	c.heal()
+}
+
+func (c *faultyCluster) heal() {
+	for _, proxy := range c.proxies {
+		proxy.Inject(nil)
+	}
+	c.awaitWrites(5)
+}
+
+func (c *faultyCluster) awaitWrites(count int64) {
+	goal := c.applied.Load() + count
+	testkit.Eventually(c.t, "writes succeed", func() bool { return c.applied.Load() >= goal })
+}
+
+// outage cuts off two backends for all its length. The third writes on at first, and then is cut off too.
+func (c *faultyCluster) outage() {
+	over := time.After(outageLength)
+	c.proxies[0].Outage()
+	c.proxies[1].Outage()
+	connected := recordedClient{c.stores[2], &c.history}
+	for i := range 10 {
+		op := connected.put(c.t.Context(), checker.Object{Key: fmt.Sprint("n1/during-the-outage-", i)}, "a", 0)
+		require.Equal(c.t, checker.Applied, op.Outcome)
+	}
+	c.proxies[2].Outage()
+	require.Error(c.t, c.stores[0].backend.Ready(c.t.Context()))
+	<-over
+	c.heal()
+}
+
+// truth comes from versioned reads, and so owes nothing to the stream, the sequencer or the broadcaster.
+func (c *faultyCluster) truth() checker.Truth {
+	store := c.stores[0].kv
+	state, err := store.Heads(c.t.Context())
+	require.NoError(c.t, err)
+	var mu sync.Mutex
+	var log []table.Change
+	for lane := range state.Lanes {
+		require.NoError(c.t, store.Rebuild(c.t.Context(), lane, state.ReadAt, 0, func(commit *table.Commit) error {
+			mu.Lock()
+			defer mu.Unlock()
+			log = append(log, commit.Changes...)
+			return nil
+		}))
+	}
+	log = slices.DeleteFunc(log, func(change table.Change) bool { return !strings.HasPrefix(change.Key, prefix) })
+	slices.SortFunc(log, func(a, b table.Change) int { return cmp.Compare(a.Revision, b.Revision) })
+	return truthOf(c.t, log, state.Floor)
+}
+
+func TestCreateWithALostReplyIsAppliedOnceAndIsNoConflict(t *testing.T) {
+	for name, loss := range lostReplies {
+		t.Run(name, func(t *testing.T) {
+			s, proxy := openBehindProxy(t, spannerstore.Config{}, tuning.Tuning{})
+			w, lost := pods.Watch(t, s, pods.Everything("1")), false
+			proxy.Inject(func(call faultproxy.Call) faultproxy.Fault {
+				if call.Method != "Commit" || lost {
+					return faultproxy.Fault{}
+				}
+				lost = true
+				return faultproxy.Fault{LoseReply: loss}
+			})
+
+			// The client may ask again with the same transaction, and so learn the outcome.
+			if err := s.Create(t.Context(), pods.Key("a"), pods.Pod("a", "once"), nil, 0); err != nil {
+				require.True(t, storage.IsInternalError(err), "got %v", err)
+				require.ErrorContains(t, err, "may or may not have been applied")
+			}
+			next := pods.Create(t, s, "b", "")
+			require.Equal(t, "a=once", pods.Describe(pods.NextEvent(t, w).Object))
+			require.Equal(t, next, pods.NextEvent(t, w).Object)
+		})
+	}
+}

@@ -1,0 +1,61 @@
+// Package test holds the suites that take the library as a whole: the simulation,
+// scenarios, faults, counts of calls, and benchmarks.
+package test
+
+import (
+	"os"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"k8s.io/apiserver/pkg/storage"
+
+	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/faultproxy"
+	"github.com/spannerstore/spannerstore/internal/testkit/pods"
+	"github.com/spannerstore/spannerstore/internal/tuning"
+	"github.com/spannerstore/spannerstore/spannertest"
+)
+
+func TestMain(m *testing.M) { os.Exit(spannertest.Run(m)) }
+
+// prefix is the path prefix of a server's pods.
+const prefix = "/registry"
+
+// server is a backend, and its store of pods.
+type server struct {
+	storage.Interface
+	backend  *spannerstore.Backend
+	kv       *kv.Store
+	database string
+}
+
+func tryOpen(t testing.TB, config spannerstore.Config, tuned tuning.Tuning) (s server, err error) {
+	tuned.Opened = func(store *kv.Store) { s.kv = store }
+	if s.backend, err = spannerstore.Open(tuned.In(t.Context()), config); err != nil {
+		return server{}, err
+	}
+	t.Cleanup(s.backend.Close)
+	s.Interface, s.database = pods.NewStore(t, s.backend, prefix), config.Database
+	return s, nil
+}
+
+// open opens config.Database, or a new database, until the test ends.
+func open(t testing.TB, config spannerstore.Config, tuned tuning.Tuning) server {
+	t.Helper()
+	if config.Database == "" {
+		config.Database = spannertest.NewDatabase(t)
+	}
+	s, err := tryOpen(t, config, tuned)
+	require.NoError(t, err)
+	return s
+}
+
+// openBehindProxy is open through a proxy of its own. It needs the emulator.
+func openBehindProxy(t testing.TB, config spannerstore.Config, tuned tuning.Tuning) (server, *faultproxy.Proxy) {
+	t.Helper()
+	proxy := testkit.StartProxy(t)
+	config.ClientOptions = proxy.ClientOptions()
+	return open(t, config, tuned), proxy
+}
