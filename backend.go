@@ -1,11 +1,9 @@
 package spannerstore
 
 import (
+	"cmp"
 	"context"
 	"sync"
-	"time"
-
-	"k8s.io/klog/v2"
 
 	"github.com/spannerstore/spannerstore/internal/feed"
 	"github.com/spannerstore/spannerstore/internal/kv"
@@ -14,12 +12,6 @@ import (
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/tuning"
-)
-
-const (
-	maintenanceInterval = 500 * time.Millisecond
-	// choreTimeout ends a round of background work that hangs. The next one catches up.
-	choreTimeout = 30 * time.Second
 )
 
 // Backend is one process's connection to one database: the client, committer,
@@ -89,9 +81,10 @@ func start(ctx context.Context, client table.Client, config Config, tuned tuning
 	tuned.KV.Database = config.Database
 	b := &Backend{config: config, kv: kv.New(client, tuned.KV), prefixes: map[string]bool{}}
 	b.broadcaster = newBroadcaster(config.HistoryBytes, b.kv.Metrics())
-	mender := maintain.NewMender(b.kv)
-	tuned.Feed.Windowed = config.Poller == PollerWindow
-	tuned.Feed.OnHandEdit = mender.Report
+	external := &maintain.ExternalWrites{}
+	tuned.Feed.NoStandingQuery = config.Poller == PollerWindow
+	tuned.Feed.WindowBytes = cmp.Or(tuned.Feed.WindowBytes, config.HistoryBytes/restingShare)
+	tuned.Feed.OnExternalWrite, tuned.Feed.OnWindowsHeld = external.Report, b.broadcaster.charge
 
 	err := maintain.PrepareToWrite(ctx, b.kv)
 	if err == nil {
@@ -102,9 +95,7 @@ func start(ctx context.Context, client table.Client, config Config, tuned tuning
 		return nil, err
 	}
 	b.running, b.stop = context.WithCancelCause(context.Background())
-	b.repeat("expiry", maintain.ExpiryInterval, func(ctx context.Context) error { return maintain.Reap(ctx, b.kv) })
-	b.repeat("compaction", maintenanceInterval, func(ctx context.Context) error { return maintain.AdvanceFloor(ctx, b.kv, config.CompactionInterval) })
-	b.repeat("mending external writes", maintenanceInterval, mender.Mend)
+	b.goroutines.Go(func() { maintain.Run(b.running, b.kv, config.CompactionInterval, external) })
 	if tuned.Opened != nil {
 		tuned.Opened(b.kv)
 	}
@@ -147,23 +138,4 @@ func (b *Backend) spawn(work func()) error {
 	}
 	b.goroutines.Go(work)
 	return nil
-}
-
-func (b *Backend) repeat(name string, interval time.Duration, chore func(context.Context) error) {
-	b.goroutines.Go(func() {
-		ticker := time.NewTicker(interval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-b.running.Done():
-				return
-			case <-ticker.C:
-			}
-			ctx, cancel := context.WithTimeout(b.running, choreTimeout)
-			if err := chore(ctx); err != nil && b.running.Err() == nil {
-				klog.ErrorS(err, "Background work failed, and will run again", "work", name, "database", b.config.Database)
-			}
-			cancel()
-		}
-	})
 }

@@ -18,20 +18,21 @@ const restingShare = 16
 // history. So a slow one delays nobody, and when history
 // moves past it, it reads from Spanner instead.
 //
-// Lock order: the feed, or a store's progressAudience, and then mu.
+// Lock order: the feed's replays, or a store's progressAudience, and then mu.
 type broadcaster struct {
 	limit   int64
 	metrics *metrics.Set
 
 	mu sync.Mutex
-	// history is every change above evicted and up to frontier, in order.
+	// Invariant: history is every change above evicted and up to frontier, in order.
 	history           []table.Change
 	bytes             int64
 	evicted, frontier revision.Revision
 	// lastReset ends every subscription that started below it.
 	lastReset revision.Revision
-	// blocked is the bytes of decoded events that wait for clients. They count towards the limit.
-	blocked int64
+	// charged is the bytes that watches hold outside history: decoded events that wait
+	// for clients, pages of initial events, and windows of replays. They count towards the limit.
+	charged int64
 	// trimAt is the size at which to look again for what nobody needs.
 	trimAt int64
 
@@ -125,7 +126,7 @@ func (b *broadcaster) restartHistory(at revision.Revision) {
 // subscription still has to read.
 func (b *broadcaster) trim() {
 	resting := b.limit / restingShare
-	limit := max(b.limit-b.blocked, resting)
+	limit := max(b.limit-b.charged, resting)
 	look, readByAll := b.bytes > b.trimAt, revision.Revision(0)
 	if look {
 		readByAll = math.MaxInt64
@@ -146,12 +147,21 @@ func (b *broadcaster) trim() {
 	b.metrics.HistoryBytes.Set(float64(b.bytes))
 }
 
-// charge counts bytes that a watcher holds against the limit, until refund.
-func (b *broadcaster) charge(bytes int64) (refund func()) {
+// charge counts bytes against the limit, or with a negative number gives them back.
+func (b *broadcaster) charge(bytes int64) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.blocked += bytes
-	return func() { b.charge(-bytes) }
+	b.charged += bytes
+}
+
+// reserve charges between least and most bytes. The share shrinks as the charges
+// near a quarter of the limit, so that no number of callers takes much more than that.
+func (b *broadcaster) reserve(least, most int64) int64 {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	share := min(max((b.limit/4-b.charged)/4, least), most)
+	b.charged += share
+	return share
 }
 
 // subscribe registers for the changes above start.

@@ -34,8 +34,9 @@ const (
 	PollerAuto PollerMode = "auto"
 	// PollerFollow keeps a query open on every partition.
 	PollerFollow PollerMode = "follow"
-	// PollerWindow polls for unseen commits, and only then reads the stream. It
-	// suits the emulator, where an open query costs more the longer history is.
+	// PollerWindow keeps no query open. It reads other servers' commits directly,
+	// and sweeps the stream every few seconds for writes made with SQL. It suits
+	// the emulator, where an open query costs more the longer history is.
 	PollerWindow PollerMode = "window"
 )
 

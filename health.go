@@ -7,7 +7,7 @@ import (
 	"time"
 )
 
-// stallLimit is long enough for a repair to have been tried, and to have failed.
+// stallLimit is long enough for direct reads to have been tried, and to have failed.
 const stallLimit = 10 * time.Second
 
 var errImporting = errors.New("an import into this key prefix is unfinished: run the same `spannerstore import` again to complete it")
@@ -34,8 +34,8 @@ func (b *Backend) servable() error {
 	if err := context.Cause(b.running); err != nil {
 		return err
 	}
-	if stalled := b.feed.Stalled(); stalled > stallLimit {
-		return fmt.Errorf("watches on %s have been stalled for %s", b.config.Database, stalled.Round(time.Second))
+	if err := b.feed.Stalled(stallLimit); err != nil {
+		return fmt.Errorf("watches on %s have been %w", b.config.Database, err)
 	}
 	state := b.kv.LastHeads()
 	b.mu.Lock()

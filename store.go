@@ -50,6 +50,7 @@ func (s *store) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
 	}
 	// The caller is about to wait for the watch cache to get here, and the cache
 	// asks for progress only every 100 ms.
+	s.backend.feed.Await(state.Revision)
 	s.progress.each(func(sub *subscription) { sub.reportProgressUpTo(state.Revision) })
 	return uint64(state.Revision), nil
 }
@@ -115,7 +116,7 @@ func (s *store) Create(ctx context.Context, key string, object, out runtime.Obje
 	if err != nil {
 		return err
 	}
-	result, err := s.put(ctx, "create", key, kv.Absent, plain, ttl)
+	result, err := s.put(ctx, "create", key, version{revision: kv.Absent}, plain, ttl)
 	switch {
 	case err != nil:
 		return err
@@ -153,7 +154,7 @@ func (s *store) Delete(ctx context.Context, key string, out runtime.Object, prec
 			}
 			continue
 		}
-		result, err := s.write(ctx, "delete", kv.Write{Key: key, Expect: target.revision, Delete: true})
+		result, err := s.write(ctx, "delete", kv.Write{Key: key, Expect: target.revision, Delete: true, Replaces: len(target.plain)})
 		switch {
 		case err != nil:
 			return err
@@ -204,7 +205,7 @@ func (s *store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Ob
 		if !target.stale && bytes.Equal(plain, target.plain) {
 			return s.codec.decodeInto(plain, target.revision, out)
 		}
-		result, err := s.put(ctx, "update", key, target.revision, plain, ttl)
+		result, err := s.put(ctx, "update", key, target.version, plain, ttl)
 		if err != nil {
 			return err
 		}
@@ -224,12 +225,12 @@ func (s *store) read(ctx context.Context, key string) (*table.Row, error) {
 	return row, translate(ctx, err)
 }
 
-func (s *store) put(ctx context.Context, verb, key string, expect revision.Revision, plain []byte, ttl uint64) (kv.Result, error) {
+func (s *store) put(ctx context.Context, verb, key string, old version, plain []byte, ttl uint64) (kv.Result, error) {
 	stored, err := s.codec.seal(ctx, key, plain)
 	if err != nil {
 		return kv.Result{}, err
 	}
-	return s.write(ctx, verb, kv.Write{Key: key, Expect: expect, Value: stored, TTL: kv.Seconds(ttl)})
+	return s.write(ctx, verb, kv.Write{Key: key, Expect: old.revision, Value: stored, TTL: kv.Seconds(ttl), Replaces: len(old.plain)})
 }
 
 func (s *store) write(ctx context.Context, verb string, write kv.Write) (kv.Result, error) {

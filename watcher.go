@@ -20,13 +20,8 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-const (
-	// resultBuffer is small because each event in it is a decoded object.
-	resultBuffer = 10
-	// Initial events are read a page at a time, so that no read waits for the client.
-	firstPageRows    = 500
-	initialPageBytes = 4 << 20
-)
+// resultBuffer is small because each event in it is a decoded object.
+const resultBuffer = 10
 
 // watcher is one watch. Its goroutine sends the initial events, then every
 // change after them, and closes result. If it ends for any reason but the
@@ -41,7 +36,8 @@ type watcher struct {
 	stop          context.CancelFunc
 
 	subscription *subscription
-	replay       *feed.Replay
+	// replay is nil unless the watcher is behind the broadcaster's history.
+	replay *feed.Replay
 	// reported is the revision that the client would resume from.
 	reported revision.Revision
 	// eventBytes is the size of the last change sent. With the old value in it,
@@ -89,6 +85,14 @@ func (w *watcher) ResultChan() <-chan watch.Event { return w.result }
 
 func (w *watcher) Stop() { w.stop() }
 
+// audience goes by the request for progress, which only a watch cache makes.
+func (w *watcher) audience() feed.Audience {
+	if w.opts.ProgressNotify {
+		return feed.ForWatchCache
+	}
+	return feed.ForClient
+}
+
 func (w *watcher) run(wanted context.Context, start revision.Revision) {
 	defer close(w.result)
 	defer w.stop()
@@ -125,7 +129,7 @@ func (w *watcher) watch(ctx context.Context, start revision.Revision) error {
 	// Subscribing first keeps the changes from start on in memory.
 	w.subscription = w.store.backend.broadcaster.subscribe(w.key, w.opts.Recursive, start)
 	defer w.subscription.close()
-	w.replay, w.reported = w.store.backend.feed.NewReplay(w.subscription.keys), start
+	w.reported = start
 	var tick <-chan time.Time
 	if w.opts.ProgressNotify {
 		defer w.store.progress.join(w.subscription)()
@@ -152,45 +156,6 @@ func (w *watcher) requireUncompacted(ctx context.Context, start revision.Revisio
 	return err
 }
 
-func (w *watcher) endsInitialEvents() bool {
-	return w.initialEvents && w.opts.SendInitialEvents != nil && w.opts.Predicate.AllowWatchBookmarks
-}
-
-func (w *watcher) sendInitialEvents(ctx context.Context, snapshot *kv.Snapshot) error {
-	var page []table.Change
-	rows := firstPageRows
-	for keys, more := w.subscription.keys, true; more; {
-		page = page[:0]
-		started, bytes := time.Now(), 0
-		var err error
-		more, err = snapshot.Scan(ctx, keys, rows, func(row table.Row) error {
-			if bytes >= initialPageBytes {
-				return kv.ErrStop
-			}
-			bytes += len(row.Value)
-			page = append(page, table.Change{Key: row.Key, Kind: table.Created, Revision: row.Revision, Value: row.Value})
-			return nil
-		})
-		w.store.record("list", started, err)
-		if err != nil {
-			return err
-		}
-		if err := w.sendChanges(ctx, page, time.Time{}); err != nil {
-			return err
-		}
-		if more {
-			keys = keys.After(page[len(page)-1].Key)
-			// Aiming a little under a page spares small objects round trips, and
-			// large ones reads that are thrown away.
-			rows = min(1+len(page)*(initialPageBytes*7/8)/max(bytes, 1), maxFetch)
-		}
-	}
-	if !w.endsInitialEvents() {
-		return nil
-	}
-	return w.sendBookmark(ctx, snapshot.Revision, true)
-}
-
 func (w *watcher) follow(ctx context.Context, tick <-chan time.Time) error {
 	buffer := make([]table.Change, 0, takeLimit)
 	for {
@@ -198,13 +163,14 @@ func (w *watcher) follow(ctx context.Context, tick <-chan time.Time) error {
 		if err != nil {
 			return err
 		}
-		if err := w.deliver(ctx, next); err != nil {
+		if err := w.deliver(ctx, next, buffer); err != nil {
 			return err
 		}
-		clear(next.changes)
+		clear(buffer[:takeLimit])
 		if !next.idle {
 			continue
 		}
+		w.replay = nil
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -215,12 +181,15 @@ func (w *watcher) follow(ctx context.Context, tick <-chan time.Time) error {
 	}
 }
 
-func (w *watcher) deliver(ctx context.Context, next delivery) error {
+func (w *watcher) deliver(ctx context.Context, next delivery, buffer []table.Change) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	if next.replayFrom != next.replayTo {
-		changes, through, err := w.replay.Next(ctx, next.replayFrom, next.replayTo)
+		if w.replay == nil {
+			w.replay = w.store.backend.feed.NewReplay(w.subscription.keys, w.audience())
+		}
+		changes, through, err := w.replay.Next(ctx, next.replayFrom, next.replayTo, buffer)
 		if err != nil {
 			return err
 		}
@@ -288,7 +257,9 @@ func (w *watcher) send(ctx context.Context, event watch.Event) error {
 		return nil
 	default:
 	}
-	defer w.store.backend.broadcaster.charge(int64((resultBuffer + 1) * w.eventBytes))()
+	held, broadcaster := int64((resultBuffer+1)*w.eventBytes), w.store.backend.broadcaster
+	broadcaster.charge(held)
+	defer broadcaster.charge(-held)
 	select {
 	case w.result <- event:
 		return nil

@@ -14,8 +14,8 @@ bench-library: ## Run the Go benchmarks, with allocations
 	$(GO) test -vet=off -timeout 0 -run '^$$' -bench '^BenchmarkEvents$$' -cpu 1 .
 	$(GO) test -vet=off -timeout 0 -run '^$$' -bench '^Benchmark(LargeReads|Upstream)' -benchmem ./test
 
-scale: ## Simulate RATE writes/s; it fails if they miss the targets for latency
-	$(GO) test -vet=off -timeout 0 -count=1 -v -run '^TestScale$$' ./test -scale-rate $(RATE) -scale-time $(DURATION) -scale-servers $(SERVERS)
+scale: ## Simulate load, slow streams and hung calls, and RATE writes/s; it fails on a missed bound
+	$(GO) test -vet=off -timeout 0 -count=1 -v -run '^TestScale' ./test -scale-rate $(RATE) -scale-time $(DURATION) -scale-servers $(SERVERS) -bulk-rows 400000
 
 bench-tools: bin/etcd bin/kine ## Build bin/etcd and bin/kine
 

@@ -2,21 +2,24 @@ package test
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"cloud.google.com/go/spanner"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/checker"
@@ -53,7 +56,9 @@ func TestFaults(t *testing.T) {
 func faultRound(t *testing.T, seed uint64) {
 	testkit.UseOwnEmulator(t, append(churnFlags, "--enable_fault_injection")...)
 	database := spannertest.NewDatabase(t)
-	c := &faultyCluster{workload: &workload{t: t, seed: seed, pause: 100 * time.Millisecond, writers: 4, readers: 2}}
+	c := &faultyCluster{workload: &workload{t: t, seed: seed, pause: 100 * time.Millisecond, writers: 4, readers: 2, largeKiB: 1}}
+	c.history.SpannerTime = func() revision.Timestamp { return revision.FromTime(time.Now()) }
+	created := c.history.SpannerTime()
 	for _, mode := range []spannerstore.PollerMode{spannerstore.PollerFollow, spannerstore.PollerWindow, spannerstore.PollerFollow} {
 		backend, proxy := openBehindProxy(t, spannerstore.Config{Database: database, Poller: mode, ProgressInterval: 300 * time.Millisecond}, tuning.Tuning{})
 		c.stores, c.proxies = append(c.stores, backend), append(c.proxies, proxy)
@@ -71,9 +76,9 @@ func faultRound(t *testing.T, seed uint64) {
 		}
 		c.outage()
 	})
-	c.settle()
-	truth := c.truth()
-	c.check(truth)
+	c.settle(2 * testkit.Patience)
+	truth := checker.Truth{Log: decodeLog(t, readLog(t, database)), Created: created, Keeps: time.Hour}
+	require.NoError(t, c.history.Check(truth))
 
 	metrics := c.stores[0].kv.Metrics()
 	unknown, aborts := testkit.Counted(t, metrics.UnknownOutcomes), testkit.Counted(t, metrics.Aborts)
@@ -127,24 +132,48 @@ func (c *faultyCluster) outage() {
 	c.heal()
 }
 
-// truth comes from versioned reads, and so owes nothing to the stream, the sequencer or the broadcaster.
-func (c *faultyCluster) truth() checker.Truth {
-	store := c.stores[0].kv
-	state, err := store.Heads(c.t.Context())
-	require.NoError(c.t, err)
-	var mu sync.Mutex
-	var log []table.Change
-	for lane := range state.Lanes {
-		require.NoError(c.t, store.Rebuild(c.t.Context(), lane, state.ReadAt, 0, func(commit *table.Commit) error {
-			mu.Lock()
-			defer mu.Unlock()
-			log = append(log, commit.Changes...)
-			return nil
-		}))
+// readLog walks back along each lane with Spanner's own client, and so owes nothing to the code under test.
+func readLog(t *testing.T, database string) (log []table.Change) {
+	client, err := spanner.NewClient(t.Context(), database)
+	require.NoError(t, err)
+	defer client.Close()
+	type cells struct {
+		Value, Manifest []byte
+		CommitTime      time.Time `spanner:"commit_time"`
 	}
-	log = slices.DeleteFunc(log, func(change table.Change) bool { return !strings.HasPrefix(change.Key, prefix) })
+	read := func(key string, at time.Time) (found *cells) {
+		row, err := client.Single().WithTimestampBound(spanner.ReadTimestamp(at)).
+			ReadRow(t.Context(), schema.Table, spanner.Key{[]byte(key)}, []string{"value", "manifest", "commit_time"})
+		if errors.Is(err, spanner.ErrRowNotFound) {
+			return nil
+		}
+		require.NoError(t, err)
+		found = &cells{}
+		require.NoError(t, row.ToStruct(found))
+		return found
+	}
+	now := time.Now()
+	for lane := range revision.Lanes {
+		for head := read(table.LaneKey(lane), now); head != nil; {
+			keys, err := table.DecodeManifest(head.Manifest)
+			require.NoError(t, err)
+			before := head.CommitTime.Add(-time.Microsecond)
+			for slot, key := range keys {
+				change := table.Change{Key: key, Kind: table.Deleted, Revision: revision.New(revision.FromTime(head.CommitTime), lane, slot)}
+				if row := read(key, head.CommitTime); row != nil {
+					if change.Kind, change.Value = table.Updated, row.Value; read(key, before) == nil {
+						change.Kind = table.Created
+					}
+				}
+				if strings.HasPrefix(key, prefix) {
+					log = append(log, change)
+				}
+			}
+			head = read(table.LaneKey(lane), before)
+		}
+	}
 	slices.SortFunc(log, func(a, b table.Change) int { return cmp.Compare(a.Revision, b.Revision) })
-	return truthOf(c.t, log, state.Floor)
+	return log
 }
 
 func TestCreateWithALostReplyIsAppliedOnceAndIsNoConflict(t *testing.T) {

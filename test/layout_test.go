@@ -29,7 +29,7 @@ func TestModuleCanBeFetchedWithoutKubernetes(t *testing.T) {
 }
 
 func TestImportRules(t *testing.T) {
-	testSupport := regexp.MustCompile("^" + modulePath + `/(spannertest|internal/testkit/.*)$`)
+	testSupport := regexp.MustCompile("^" + modulePath + `/(spannertest|internal/testkit.*)$`)
 	kubernetesObjects := regexp.MustCompile(`^k8s\.io/(api/|apiserver/|client-go/|apimachinery/pkg/(api|runtime|watch))`)
 	for line := range strings.Lines(goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "../...")) {
 		paths := strings.Fields(line)

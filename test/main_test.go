@@ -5,6 +5,7 @@ package test
 import (
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apiserver/pkg/storage"
@@ -22,6 +23,9 @@ func TestMain(m *testing.M) { os.Exit(spannertest.Run(m)) }
 
 // prefix is the path prefix of a server's pods.
 const prefix = "/registry"
+
+// never, as the stream's head start, turns direct reads off.
+const never = 1000 * time.Hour
 
 // server is a backend, and its store of pods.
 type server struct {

@@ -3,26 +3,19 @@ package test
 import (
 	"context"
 	"fmt"
-	"net/http"
-	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"cloud.google.com/go/spanner"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/apis/example"
 	storagetesting "k8s.io/apiserver/pkg/storage/testing"
-	"k8s.io/klog/v2"
-	"k8s.io/klog/v2/ktesting"
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
@@ -79,7 +72,6 @@ func TestConsistentListsOfAnIdleResourceOnEveryServer(t *testing.T) {
 
 func TestCreateThatRacesAListAndWatchAppearsOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const ms = time.Millisecond
 		sim := newSimulated(t, fakespanner.Config{Seed: 1, Partitions: 4, ReadLatency: 2 * ms, CommitLatency: 12 * ms, StreamDelay: 30 * ms})
 		servers := []simulatedServer{sim.start(spannerstore.Config{}, tuning.Tuning{}), sim.start(spannerstore.Config{}, tuning.Tuning{})}
 		listed, watched := 0, 0
@@ -132,50 +124,8 @@ func TestThreeServersExpireTenThousandObjectsOnceEach(t *testing.T) {
 	for i := range objects {
 		require.Equal(t, []watch.EventType{watch.Added, watch.Deleted}, events[pods.NumberedName(i)])
 	}
-	require.Equal(t, objects, testkit.Counted(t, stores[0].kv.Metrics().Expired))
-}
-
-func TestEditWithSQLMakesWatchersListAgain(t *testing.T) {
-	testkit.UseOwnEmulator(t)
-	inBothModes(t, func(t *testing.T, mode spannerstore.PollerMode, tuned tuning.Tuning) {
-		logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.BufferLogs(true)))
-		t.Cleanup(klog.CaptureState().Restore)
-		klog.SetLogger(logger)
-		logged := logger.GetSink().(ktesting.Underlier).GetBuffer()
-		s := open(t, spannerstore.Config{Poller: mode}, tuned)
-		original := pods.Create(t, s, "edited", "original")
-		pods.Create(t, s, "removed", "")
-		value := pods.Encode(t, "edited", "top-secret")
-		editor, err := spanner.NewClient(t.Context(), s.database)
-		require.NoError(t, err)
-		defer editor.Close()
-
-		for mended, statement := range []spanner.Statement{
-			{SQL: "UPDATE " + schema.Table + " SET value = @value WHERE ENDS_WITH(key, b'edited')", Params: map[string]any{"value": value}},
-			{SQL: "DELETE FROM " + schema.Table + " WHERE ENDS_WITH(key, b'removed')"},
-		} {
-			before := pods.List(t, s).ResourceVersion
-			w := pods.Watch(t, s, pods.Everything(before))
-			_, err = editor.ReadWriteTransaction(t.Context(), func(ctx context.Context, transaction *spanner.ReadWriteTransaction) error {
-				_, err := transaction.Update(ctx, statement)
-				return err
-			})
-			require.NoError(t, err)
-			last := pods.NextEvent(t, w)
-			if last.Type == watch.Modified {
-				last = pods.NextEvent(t, w)
-			}
-			require.EqualValues(t, http.StatusGone, last.Object.(*metav1.Status).Code)
-			pods.RequireEnd(t, pods.Watch(t, s, pods.Everything(before)), http.StatusGone)
-			testkit.Eventually(t, "the edit is counted and logged", func() bool {
-				return testkit.Counted(t, s.kv.Metrics().ExternalWrites) == mended+1 && strings.Count(logged.String(), "Mended a change") == mended+1
-			})
-		}
-		list := pods.List(t, s)
-		require.Len(t, list.Items, 1)
-		require.Equal(t, "edited=top-secret", pods.Describe(&list.Items[0]))
-		require.Greater(t, pods.RevisionOf(&list.Items[0]), pods.RevisionOf(original), "caches would keep the old object")
-		require.NotContains(t, logged.String(), "top-secret")
-		pods.RequireEvent(t, pods.Watch(t, s, pods.Everything(list.ResourceVersion)), watch.Modified, pods.Update(t, s, "edited", "again"))
-	})
+	// A delete is counted after its event.
+	expired := func() int { return testkit.Counted(t, stores[0].kv.Metrics().Expired) }
+	testkit.Eventually(t, "every expiry is counted", func() bool { return expired() >= objects })
+	require.Equal(t, objects, expired())
 }

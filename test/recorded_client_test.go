@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strconv"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -33,9 +35,16 @@ var (
 	eventKinds   = map[watch.EventType]table.Kind{watch.Added: table.Created, watch.Modified: table.Updated, watch.Deleted: table.Deleted}
 )
 
+// paddingMark in a value comes before the KiB of padding that its pod has.
+const paddingMark = "+"
+
 func podOf(object checker.Object) *example.Pod {
 	pod := &example.Pod{Spec: example.PodSpec{Subdomain: object.Key, Hostname: object.Value}}
 	pod.Name, pod.Labels = object.Key, map[string]string{"initial": object.Value[:min(len(object.Value), 1)]}
+	if _, size, large := strings.Cut(object.Value, paddingMark); large {
+		kib, _ := strconv.Atoi(size) // The workload wrote it.
+		pod.Spec.SchedulerName = strings.Repeat("x", kib<<10)
+	}
 	if object.Revision != 0 {
 		pod.ResourceVersion = pods.VersionOf(object.Revision)
 	}
@@ -162,7 +171,9 @@ func (c recordedClient) watch(ctx context.Context, record *checker.Watch, each f
 		switch {
 		case event.Type == watch.Error:
 			status := event.Object.(*metav1.Status)
-			record.Expired = status.Code == http.StatusGone && record.Start != 0
+			if status.Code == http.StatusGone && record.Start != 0 {
+				record.ExpiredAt = c.history.SpannerTime()
+			}
 			return &apierrors.StatusError{ErrStatus: *status}
 		case record.Start != 0:
 			record.Events = append(record.Events, checker.Event{Kind: eventKinds[event.Type], Object: objectOf(event.Object), Received: c.history.Now()})

@@ -1,11 +1,13 @@
 package test
 
 import (
+	"context"
 	"flag"
 	"fmt"
 	"slices"
-	"strconv"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,151 +15,247 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/apis/example"
-	"k8s.io/apiserver/pkg/storage"
+	storagetesting "k8s.io/apiserver/pkg/storage/testing"
 
 	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 	"github.com/spannerstore/spannerstore/internal/tuning"
 )
 
+// These tests are in virtual time, so their figures do not depend on the machine.
+// `make scale` runs them for longer, and prints the figures of docs/performance.md.
+
 var (
-	scaleRate    = flag.Int("scale-rate", 1300, "lease updates a second in TestScale")
-	scaleServers = flag.Int("scale-servers", 5, "apiservers in TestScale")
-	scaleTime    = flag.Duration("scale-time", 2*time.Second, "virtual time for which TestScale updates")
+	scaleRate    = flag.Int("scale-rate", 1300, "lease updates a second in TestScaleThroughput")
+	scaleServers = flag.Int("scale-servers", 5, "apiservers in TestScaleThroughput")
+	scaleTime    = flag.Duration("scale-time", time.Second, "virtual time for which each TestScale case updates")
 )
 
-// production has the timings that have been reported of Spanner. It has no limit on CPU or throughput.
-var production = fakespanner.Config{
-	Seed: 1, ReadLatency: 4 * time.Millisecond, CommitLatency: 12 * time.Millisecond, StreamDelay: 30 * time.Millisecond,
-	Partitions: fakespanner.MaxPartitions,
+const (
+	ms                      = time.Millisecond
+	usualRate, usualWriters = 1000, 5
+)
+
+// usualLoad has one more server, which only watches: it has no commits of its own to hear the heads by.
+func usualLoad(sim *simulated) *leaseLoad {
+	return newLeaseLoad(sim, usualRate, usualWriters, usualWriters+1)
 }
 
-// delays is safe for concurrent use.
-type delays struct {
-	mu     sync.Mutex
-	values []time.Duration
-}
-
-func (d *delays) add(delay time.Duration) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.values = append(d.values, delay)
-}
-
-func (d *delays) count() int {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return len(d.values)
-}
-
-func (d *delays) percentile(p int) time.Duration {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return slices.Sorted(slices.Values(d.values))[(len(d.values)-1)*p/100].Round(time.Millisecond)
-}
-
-// leaseLoad sends updates on a schedule, whether or not earlier ones have returned.
-// Each names its lease's cached object, as an apiserver does.
-type leaseLoad struct {
-	t       *testing.T
-	servers []simulatedServer
-	began   time.Time
-	// idle has the leases that no update is in flight for.
-	idle                    chan *example.Pod
-	writes, refused, events delays
-	calls                   sync.WaitGroup
-}
-
-func (l *leaseLoad) fill(leases int) {
-	l.idle = make(chan *example.Pod, leases)
-	pods.Fill(l.t, l.servers[0].kv, prefix, leases, "")
-	for _, lease := range pods.List(l.t, l.servers[0]).Items {
-		l.idle <- &lease
-	}
-	time.Sleep(time.Second)
-	l.began = time.Now()
-}
-
-func (l *leaseLoad) renew(server storage.Interface, lease *example.Pod) {
-	sent, renewed := time.Now(), &example.Pod{}
-	stamped := pods.Pod(lease.Name, strconv.FormatInt(int64(sent.Sub(l.began)), 10))
-	err := server.GuaranteedUpdate(l.t.Context(), pods.Key(lease.Name), renewed, false, nil, pods.ReplaceWith(stamped, 0), lease)
-	if apierrors.IsTooManyRequests(err) {
-		l.refused.add(time.Since(sent))
-		l.idle <- lease
-	} else if assert.NoError(l.t, err) {
-		l.writes.add(time.Since(sent))
-		l.idle <- renewed
-	}
-}
-
-// follow measures from the moment that each write was sent.
-func (l *leaseLoad) follow(w watch.Interface) {
-	for event := range w.ResultChan() {
-		if !assert.Equal(l.t, watch.Modified, event.Type, "got %v", event.Object) {
-			return
-		}
-		sent, err := strconv.ParseInt(event.Object.(*example.Pod).Spec.Hostname, 10, 64)
-		assert.NoError(l.t, err)
-		l.events.add(time.Since(l.began) - time.Duration(sent))
-	}
-}
-
-// run returns the writes in flight at the end of each second.
-func (l *leaseLoad) run(rate int, length time.Duration) (backlog []int) {
-	sent := 0
-	for millisecond := 1; millisecond <= int(length.Milliseconds()); millisecond++ {
-		for ; sent < rate*millisecond/1000; sent++ {
-			server, lease := l.servers[sent%len(l.servers)], <-l.idle
-			l.calls.Go(func() { l.renew(server, lease) })
-		}
-		if time.Sleep(time.Millisecond); millisecond%1000 == 0 {
-			backlog = append(backlog, cap(l.idle)-len(l.idle))
-		}
-	}
-	l.calls.Wait()
-	return backlog
-}
-
-// TestScale is in virtual time, so its figures do not depend on the machine.
-// `make scale` runs it at the rates in docs/performance.md.
-func TestScale(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		sim, load := newSimulated(t, production), &leaseLoad{t: t}
-		for range *scaleServers {
-			load.servers = append(load.servers, sim.start(spannerstore.Config{}, tuning.Tuning{}))
-		}
-		// There are more leases than can be queued, so that the schedule never waits for one.
-		load.fill(min(*scaleRate*2, *scaleServers*11_000))
-		for _, server := range load.servers {
-			current, err := server.GetCurrentResourceVersion(t.Context())
-			require.NoError(t, err)
-			go load.follow(pods.Watch(t, server, pods.Everything(fmt.Sprint(current))))
-		}
-		backlog := load.run(*scaleRate, *scaleTime)
-		took := time.Since(load.began)
-		testkit.Eventually(t, "every watcher has every write", func() bool { return load.events.count() == len(load.servers)*load.writes.count() })
-
-		repairs := testkit.Counted(t, sim.metrics().Repairs)
-		t.Logf("simulated: %d/s offered to %d servers, %.0f/s written, %d refused; write p50 %s, p99 %s; watch p50 %s, p99 %s; "+
-			"%d aborts, %d repairs; in flight each second %v", *scaleRate, len(load.servers), float64(load.writes.count())/took.Seconds(),
-			load.refused.count(), load.writes.percentile(50), load.writes.percentile(99), load.events.percentile(50), load.events.percentile(99),
-			sim.spanner.Stats().Aborts, repairs, backlog)
-		assert.LessOrEqual(t, load.writes.percentile(99), 100*time.Millisecond)
-		assert.LessOrEqual(t, load.events.percentile(99), 250*time.Millisecond)
-		assert.Zero(t, repairs+load.refused.count())
+func TestScaleThroughput(t *testing.T) {
+	inSimulation(t, fakespanner.Production, func(t *testing.T, sim *simulated) {
+		load := newLeaseLoad(sim, *scaleRate, *scaleServers, *scaleServers)
+		backlog := load.run(*scaleTime)
+		t.Logf("%d/s to %d servers, %d refused; write %s; watch %s; in flight each second %v",
+			*scaleRate, *scaleServers, load.refused.count(), &load.writes, &load.events, backlog)
+		assert.LessOrEqual(t, load.writes.percentile(99), 43*ms)
+		assert.LessOrEqual(t, load.events.percentile(99), 85*ms)
+		assert.Zero(t, load.refused.count()+load.unknown.count())
 		assert.Less(t, slices.Max(backlog), *scaleRate/10, "more than 100 ms of writes are in flight")
+	})
+}
+
+func withEachStream(t *testing.T, run func(*testing.T, *simulated)) {
+	testkit.QuietLogs(t)
+	for _, name := range []string{"30ms", "300ms", "1s", "2s", "refused"} {
+		t.Run(name, func(t *testing.T) {
+			config, faults := fakespanner.Production, fakespanner.Faults{}
+			if delay, err := time.ParseDuration(name); err == nil {
+				config.StreamDelay = delay
+			} else {
+				faults.RefuseStream = 1
+			}
+			inSimulation(t, config, func(t *testing.T, sim *simulated) {
+				sim.spanner.SetFaults(faults)
+				run(t, sim)
+			})
+		})
+	}
+}
+
+func TestScaleWatchesDoNotWaitForTheStream(t *testing.T) {
+	withEachStream(t, func(t *testing.T, sim *simulated) {
+		load := usualLoad(sim)
+		before := callsOf(load.servers...)
+		load.run(*scaleTime)
+		calls := callsOf(load.servers...)
+		perCommit := func(tag string) float64 {
+			return float64(calls[tag]-before[tag]) / float64(calls[fakespanner.TagCommit]-before[fakespanner.TagCommit]) / float64(len(load.servers))
+		}
+		t.Logf("watch %s; for each commit a server makes %.3f direct reads and %.2f of the heads", &load.events, perCommit(kv.FetchTag), perCommit("heads"))
+		assert.LessOrEqual(t, load.events.percentile(99), 150*ms)
+		if strings.HasSuffix(t.Name(), "/30ms") {
+			assert.Less(t, perCommit(kv.FetchTag)/2, 0.05, "the share of commits fetched, at two reads each")
+		}
+	})
+}
+
+func callsOf(servers ...simulatedServer) map[string]int64 {
+	calls := map[string]int64{}
+	for _, server := range servers {
+		for tag, count := range server.client.Traffic().Calls {
+			calls[tag] += count
+		}
+	}
+	return calls
+}
+
+// listThroughCaches keeps listing an idle resource through a watch cache on each server.
+func (l *leaseLoad) listThroughCaches() (stop func() *delays) {
+	var lists delays
+	var stops []func()
+	// The cache leaves a goroutine behind for three seconds after each list.
+	l.t.Cleanup(func() { time.Sleep(4 * time.Second) })
+	for _, server := range l.servers {
+		cache := pods.NewCache(l.t, pods.NewStore(l.t, server.backend, "/idle"), pods.Codec, pods.CacheOptions{})
+		stops = append(stops, repeat(37*ms, func() {
+			sent, list := time.Now(), &example.PodList{}
+			ctx := context.WithValue(l.t.Context(), storagetesting.RecorderContextKey, "idle")
+			assert.NoError(l.t, cache.GetList(ctx, "/pods/", pods.Everything(""), list))
+			assert.Empty(l.t, cache.Recorder.ListRequestForKey("idle"), "the list did not come from the cache")
+			lists.add(time.Since(sent))
+		}))
+	}
+	return func() *delays {
+		for _, stop := range stops {
+			stop()
+		}
+		return &lists
+	}
+}
+
+func TestScaleConsistentListsDoNotWaitForTheStream(t *testing.T) {
+	withEachStream(t, func(t *testing.T, sim *simulated) {
+		load := usualLoad(sim)
+		stop := load.listThroughCaches()
+		load.run(*scaleTime)
+		lists := stop()
+		t.Logf("list %s", lists)
+		assert.LessOrEqual(t, lists.percentile(99), 80*ms)
+	})
+}
+
+func TestScaleOneHungCallHoldsUpOnlyItsCommit(t *testing.T) {
+	testkit.QuietLogs(t)
+	for _, tag := range []string{fakespanner.TagBegin, fakespanner.TagCommit, "heads", kv.FetchTag} {
+		for name, where := range map[string]fakespanner.Hang{"request": fakespanner.HangRequest, "reply": fakespanner.HangReply} {
+			t.Run(tag+" "+name, func(t *testing.T) {
+				config := fakespanner.Production
+				config.Partitions = 4
+				inSimulation(t, config, func(t *testing.T, sim *simulated) {
+					load := usualLoad(sim)
+					stop := load.listThroughCaches()
+					time.AfterFunc(300*ms, func() { load.servers[0].client.HangNext(tag, where) })
+					var lists *delays
+					time.AfterFunc(*scaleTime, func() { lists = stop() })
+					load.run(*scaleTime + 200*ms)
+					synctest.Wait()
+					t.Logf("%d writes were in the commit; the longest other took %s, event %s, and list %s",
+						load.unknown.count(), load.writes.percentile(100), load.events.percentile(100), lists.percentile(100))
+					require.Equal(t, 1, sim.spanner.Stats().Hangs)
+					assert.Equal(t, tag == fakespanner.TagCommit, load.unknown.count() > 0)
+					assert.LessOrEqual(t, load.unknown.count(), 10, "more than one batch")
+					assert.LessOrEqual(t, max(load.writes.percentile(100), load.events.percentile(100), lists.percentile(100)), 300*ms)
+				})
+			})
+		}
+	}
+}
+
+func TestScaleWithHeavyTails(t *testing.T) {
+	testkit.QuietLogs(t)
+	inSimulation(t, fakespanner.Production, func(t *testing.T, sim *simulated) {
+		load := usualLoad(sim)
+		sim.spanner.SetFaults(fakespanner.HeavyTails)
+		// A percentile of rare events needs many of them.
+		load.run(4 * *scaleTime)
+		load.writes.values = append(load.writes.values, load.unknown.values...)
+		t.Logf("%d calls hung; write %s; watch %s", sim.spanner.Stats().Hangs, &load.writes, &load.events)
+		assert.LessOrEqual(t, load.writes.percentile(99), 150*ms)
+		assert.LessOrEqual(t, load.events.percentile(99), 400*ms)
+	})
+}
+
+func TestScaleThirtyServers(t *testing.T) {
+	const servers = 30
+	testkit.QuietLogs(t)
+	inSimulation(t, fakespanner.Production, func(t *testing.T, sim *simulated) {
+		load := newLeaseLoad(sim, 3000, servers, servers)
+		var before []map[string]int64
+		for _, server := range load.servers {
+			before = append(before, callsOf(server))
+		}
+		aborts := sim.spanner.Stats().Aborts
+		load.run(*scaleTime)
+		var direct []int64
+		var attempts int64
+		for i, server := range load.servers {
+			calls := callsOf(server)
+			direct = append(direct, (calls[kv.FetchTag]-before[i][kv.FetchTag])*int64(time.Second)/int64(*scaleTime))
+			attempts += calls[fakespanner.TagCommit] - before[i][fakespanner.TagCommit]
+		}
+		slices.Sort(direct)
+		aborts = sim.spanner.Stats().Aborts - aborts
+		t.Logf("write %s; watch %s; %.0f commits and %.0f aborts a second; direct reads a second by server %v", &load.writes, &load.events,
+			float64(int(attempts)-aborts)/scaleTime.Seconds(), float64(aborts)/scaleTime.Seconds(), direct)
+		assert.LessOrEqual(t, load.events.percentile(99), 300*ms)
+		assert.Less(t, direct[fakespanner.MaxReaders-1], direct[servers-1]/20, "fewer than twenty servers have the stream")
+	})
+}
+
+func TestScaleAFightOverOneKeySparesTheOthers(t *testing.T) {
+	inSimulation(t, fakespanner.Production, func(t *testing.T, sim *simulated) {
+		servers := []simulatedServer{sim.start(spannerstore.Config{}, tuning.Tuning{}), sim.start(spannerstore.Config{}, tuning.Tuning{})}
+		sim.distance = 10 * ms
+		far := sim.start(spannerstore.Config{}, tuning.Tuning{})
+		servers = append(servers, far)
+		var serial, won atomic.Int64
+		write := func(on simulatedServer, name string) {
+			object := pods.Pod(name, fmt.Sprint(serial.Add(1)))
+			assert.NoError(t, on.GuaranteedUpdate(t.Context(), pods.Key(name), &example.Pod{}, true, nil, pods.ReplaceWith(object, 0), nil))
+		}
+		measure := func() *delays {
+			var writes delays
+			var calls sync.WaitGroup
+			for i := range 2 * int(*scaleTime/(5*ms)) {
+				calls.Go(func() {
+					sent := time.Now()
+					write(far, pods.NumberedName(i))
+					writes.add(time.Since(sent))
+				})
+				time.Sleep(5 * ms)
+			}
+			calls.Wait()
+			return &writes
+		}
+
+		quiet := measure()
+		var fighters sync.WaitGroup
+		var over atomic.Bool
+		for i := range 30 {
+			fighters.Go(func() {
+				for ; !over.Load(); won.Add(1) {
+					write(servers[i%len(servers)], "fought-over")
+				}
+			})
+		}
+		during := measure()
+		over.Store(true)
+		fighters.Wait()
+		ratio := float64(during.percentile(50)) / float64(quiet.percentile(50))
+		t.Logf("other keys on the far server: quiet %s; during the fight %s; %.2f times; %d writes of the one key", quiet, during, ratio, won.Load())
+		require.Positive(t, sim.spanner.Stats().Aborts, "nobody fought")
+		assert.LessOrEqual(t, ratio, 1.5)
 	})
 }
 
 func TestOverloadIsRefusedAtOnceAndHarmsNoAcceptedWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const queueLimit, offered = 10_000, 10_500
-		sim := newSimulated(t, production)
+		sim := newSimulated(t, fakespanner.Production)
 		server := sim.start(spannerstore.Config{}, tuning.Tuning{})
 		server.client.Freeze(time.Second)
 		var refused delays

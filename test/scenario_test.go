@@ -167,11 +167,13 @@ func (s *scenario) createSpanner(l *line) {
 
 func (s *scenario) startServer(l *line) {
 	var config spannerstore.Config
-	name, repair := l.word(), l.Bool("repair", false, "")
+	name, direct := l.word(), l.Bool("direct", false, "")
 	l.DurationVar(&config.CompactionInterval, "compaction", 0, "")
 	l.flags()
 	var tuned tuning.Tuning
-	tuned.Feed.DisableRepair = !*repair
+	if !*direct {
+		tuned.Feed.HeadStart = never
+	}
 	s.servers[name] = s.start(config, tuned)
 }
 

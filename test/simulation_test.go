@@ -16,17 +16,24 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+	basemetrics "k8s.io/component-base/metrics"
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/metrics"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/checker"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/tuning"
 )
 
-const simulationSeeds = 200
+const (
+	simulationSeeds = 200
+	// settleWithin allows for a freeze or a stall that is still running, and for a hung query of the stream.
+	settleWithin = 20 * time.Second
+)
 
 var onlySeed = flag.Uint64("seed", 0, "run the simulation with this seed alone")
 
@@ -44,13 +51,30 @@ type simulated struct {
 	spanner *fakespanner.Spanner
 	// database labels the metrics.
 	database string
+	created  revision.Timestamp
 	started  uint64
+	// distance is that of the servers started from now on.
+	distance time.Duration
 }
 
 var simulations atomic.Int64
 
 func newSimulated(t *testing.T, config fakespanner.Config) *simulated {
-	return &simulated{t: t, seed: config.Seed, database: fmt.Sprint("projects/test-project/instances/fake/databases/simulated-", simulations.Add(1)), spanner: fakespanner.New(config)}
+	s := &simulated{t: t, seed: config.Seed, spanner: fakespanner.New(config)}
+	s.database, s.created = fmt.Sprint("projects/test-project/instances/fake/databases/simulated-", simulations.Add(1)), s.spanner.Now()
+	return s
+}
+
+// inSimulation runs a test on the fake, in virtual time.
+func inSimulation(t *testing.T, config fakespanner.Config, run func(*testing.T, *simulated)) {
+	t.Helper()
+	synctest.Test(t, func(t *testing.T) { run(t, newSimulated(t, config)) })
+}
+
+// counted waits until no goroutine is at work, as a counter may move just after what it counts.
+func (s *simulated) counted(counter basemetrics.CounterMetric) int {
+	synctest.Wait()
+	return testkit.Counted(s.t, counter)
 }
 
 func (s *simulated) metrics() *metrics.Set { return metrics.For(s.database) }
@@ -64,6 +88,7 @@ func (s *simulated) tryStart(config spannerstore.Config, tuned tuning.Tuning) (s
 	s.started++
 	config.Database, config.Poller = s.database, cmp.Or(config.Poller, spannerstore.PollerFollow)
 	client := s.spanner.Connect(strconv.FormatUint(s.started, 10))
+	client.Distance = s.distance
 	tuned.Client, tuned.KV = client, kv.Options{Transactions: kv.ProductionTransactions, Seed: s.seed<<8 + s.started}
 	opened, err := tryOpen(s.t, config, tuned)
 	return simulatedServer{opened, client}, err
@@ -75,11 +100,24 @@ func (s *simulated) start(config spannerstore.Config, tuned tuning.Tuning) simul
 	return server
 }
 
-// truth comes from the model, not from the code under test.
-func (s *simulated) truth(on simulatedServer) checker.Truth {
-	state, err := on.kv.Heads(s.t.Context())
-	require.NoError(s.t, err)
-	return truthOf(s.t, s.spanner.Log(), max(state.Floor, s.spanner.Horizon().Last()))
+// truth comes from the fake and the configuration, not from the code under test.
+func (s *simulated) truth(compactionInterval time.Duration) checker.Truth {
+	truth := checker.Truth{Log: decodeLog(s.t, s.spanner.Log()), Created: s.created, Keeps: s.spanner.Now().Sub(s.spanner.Horizon())}
+	if s.spanner.Horizon() > s.created {
+		// A server that starts when the last commit has outlived its versions has cause to reset.
+		truth.Reset = s.spanner.LastWritten(table.ResetKey)
+	}
+	truth.Keeps = min(truth.Keeps, cmp.Or(compactionInterval, truth.Keeps))
+	return truth
+}
+
+// historyRead returns the bytes of changes that the servers have read, from the stream or directly.
+func historyRead(servers ...simulatedServer) (bytes int64) {
+	for _, server := range servers {
+		read := server.client.Traffic().Bytes
+		bytes += read[fakespanner.TagChanges] + read[kv.FetchTag]
+	}
+	return bytes
 }
 
 func TestSimulation(t *testing.T) {
@@ -118,35 +156,48 @@ func TestSimulation(t *testing.T) {
 	require.NoError(t, running.Wait())
 	t.Logf("%d seeds from %d met %+v", seeds, first, total)
 	require.Positive(t, min(total.Ties, total.Aborts, total.SpanningCommits, total.Splits, total.Merges,
-		total.OmittedChildren, total.OmittedOldValues), "a hazard never occurred")
+		total.OmittedChildren, total.OmittedOldValues, total.Hangs, total.BlockedReads), "a hazard never occurred")
 }
 
 // simulate draws a whole world from the seed, runs it, and checks every guarantee.
 func simulate(t *testing.T, seed uint64) fakespanner.Stats {
 	random := rand.New(rand.NewPCG(seed, 0))
-	const ms = time.Millisecond
-	sim := newSimulated(t, fakespanner.Config{
+	world := fakespanner.Config{
 		Seed: seed, ClockOffset: testkit.Pick(random, -7*time.Minute, 0, 9*time.Minute), Tick: testkit.Pick(random, 0, 5*ms, 20*ms, 40*ms),
-		ReadLatency: testkit.Pick(random, 1*ms, 4*ms), CommitLatency: testkit.Pick(random, 2*ms, 12*ms), StreamDelay: testkit.Pick(random, 0, 30*ms, 200*ms),
+		ReadLatency: testkit.Pick(random, 1*ms, 4*ms), CommitLatency: testkit.Pick(random, 2*ms, 12*ms),
+		Bandwidth: testkit.Pick[int64](random, 20e6, 100e6), StreamDelay: testkit.Pick(random, 0, 30*ms, 30*ms, 200*ms, 2000*ms),
 		Retention: testkit.Pick(random, time.Hour, time.Hour, time.Hour, 3*time.Second), Partitions: testkit.Pick(random, 1, 1, 2, 3, 5, 8, 16, 64),
-	})
+	}
+	sim := newSimulated(t, world)
 	config := spannerstore.Config{
 		Poller: testkit.Pick(random, spannerstore.PollerFollow, spannerstore.PollerFollow, spannerstore.PollerFollow, spannerstore.PollerWindow), ProgressInterval: 300 * ms,
 		CompactionInterval: testkit.Pick(random, 0, 0, time.Second), HistoryBytes: testkit.Pick[int64](random, 0, 0, 4<<10, 64<<10),
 	}
 	var tuned tuning.Tuning
-	tuned.Feed.DisableRepair = random.IntN(2) == 0
-	tuned.Feed.PendingBytes, tuned.Feed.ReplayBytes = testkit.Pick[int64](random, 0, 0, 8<<10), testkit.Pick[int64](random, 0, 4<<10)
+	tuned.Feed.HeadStart = testkit.Pick(random, never, 0)
+	tuned.Feed.SweepInterval = testkit.Pick(random, 100*ms, 1000*ms)
+	tuned.Feed.PendingBytes, tuned.Feed.WindowBytes = testkit.Pick[int64](random, 0, 0, 8<<10), testkit.Pick[int64](random, 0, 4<<10)
 	faults := fakespanner.Faults{
 		Abort: testkit.Pick(random, 0, 0.1, 0.4), LoseReply: testkit.Pick(random, 0, 0.1), LoseRequest: testkit.Pick(random, 0, 0.05),
 		FailRead: testkit.Pick(random, 0, 0, 0.03), CutStream: testkit.Pick(random, 0, 0.05), OmitChildren: testkit.Pick(random, 0, 0.5),
+		SlowCall: testkit.Pick(random, 0, 0.01, 0.05), Hang: testkit.Pick(random, 0, 0.0001, 0.003),
 	}
-	if !tuned.Feed.DisableRepair {
-		faults.DropRecord = testkit.Pick(random, 0, 0.02)
+	if tuned.Feed.HeadStart == 0 {
+		faults.DropRecord, faults.RefuseStream = testkit.Pick(random, 0, 0.02), testkit.Pick(random, 0, 0, 0.3, 1)
 	}
 
 	servers := make([]simulatedServer, testkit.Pick(random, 1, 2, 2, 3, 3, 4, 5, 10))
 	w := &workload{t: t, seed: seed, pause: 100 * ms, writers: 6, readers: 3, stores: make([]server, len(servers))}
+	w.history.SpannerTime = sim.spanner.Now
+	// Objects of 20 KiB are large beside the tuned limits, and cost far less to simulate.
+	if w.largeKiB = testkit.Pick(random, 0, 20); len(servers) <= 2 && random.IntN(10) == 0 {
+		w.largeKiB = 1000
+	}
+	defer func() {
+		if t.Failed() {
+			t.Logf("%d servers, objects of %d KiB, %+v, %+v, %+v, %+v", len(servers), w.largeKiB, world, faults, config, tuned.Feed)
+		}
+	}()
 	for i := range servers {
 		servers[i] = sim.start(config, tuned)
 		w.stores[i] = servers[i].server
@@ -178,9 +229,13 @@ func simulate(t *testing.T, seed uint64) fakespanner.Stats {
 		}
 	})
 	sim.spanner.SetFaults(fakespanner.Faults{})
-	w.settle()
-	w.check(sim.truth(servers[0]))
+	readBefore := historyRead(servers...)
+	w.settle(settleWithin)
+	w.history.Recovery.BytesRead = historyRead(servers...) - readBefore
+	// Each server has a watch that resumes from the start, and each reader may be as far behind.
+	w.history.Recovery.BytesOfHistory = int64((len(servers) + w.readers) * sim.spanner.Stats().HistoryBytes)
+	require.NoError(t, w.history.Check(sim.truth(config.CompactionInterval)))
 	stats := sim.spanner.Stats()
-	require.LessOrEqual(t, stats.MostReaders, 2*len(servers), "readers of one partition")
+	require.LessOrEqual(t, stats.MostReaders, 4*len(servers), "readers of one partition: one follows, and three read windows")
 	return stats
 }

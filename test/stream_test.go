@@ -2,19 +2,30 @@ package test
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
+	databaseadmin "cloud.google.com/go/spanner/admin/database/apiv1"
+	"cloud.google.com/go/spanner/admin/database/apiv1/databasepb"
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/watch"
+	"k8s.io/apiserver/pkg/apis/example"
+	"k8s.io/klog/v2"
+	"k8s.io/klog/v2/ktesting"
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/feed"
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/schema"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/checker"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
+	"github.com/spannerstore/spannerstore/internal/testkit/faultproxy"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 	"github.com/spannerstore/spannerstore/internal/tuning"
 	"github.com/spannerstore/spannerstore/spannertest"
@@ -27,20 +38,35 @@ var churnFlags = []string{
 }
 
 // inBothModes gives a test the tuning under which only the change stream brings
-// other servers' commits. Following needs repair, as the emulator can drop a record.
+// other servers' commits. Following keeps direct reads as a last resort, as the emulator can drop a record.
 func inBothModes(t *testing.T, run func(*testing.T, spannerstore.PollerMode, tuning.Tuning)) {
 	t.Run("window", func(t *testing.T) {
-		run(t, spannerstore.PollerWindow, tuning.Tuning{Feed: feed.Options{DisableRepair: true}})
+		run(t, spannerstore.PollerWindow, tuning.Tuning{Feed: feed.Options{HeadStart: never, SweepInterval: 50 * ms}})
 	})
-	t.Run("follow", func(t *testing.T) { run(t, spannerstore.PollerFollow, tuning.Tuning{}) })
+	t.Run("follow", func(t *testing.T) {
+		run(t, spannerstore.PollerFollow, tuning.Tuning{Feed: feed.Options{HeadStart: 5 * time.Second}})
+	})
 }
 
-func requireStreamed(t *testing.T, reader server, commits int) {
-	t.Helper()
-	streamed, repairs := testkit.Counted(t, reader.kv.Metrics().StreamedCommits), testkit.Counted(t, reader.kv.Metrics().Repairs)
-	t.Logf("of %d commits, the stream brought %d and repair %d", commits, streamed, repairs)
-	require.Equal(t, commits, streamed+repairs)
-	require.LessOrEqual(t, repairs, commits/50)
+// awaitStart returns once the writer has the reader's first commit. The counters
+// belong to the database, and from then on only the reader moves them.
+func awaitStart(t *testing.T, reader server) (requireStreamed func(commits int)) {
+	counts := func() (streamed, fetched int) {
+		return testkit.Counted(t, reader.kv.Metrics().StreamedCommits), testkit.Counted(t, reader.kv.Metrics().FetchedCommits)
+	}
+	var streamedBefore, fetchedBefore int
+	testkit.Eventually(t, "the writer has seen the reader start", func() bool {
+		streamedBefore, fetchedBefore = counts()
+		return streamedBefore+fetchedBefore == 1
+	})
+	// The feed counts a commit before it publishes it.
+	return func(commits int) {
+		streamed, fetched := counts()
+		streamed, fetched = streamed-streamedBefore, fetched-fetchedBefore
+		t.Logf("of %d commits, the stream brought %d and direct reads %d", commits, streamed, fetched)
+		require.Equal(t, commits, streamed+fetched)
+		require.LessOrEqual(t, fetched, commits/50)
+	}
 }
 
 func TestEventsComeThroughTheChangeStream(t *testing.T) {
@@ -50,15 +76,14 @@ func TestEventsComeThroughTheChangeStream(t *testing.T) {
 		writer := open(t, spannerstore.Config{Database: database}, tuning.Tuning{})
 		reader := open(t, spannerstore.Config{Database: database, Poller: mode}, tuned)
 		w := pods.Watch(t, reader, pods.Everything(pods.List(t, writer).ResourceVersion))
-		// The counters belong to the database, and so count the reader's first commit at the writer.
-		testkit.Eventually(t, "the writer has seen the reader start", func() bool { return testkit.Counted(t, reader.kv.Metrics().StreamedCommits) == 1 })
+		requireStreamed := awaitStart(t, reader)
 
 		var events []watch.Event
 		for i := range 40 {
 			events = append(events, pods.LifeOf(t, writer, pods.NumberedName(i))...)
 		}
 		pods.RequireEvents(t, w, events)
-		requireStreamed(t, reader, 1+len(events))
+		requireStreamed(len(events))
 	})
 }
 
@@ -69,10 +94,10 @@ func TestStreamSurvivesNewPartitionsAndCuts(t *testing.T) {
 		writer := open(t, spannerstore.Config{Database: database}, tuning.Tuning{})
 		reader, proxy := openBehindProxy(t, spannerstore.Config{Database: database, Poller: mode}, tuned)
 		w := pods.Watch(t, reader, pods.Everything(pods.List(t, writer).ResourceVersion))
-		testkit.Eventually(t, "the writer has seen the reader start", func() bool { return testkit.Counted(t, reader.kv.Metrics().StreamedCommits) == 1 })
+		requireStreamed := awaitStart(t, reader)
 		pods.RequireEvents(t, w, pods.LifeOf(t, writer, "before-the-cuts"))
 
-		commits, partitions := 1+3, map[string]bool{}
+		commits, partitions := 3, map[string]bool{}
 		for deadline := time.Now().Add(testkit.Patience); len(partitions) < 10 || commits < 100; commits += 3 {
 			require.True(t, time.Now().Before(deadline), "only %d partitions were read", len(partitions))
 			calls := proxy.Record(func() {
@@ -86,7 +111,7 @@ func TestStreamSurvivesNewPartitionsAndCuts(t *testing.T) {
 				partitions[call.Request.(*spannerpb.ExecuteSqlRequest).GetParams().GetFields()["token"].GetStringValue()] = true
 			}
 		}
-		requireStreamed(t, reader, commits)
+		requireStreamed(commits)
 	})
 }
 
@@ -96,7 +121,7 @@ func TestWatchResumesFromEveryEventOnALaterBackend(t *testing.T) {
 	events := append(pods.LifeOf(t, writer, "a"), pods.LifeOf(t, writer, "b")...)
 	writer.backend.Close()
 
-	s := open(t, spannerstore.Config{Database: database}, tuning.Tuning{Feed: feed.Options{DisableRepair: true}})
+	s := open(t, spannerstore.Config{Database: database}, tuning.Tuning{Feed: feed.Options{HeadStart: never}})
 	events = append(events, pods.LifeOf(t, s, "c")...)
 	pods.RequireEvents(t, pods.Watch(t, s, pods.Everything("1")), events)
 	for i, from := range events {
@@ -105,24 +130,100 @@ func TestWatchResumesFromEveryEventOnALaterBackend(t *testing.T) {
 	require.Positive(t, testkit.Counted(t, s.kv.Metrics().Replays), "history came from memory")
 }
 
-func TestReplayCrossesACommitLargerThanAWindow(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		const objects = 12
-		sim := newSimulated(t, production)
-		first := sim.start(spannerstore.Config{}, tuning.Tuning{})
-		var deletes []kv.Write
-		for _, key := range pods.Fill(t, first.kv, prefix, objects, strings.Repeat("x", 1_000_000)) {
-			deletes = append(deletes, kv.Write{Key: key, Expect: kv.AnyRevision, Delete: true})
+func TestEventsComeThroughDirectReadsAlone(t *testing.T) {
+	database := spannertest.NewDatabase(t)
+	writer := open(t, spannerstore.Config{Database: database}, tuning.Tuning{})
+	events := pods.LifeOf(t, writer, "before")
+	reader, proxy := openBehindProxy(t, spannerstore.Config{Database: database}, tuning.Tuning{})
+	proxy.Inject(func(call faultproxy.Call) (fault faultproxy.Fault) {
+		if call.Tag == "changes" {
+			fault.Refuse = status.Error(codes.ResourceExhausted, "too many readers")
 		}
-		before := pods.List(t, first).ResourceVersion
-		time.Sleep(time.Second)
-		_, err := first.kv.WriteAll(t.Context(), deletes)
-		require.NoError(t, err)
+		return fault
+	})
+	w := pods.Watch(t, reader, pods.Everything("1"))
+	pods.RequireEvents(t, w, append(events, pods.LifeOf(t, writer, "after")...))
+}
 
-		w := pods.Watch(t, sim.start(spannerstore.Config{}, tuning.Tuning{}), pods.Everything(before))
-		for range objects {
-			require.Equal(t, watch.Deleted, pods.NextEvent(t, w).Type)
+// captureLogs returns what has been logged since.
+func captureLogs(t *testing.T) fmt.Stringer {
+	logger := ktesting.NewLogger(ktesting.NopTL{}, ktesting.NewConfig(ktesting.BufferLogs(true)))
+	t.Cleanup(klog.CaptureState().Restore)
+	klog.SetLogger(logger)
+	return logger.GetSink().(ktesting.Underlier).GetBuffer()
+}
+
+// requireSelectorSeesAnObjectLeave needs the old value, which only the right capture type has.
+func requireSelectorSeesAnObjectLeave(t *testing.T, writer, reader server, alter func()) {
+	selected := podOf(checker.Object{Key: "k", Value: "a"})
+	require.NoError(t, writer.Create(t.Context(), "/pods/k", selected, selected, 0))
+	opts := selecting(checker.Selector{ValuePrefix: "a"})
+	opts.ResourceVersion = selected.ResourceVersion
+	w := pods.Watch(t, reader, opts)
+	alter()
+	left := &example.Pod{}
+	require.NoError(t, writer.GuaranteedUpdate(t.Context(), "/pods/k", left, false, nil, pods.ReplaceWith(podOf(checker.Object{Key: "k", Value: "b"}), 0), nil))
+	selected.ResourceVersion = left.ResourceVersion
+	pods.RequireEvent(t, w, watch.Deleted, selected)
+}
+
+func TestRecordsOfAnotherCaptureTypeAreNotTrusted(t *testing.T) {
+	const fix = "value_capture_type = 'NEW_ROW_AND_OLD_VALUES'"
+	// With a head start, the stream's record would win the race.
+	tuned := tuning.Tuning{Feed: feed.Options{HeadStart: time.Second}}
+	t.Run("emulator", func(t *testing.T) {
+		logged, database := captureLogs(t), spannertest.NewDatabase(t)
+		writer := open(t, spannerstore.Config{Database: database}, tuning.Tuning{})
+		reader := open(t, spannerstore.Config{Database: database, Poller: spannerstore.PollerFollow}, tuned)
+		requireSelectorSeesAnObjectLeave(t, writer, reader, func() {
+			admin, err := databaseadmin.NewDatabaseAdminClient(t.Context())
+			require.NoError(t, err)
+			defer admin.Close()
+			altering, err := admin.UpdateDatabaseDdl(t.Context(), &databasepb.UpdateDatabaseDdlRequest{
+				Database: database, Statements: []string{"ALTER CHANGE STREAM " + schema.ChangeStream + " SET OPTIONS (value_capture_type = 'NEW_ROW')"},
+			})
+			require.NoError(t, err)
+			require.NoError(t, altering.Wait(t.Context()))
+		})
+		testkit.Eventually(t, "the fix is logged", func() bool { return strings.Contains(logged.String(), fix) })
+	})
+	t.Run("simulated", func(t *testing.T) {
+		logged := captureLogs(t)
+		inSimulation(t, fakespanner.Production, func(t *testing.T, sim *simulated) {
+			writer, reader := sim.start(spannerstore.Config{}, tuning.Tuning{}), sim.start(spannerstore.Config{}, tuned)
+			requireSelectorSeesAnObjectLeave(t, writer.server, reader.server, sim.spanner.CaptureOnlyNewRows)
+			w := pods.Watch(t, reader, pods.Everything(pods.List(t, reader).ResourceVersion))
+			pods.RequireEvents(t, w, pods.LifeOf(t, writer, "deleted-too"))
+			require.Positive(t, sim.counted(sim.metrics().StreamErrors))
+			require.Equal(t, 2, strings.Count(logged.String(), fix), "each server says so once")
+
+			sim.spanner.WriteExternally(table.Mutation{Key: prefix + "/pods/k", Delete: true})
+			pods.RequireEnd(t, w, http.StatusGone)
+		})
+	})
+}
+
+func TestOnlyASilentPartitionIsQueriedAgain(t *testing.T) {
+	config := fakespanner.Production
+	config.Partitions = 8
+	inSimulation(t, config, func(t *testing.T, sim *simulated) {
+		writer, reader := sim.start(spannerstore.Config{}, tuning.Tuning{}), sim.start(spannerstore.Config{}, tuning.Tuning{})
+		w := pods.Watch(t, reader, pods.Everything(pods.List(t, reader).ResourceVersion))
+		queries := func() int64 { return callsOf(reader)[fakespanner.TagChanges] }
+		time.Sleep(time.Second)
+		before := queries()
+
+		for i := range 30 {
+			sim.spanner.SetFaults(fakespanner.Faults{DropRecord: 1})
+			pods.RequireEvent(t, w, watch.Added, pods.Create(t, writer, pods.NumberedName(i), ""))
+			time.Sleep(2 * time.Second)
 		}
-		require.Less(t, testkit.Counted(t, sim.metrics().Replays), 20, "windows read")
+		require.Equal(t, 30, sim.counted(sim.metrics().Repairs))
+		require.Equal(t, before, queries(), "repairs restarted a query")
+
+		sim.spanner.SetFaults(fakespanner.Faults{})
+		sim.spanner.Stall(3, 45*time.Second)
+		time.Sleep(time.Minute)
+		require.Equal(t, before+4, queries(), "one partition, once for each ten seconds of silence")
 	})
 }

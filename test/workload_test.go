@@ -18,7 +18,6 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
-	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/checker"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 )
@@ -32,24 +31,26 @@ type workload struct {
 	// pause is the longest that a client waits between calls.
 	pause            time.Duration
 	writers, readers int
+	// largeKiB is the size of the objects that bulk makes, or zero for none.
+	largeKiB int
 
 	mu     sync.Mutex
 	stores []server
 	// shown is revisions that clients were given, for others to list at and watch from.
 	shown []revision.Revision
-	// expiredList is the highest revision at which a list got 410.
-	expiredList revision.Revision
 
 	// applied counts the writes that were acknowledged.
 	applied atomic.Int64
 	// goal, once set, is the revision that every watcher must reach.
 	goal     atomic.Int64
 	watchers sync.WaitGroup
+	probes   []*probe
 }
 
 const (
 	workloadNamespaces = 2
 	workloadNames      = 8
+	bulkObjects        = 12
 	callTimeout        = 5 * time.Second
 )
 
@@ -68,6 +69,7 @@ func (w *workload) anyClient(random *rand.Rand) recordedClient {
 }
 
 func (w *workload) setStore(i int, store server) {
+	w.probe(fmt.Sprint("the watch that stayed on server ", i), store, 0)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.stores[i] = store
@@ -105,7 +107,13 @@ func nap(ctx context.Context, random *rand.Rand, longest time.Duration) bool {
 // run writes and lists while during runs. The watchers go on until settle.
 func (w *workload) run(during func()) {
 	ctx, stop := context.WithCancel(w.t.Context())
+	for i, store := range w.stores {
+		w.setStore(i, store)
+	}
 	var clients sync.WaitGroup
+	if w.largeKiB > 0 {
+		clients.Go(func() { w.bulk(ctx, w.random(4, 0)) })
+	}
 	for i := range w.writers {
 		clients.Go(func() { w.write(ctx, i) })
 	}
@@ -150,6 +158,29 @@ func (w *workload) write(running context.Context, id int) {
 	}
 }
 
+// bulk creates large objects, and then deletes them all at once, as deleting a collection does.
+func (w *workload) bulk(running context.Context, random *rand.Rand) {
+	for round := 0; nap(running, random, 20*w.pause); round++ {
+		client := w.anyClient(random)
+		ctx, cancel := context.WithTimeout(w.t.Context(), callTimeout)
+		var calls sync.WaitGroup
+		created := make([]checker.Operation, bulkObjects)
+		for i := range created {
+			calls.Go(func() {
+				created[i] = client.put(ctx, checker.Object{Key: fmt.Sprintf("n1/bulk%d.%d", round, i)}, fmt.Sprint("a", paddingMark, w.largeKiB), 0)
+			})
+		}
+		calls.Wait()
+		for _, op := range created {
+			if op.Outcome == checker.Applied {
+				calls.Go(func() { client.delete(ctx, op.Object) })
+			}
+		}
+		calls.Wait()
+		cancel()
+	}
+}
+
 func (w *workload) list(running context.Context, random *rand.Rand) {
 	for nap(running, random, 2*w.pause) {
 		at := revision.Revision(0)
@@ -163,9 +194,7 @@ func (w *workload) list(running context.Context, random *rand.Rand) {
 		assert.NotErrorIs(w.t, err, errBroken)
 		assert.False(w.t, storage.IsTooLargeResourceVersion(err), "revision %d was handed out, and is now in the future", at)
 		if apierrors.IsResourceExpired(err) {
-			w.mu.Lock()
-			w.expiredList = max(w.expiredList, at, list.Revision)
-			w.mu.Unlock()
+			w.history.AddList(checker.List{Revision: max(at, list.Revision), ExpiredAt: w.history.SpannerTime()})
 		}
 		if err == nil {
 			w.show(list.Revision)
@@ -176,7 +205,7 @@ func (w *workload) list(running context.Context, random *rand.Rand) {
 // watch behaves as an informer that keeps changing its server, and is slow at times.
 func (w *workload) watch(random *rand.Rand) {
 	record := &checker.Watch{Selector: anySelector(random)}
-	reached := func() bool { goal := w.goal.Load(); return goal != 0 && int64(record.Position()) >= goal }
+	reached := func() bool { return w.reached(record) }
 	for !reached() && nap(w.t.Context(), random, 5*w.pause) {
 		client := w.anyClient(random)
 		ctx, cancel := context.WithTimeout(w.t.Context(), time.Duration(10+random.IntN(40))*w.pause)
@@ -198,7 +227,7 @@ func (w *workload) watch(random *rand.Rand) {
 		}
 		switch {
 		case reached():
-		case record.Expired || record.Start == 0:
+		case record.ExpiredAt != 0 || record.Start == 0:
 			record = &checker.Watch{Selector: record.Selector}
 		case w.goal.Load() == 0 && random.IntN(5) == 0:
 			record = &checker.Watch{Selector: anySelector(random), Start: w.anyShown(random)}
@@ -208,51 +237,7 @@ func (w *workload) watch(random *rand.Rand) {
 	}
 }
 
-// settle is for when the faults have ended. Every backend must work again, every
-// TTL run out, and every watcher catch up.
-func (w *workload) settle() {
-	t := w.t
-	ctx, cancel := context.WithTimeout(t.Context(), 2*testkit.Patience)
-	defer cancel()
-	var last revision.Revision
-	for i, s := range w.stores {
-		client := recordedClient{s, &w.history}
-		// A commit that began during the faults may still fail.
-		for attempt := 0; ; attempt++ {
-			op := client.put(ctx, checker.Object{Key: fmt.Sprintf("n0/last%d.%d", i, attempt)}, "a", 0)
-			if last = op.Revision; op.Outcome == checker.Applied {
-				break
-			}
-			require.Less(t, attempt, 3, "backend %d has not recovered", i)
-		}
-	}
-	for _, s := range w.stores {
-		testkit.Eventually(t, "the backend is ready, and nothing is left to expire", func() bool {
-			rows, _, err := s.kv.Client().Expiring(ctx, s.kv.Now().Add(time.Hour), 1)
-			return s.backend.Ready(ctx) == nil && err == nil && len(rows) == 0
-		})
-	}
-	final, err := recordedClient{w.stores[0], &w.history}.list(ctx, checker.Selector{}, 0, 0, nil)
-	require.NoError(t, err)
-	w.goal.Store(int64(max(last, final.Revision)))
-	done := make(chan struct{})
-	go func() { w.watchers.Wait(); close(done) }()
-	select {
-	case <-done:
-	case <-ctx.Done():
-		require.FailNow(t, "a watcher has not caught up")
-	}
-}
-
-func (w *workload) check(truth checker.Truth) {
-	require.NoError(w.t, w.history.Check(truth))
-	if w.expiredList != 0 {
-		require.Less(w.t, w.expiredList, truth.Floor, "a list got 410 above the floor")
-	}
-}
-
-func truthOf(t *testing.T, log []table.Change, floor revision.Revision) checker.Truth {
-	truth := checker.Truth{Floor: floor}
+func decodeLog(t *testing.T, log []table.Change) (decodedLog []checker.Change) {
 	for _, change := range log {
 		object := checker.Object{Key: change.Key[len(prefix+"/pods/"):], Revision: change.Revision}
 		if change.Kind != table.Deleted {
@@ -260,7 +245,7 @@ func truthOf(t *testing.T, log []table.Change, floor revision.Revision) checker.
 			require.NoError(t, err)
 			object.Value = objectOf(decoded).Value
 		}
-		truth.Log = append(truth.Log, checker.Change{Kind: change.Kind, Object: object})
+		decodedLog = append(decodedLog, checker.Change{Kind: change.Kind, Object: object})
 	}
-	return truth
+	return decodedLog
 }

@@ -7,83 +7,97 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// ExternalWrite is a transaction on the table that this library did not make.
-type ExternalWrite struct {
-	At   revision.Timestamp
-	Keys []string
+// Transaction is a whole transaction on the table. If it has neither a Commit nor
+// External keys, it is a commit whose values were not wanted.
+type Transaction struct {
+	At     revision.Timestamp
+	Commit *table.Commit
+	// External has the keys of a transaction that this library did not make.
+	External []string
 }
 
-// TouchesLanes reports whether the edit makes sequence numbers untrustworthy.
-func (e *ExternalWrite) TouchesLanes() bool {
-	return slices.ContainsFunc(e.Keys, func(key string) bool {
-		_, lane := table.LaneOf(key)
-		return lane
-	})
+// TouchesLanes reports whether an external write makes sequence numbers untrustworthy.
+func (t Transaction) TouchesLanes() bool { return slices.ContainsFunc(t.External, isLane) }
+
+func isLane(key string) bool {
+	_, lane := table.LaneOf(key)
+	return lane
 }
 
-// Assembler joins a transaction's records, which may come from several partitions
+// assembler joins a transaction's records, which may come from several partitions
 // and more than once. Its zero value is ready. It is not safe for concurrent use.
-type Assembler struct {
-	incomplete map[transactionID]*transaction
+type assembler struct {
+	incomplete map[transactionID]*assembly
 	bytes      int64
 }
 
-type transaction struct {
+type assembly struct {
 	sequences []string
 	rows      []rowChange
+	// detail is the least that any of its parts had.
+	detail detail
 }
 
-// Add takes a part. If that completes its transaction, it returns a commit or an external write.
-func (a *Assembler) Add(part Part) (*table.Commit, *ExternalWrite) {
-	whole := a.incomplete[part.id]
-	if whole == nil && part.records == 1 {
-		return (&transaction{rows: part.rows}).outcome(part.id.at)
+// add takes a part, and returns its transaction if that is now whole and worth reporting.
+func (a *assembler) add(p part) (Transaction, bool) {
+	whole := a.incomplete[p.id]
+	if whole == nil && p.records == 1 {
+		return (&assembly{rows: p.rows, detail: p.detail}).outcome(p.id.at)
 	}
 	if whole == nil {
 		if a.incomplete == nil {
-			a.incomplete = map[transactionID]*transaction{}
+			a.incomplete = map[transactionID]*assembly{}
 		}
-		whole = &transaction{}
-		a.incomplete[part.id] = whole
+		whole = &assembly{detail: allValues}
+		a.incomplete[p.id] = whole
 	}
-	if slices.Contains(whole.sequences, part.sequence) {
-		return nil, nil
+	if slices.Contains(whole.sequences, p.sequence) {
+		return Transaction{}, false
 	}
-	whole.sequences = append(whole.sequences, part.sequence)
-	whole.rows = append(whole.rows, part.rows...)
-	a.bytes += size(part.rows)
-	if len(whole.sequences) < part.records {
-		return nil, nil
+	if len(whole.rows)+len(p.rows) > revision.Slots+1 {
+		// No commit has so many rows, and of an external write only the keys matter.
+		a.dropValues(whole)
+		dropValues(p.rows)
 	}
-	delete(a.incomplete, part.id)
+	whole.sequences, whole.rows, whole.detail = append(whole.sequences, p.sequence), append(whole.rows, p.rows...), min(whole.detail, p.detail)
+	if a.bytes += size(p.rows); len(whole.sequences) < p.records {
+		return Transaction{}, false
+	}
+	delete(a.incomplete, p.id)
 	a.bytes -= size(whole.rows)
-	return whole.outcome(part.id.at)
+	return whole.outcome(p.id.at)
 }
 
-// Prune forgets transactions from before read, which every partition has passed:
-// their parts are repeats. Of those from before released it keeps only the keys,
-// which is enough to tell an external write.
-func (a *Assembler) Prune(read, released revision.Timestamp) {
+// prune forgets transactions from before read, which every partition has passed:
+// their parts are repeats. Of those no longer wanted it keeps enough to tell an external write.
+func (a *assembler) prune(read revision.Timestamp, wanted func(revision.Timestamp) bool) {
 	for id, whole := range a.incomplete {
-		if id.at >= read && id.at >= released {
-			continue
-		}
-		a.bytes -= size(whole.rows)
 		if id.at < read {
+			a.bytes -= size(whole.rows)
 			delete(a.incomplete, id)
-			continue
+		} else if !wanted(id.at) {
+			a.dropValues(whole)
 		}
-		for i := range whole.rows {
-			if row := &whole.rows[i]; !table.System.Contains(row.Key) {
-				row.Value, row.Previous = nil, nil
-			}
-		}
-		a.bytes += size(whole.rows)
 	}
 }
 
-// Bytes returns the size of the incomplete transactions.
-func (a *Assembler) Bytes() int64 { return a.bytes }
+func (a *assembler) dropValues(whole *assembly) {
+	if whole.detail == allValues {
+		a.bytes -= dropValues(whole.rows)
+		whole.detail = systemValues
+	}
+}
+
+// dropValues returns the bytes that it freed.
+func dropValues(rows []rowChange) int64 {
+	before := size(rows)
+	for i := range rows {
+		if row := &rows[i]; !table.System.Contains(row.Key) {
+			row.Value, row.Previous = nil, nil
+		}
+	}
+	return before - size(rows)
+}
 
 func size(rows []rowChange) (bytes int64) {
 	for i := range rows {
@@ -92,20 +106,24 @@ func size(rows []rowChange) (bytes int64) {
 	return bytes
 }
 
-// outcome returns neither for a transaction that changed only other tables.
-func (t *transaction) outcome(at revision.Timestamp) (*table.Commit, *ExternalWrite) {
-	if commit := t.commit(at); commit != nil || len(t.rows) == 0 {
-		return commit, nil
+// outcome reports nothing of a transaction that changed only other tables, nor of
+// one with a lane whose records cannot be trusted.
+func (t *assembly) outcome(at revision.Timestamp) (Transaction, bool) {
+	if commit := t.commit(at); commit != nil {
+		if t.detail < allValues {
+			commit = nil
+		}
+		return Transaction{At: at, Commit: commit}, true
 	}
-	edit := &ExternalWrite{At: at}
+	external := Transaction{At: at}
 	for _, row := range t.rows {
-		edit.Keys = append(edit.Keys, row.Key)
+		external.External = append(external.External, row.Key)
 	}
-	return nil, edit
+	return external, len(t.rows) > 0 && (t.detail > noValues || !external.TouchesLanes())
 }
 
 // commit returns nil unless the rows are one lane and exactly its manifest's keys.
-func (t *transaction) commit(at revision.Timestamp) *table.Commit {
+func (t *assembly) commit(at revision.Timestamp) *table.Commit {
 	commit := &table.Commit{At: at}
 	var manifest []string
 	changes := make(map[string]*table.Change, len(t.rows))

@@ -10,8 +10,19 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// Part is a data record with its rows decoded.
-type Part struct {
+// detail is how much of a record is decoded. Its keys always are.
+type detail int
+
+const (
+	noValues detail = iota
+	// systemValues are enough to tell a commit from an external write.
+	systemValues
+	allValues
+)
+
+// part is a data record with its rows decoded.
+type part struct {
+	detail   detail
 	id       transactionID
 	sequence string
 	records  int
@@ -51,31 +62,29 @@ func (p *cellParser) parse(text string) (cells, error) {
 	return p.parsed, nil
 }
 
-// Decode parses a data record. Values are decoded only for the keys in wanted,
-// and for system rows.
-func Decode(at revision.Timestamp, data *table.DataRecord, wanted table.Range) (Part, error) {
-	part := Part{
-		id: transactionID{at, data.TransactionID}, sequence: data.Sequence, records: data.Records,
+func decode(at revision.Timestamp, data *table.DataRecord, wanted detail) (part, error) {
+	decoded := part{
+		detail: wanted, id: transactionID{at, data.TransactionID}, sequence: data.Sequence, records: data.Records,
 		rows: make([]rowChange, len(data.Mods)),
 	}
 	var parser cellParser
 	for i, mod := range data.Mods {
 		keys, err := parser.parse(mod.Keys)
 		if err != nil {
-			return Part{}, err
+			return part{}, err
 		}
 		if keys.Key == nil {
-			return Part{}, fmt.Errorf("%w: a mod has no key", table.ErrBadRecord)
+			return part{}, fmt.Errorf("%w: a mod has no key", table.ErrBadRecord)
 		}
-		row := &part.rows[i]
+		row := &decoded.rows[i]
 		row.Key, row.Kind = string(keys.Key), data.Kind
-		if wanted.Contains(row.Key) || table.System.Contains(row.Key) {
+		if wanted == allValues || wanted == systemValues && table.System.Contains(row.Key) {
 			if err := row.decodeValues(mod, &parser); err != nil {
-				return Part{}, err
+				return part{}, err
 			}
 		}
 	}
-	return part, nil
+	return decoded, nil
 }
 
 func (r *rowChange) decodeValues(mod table.Mod, parser *cellParser) error {

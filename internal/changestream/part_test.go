@@ -28,12 +28,12 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, kindIndex uint8, keys, newValues, oldValues string) {
 		kind := []table.Kind{table.Created, table.Updated, table.Deleted}[kindIndex%3]
 		record := &table.DataRecord{Records: 1, Kind: kind, Mods: []table.Mod{{Keys: keys, NewValues: newValues, OldValues: oldValues}}}
-		part, err := Decode(1, record, table.Range{})
+		decoded, err := decode(1, record, allValues)
 		if err != nil {
 			require.ErrorIs(t, err, table.ErrBadRecord)
 			return
 		}
-		row := part.rows[0]
+		row := decoded.rows[0]
 		require.Equal(t, kind != table.Deleted, row.Value != nil)
 		require.Equal(t, kind != table.Created, row.Previous != nil)
 		// The standard parser is too slow for the stream, but can say what is right.
@@ -42,9 +42,9 @@ func FuzzDecode(f *testing.F) {
 		if json.Unmarshal([]byte(keys), &reference) == nil && json.Unmarshal(reference["key"], &key) == nil && key != nil {
 			require.Equal(t, string(key), row.Key)
 		}
-		commit, edit := new(Assembler).Add(part)
-		require.Nil(t, commit, "no commit has a single row")
-		require.Equal(t, &ExternalWrite{At: 1, Keys: []string{row.Key}}, edit, "the record was skipped")
+		whole, complete := new(assembler).add(decoded)
+		require.True(t, complete, "the record was skipped")
+		require.Equal(t, Transaction{At: 1, External: []string{row.Key}}, whole, "no commit has a single row")
 	})
 }
 
@@ -54,12 +54,12 @@ func laneMod(lane int, sequence string, manifest ...string) table.Mod {
 }
 
 // partsOf makes one transaction of records.
-func partsOf(t *testing.T, records ...table.DataRecord) (parts []Part) {
+func partsOf(t *testing.T, records ...table.DataRecord) (parts []part) {
 	for i, record := range records {
 		record.TransactionID, record.Sequence, record.Records = "transaction", fmt.Sprint(i), len(records)
-		part, err := Decode(9, &record, table.Range{})
+		decoded, err := decode(9, &record, allValues)
 		require.NoError(t, err)
-		parts = append(parts, part)
+		parts = append(parts, decoded)
 	}
 	return parts
 }
@@ -76,20 +76,20 @@ func TestCommitIsWholeOnlyWithEveryDistinctRecord(t *testing.T) {
 	}}
 	random := rand.New(rand.NewPCG(1, 0))
 	for range 50 {
-		var assembler Assembler
-		var commit *table.Commit
+		var a assembler
+		var whole Transaction
 		for seen := map[int]bool{}; len(seen) < len(parts); {
-			require.Nil(t, commit)
+			require.Nil(t, whole.Commit)
 			i := random.IntN(len(parts))
 			seen[i] = true
-			commit, _ = assembler.Add(parts[i])
+			whole, _ = a.add(parts[i])
 		}
-		require.Equal(t, want, commit)
-		require.Zero(t, assembler.Bytes())
+		require.Equal(t, want, whole.Commit)
+		require.Zero(t, a.bytes)
 	}
 }
 
-func TestRowsThatDisagreeWithTheirManifestAreAHandEdit(t *testing.T) {
+func TestRowsThatDisagreeWithTheirManifestAreAnExternalWrite(t *testing.T) {
 	object := table.Mod{Keys: cell("key", "/a"), NewValues: cell("value", "v")}
 	for _, mods := range [][]table.Mod{
 		{object, laneMod(1, "1", "/b")},
@@ -97,8 +97,8 @@ func TestRowsThatDisagreeWithTheirManifestAreAHandEdit(t *testing.T) {
 		{object, laneMod(1, "one", "/a")},
 		{object, laneMod(1, "1", "/a"), laneMod(2, "1", "/a")},
 	} {
-		commit, edit := new(Assembler).Add(partsOf(t, table.DataRecord{Kind: table.Created, Mods: mods})[0])
-		require.Nil(t, commit)
-		require.True(t, edit.TouchesLanes())
+		whole, _ := new(assembler).add(partsOf(t, table.DataRecord{Kind: table.Created, Mods: mods})[0])
+		require.Nil(t, whole.Commit)
+		require.True(t, whole.TouchesLanes())
 	}
 }

@@ -1,10 +1,9 @@
-// Package changestream reads the change stream's tree of partitions, and joins
-// its records into commits. It orders nothing, and may repeat records.
 package changestream
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"sync"
 	"time"
@@ -19,23 +18,29 @@ import (
 )
 
 const (
-	// followWindow bounds a following query, well below Spanner's hour for a stream.
-	followWindow = 5 * time.Minute
-	// silenceLimit is twenty missed heartbeats: the connection is dead.
-	silenceLimit = 20 * time.Second
+	// followSpan bounds a following query, well below Spanner's hour for a stream.
+	followSpan = 5 * time.Minute
+	// silenceLimit is ten missed heartbeats. Only the silent query is started again.
+	silenceLimit = 10 * time.Second
+	// refusalLimit is how many errors in a row a partition may answer with.
+	refusalLimit = 3
 	// root stands for the query that lists the partitions alive at the start.
 	root = ""
 )
 
-// Handler takes a data record. Calls are concurrent, and an error stops the poller.
-type Handler func(at revision.Timestamp, data *table.DataRecord) error
+// ErrRefused means that a partition keeps failing, as it does when it has twenty
+// readers already. The poller keeps its place, and may read on later.
+var ErrRefused = errors.New("the change stream is refusing queries")
+
+// handler takes a data record. Calls are concurrent, and an error stops the poller.
+type handler func(at revision.Timestamp, data *table.DataRecord) error
 
 // Poller remembers how far it has read each partition. Only one of its reading
 // methods may run at a time.
 type Poller struct {
 	client  table.Client
 	metrics *metrics.Set
-	handle  Handler
+	handle  handler
 
 	mu         sync.Mutex
 	partitions map[string]*partition
@@ -47,37 +52,21 @@ type partition struct {
 	from revision.Timestamp
 	// finished partitions stay a while, since each parent announces a merged child.
 	finished bool
-	// busy partitions have had a data record.
-	busy bool
 }
 
-// NewPoller returns a poller of the changes at or after start.
-func NewPoller(client table.Client, m *metrics.Set, start revision.Timestamp, handle Handler) *Poller {
+func newPoller(client table.Client, m *metrics.Set, start revision.Timestamp, handle handler) *Poller {
 	return &Poller{client: client, metrics: m, handle: handle, partitions: map[string]*partition{root: {from: start}}}
 }
 
 // ReadUntil reads every partition up to a time in the past.
 func (p *Poller) ReadUntil(ctx context.Context, end revision.Timestamp) error {
-	return p.read(ctx, until(end))
-}
-
-// ReadEnoughUntil is ReadUntil, except that it reads the partitions which never had
-// data only if the others were not enough. The emulator puts all data in one
-// partition, and takes as long to answer for an empty one.
-func (p *Poller) ReadEnoughUntil(ctx context.Context, end revision.Timestamp, enough func() bool) error {
-	plan := until(end)
-	plan.leaveOut = func(state *partition) bool { return !state.busy }
-	if err := p.read(ctx, plan); err != nil || enough() {
-		return err
-	}
-	plan.leaveOut = func(state *partition) bool { return state.busy }
-	return p.read(ctx, plan)
+	return p.read(ctx, plan{end: func(revision.Timestamp) revision.Timestamp { return end }})
 }
 
 // Follow reads changes as they come, until an error. now estimates Spanner's clock.
 func (p *Poller) Follow(ctx context.Context, now func() revision.Timestamp) error {
 	return p.read(ctx, plan{follow: true, end: func(from revision.Timestamp) revision.Timestamp {
-		return max(from, now()).Add(followWindow)
+		return max(from, now()).Add(followSpan)
 	}})
 }
 
@@ -102,16 +91,11 @@ func (p *Poller) progress() (live int, read revision.Timestamp) {
 type plan struct {
 	follow bool
 	end    func(from revision.Timestamp) revision.Timestamp
-	// leaveOut, unless it is nil, spares partitions that are known at the start.
-	leaveOut func(*partition) bool
 }
 
-func until(end revision.Timestamp) plan {
-	return plan{end: func(revision.Timestamp) revision.Timestamp { return end }}
-}
-
-// read retries what may pass, and returns what will not: the handler's error, a
-// malformed record, or table.ErrPartitionGone, after which a new poller is needed.
+// read retries what may pass. After any error but ErrRefused, a new poller is needed.
+// One partition's refusal ends every query: part of a stream is of little use, and
+// the readers that it frees give another server the whole.
 func (p *Poller) read(ctx context.Context, plan plan) error {
 	group, ctx := errgroup.WithContext(ctx)
 	// Children do not wait for their parents, as the sequencer restores the order.
@@ -121,7 +105,7 @@ func (p *Poller) read(ctx context.Context, plan plan) error {
 	}
 	p.mu.Lock()
 	for token, partition := range p.partitions {
-		if !partition.finished && (plan.leaveOut == nil || !plan.leaveOut(partition)) {
+		if !partition.finished {
 			start(token, partition)
 		}
 	}
@@ -131,33 +115,37 @@ func (p *Poller) read(ctx context.Context, plan plan) error {
 
 func (p *Poller) readPartition(ctx context.Context, plan plan, token string, state *partition, start func(string, *partition)) error {
 	backoff := wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Cap: 2 * time.Second, Steps: 10}
-	pause := backoff.DelayFunc()
+	pause, refusals := backoff.DelayFunc(), 0
 	for {
 		// Only this goroutine writes state.from.
 		query := table.StreamQuery{Partition: token, Start: state.from, End: plan.end(state.from)}
 		if query.Start > query.End {
 			return nil
 		}
-		ended, fatal, err := p.query(ctx, query, state, start)
-		switch {
+		outcome := p.query(ctx, query, state, start)
+		if state.from > query.Start {
+			pause, refusals = backoff.DelayFunc(), 0
+		}
+		switch err := outcome.err; {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case fatal != nil:
-			return fatal
+		case outcome.fatal:
+			p.metrics.StreamErrors.Inc()
+			return err
 		case err != nil:
 			p.metrics.StreamErrors.Inc()
-			if errors.Is(err, table.ErrPartitionGone) || errors.Is(err, table.ErrBadRecord) {
-				return err
+			if !outcome.silent {
+				refusals++
+			}
+			if refusals == refusalLimit {
+				return fmt.Errorf("%w: %w", ErrRefused, err)
 			}
 			klog.V(2).InfoS("A change-stream query failed, and will be resumed", "err", err)
-		case ended:
+		case outcome.ended:
 			p.finish(state)
 			return nil
 		case !plan.follow && token != root:
 			return nil
-		}
-		if state.from > query.Start {
-			pause = backoff.DelayFunc()
 		}
 		select {
 		case <-ctx.Done():
@@ -167,28 +155,34 @@ func (p *Poller) readPartition(ctx context.Context, plan plan, token string, sta
 	}
 }
 
-// query reports whether the partition named its children, and the handler's
-// error apart from the query's own.
-func (p *Poller) query(ctx context.Context, query table.StreamQuery, state *partition, start func(string, *partition)) (ended bool, fatal, err error) {
+type queryOutcome struct {
+	err error
+	// ended is whether the partition named its children. A silent query was given
+	// up on, and a fatal error would only come again.
+	ended, silent, fatal bool
+}
+
+func (p *Poller) query(ctx context.Context, query table.StreamQuery, state *partition, start func(string, *partition)) (outcome queryOutcome) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	watchdog := time.AfterFunc(silenceLimit, cancel)
 	defer watchdog.Stop()
-	err = p.client.Changes(ctx, query, func(record table.Record) error {
+	endsWithData := false
+	outcome.err = p.client.Changes(ctx, query, func(record table.Record) error {
 		watchdog.Reset(silenceLimit)
 		if record.Data != nil {
-			if fatal = p.handle(record.At, record.Data); fatal != nil {
-				return fatal
+			if err := p.handle(record.At, record.Data); err != nil {
+				outcome.fatal = true
+				return err
 			}
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		state.busy = state.busy || record.Data != nil
 		if len(record.Children) == 0 && query.Partition != root {
-			state.from = max(state.from, record.At)
+			state.from, endsWithData = max(state.from, record.At), record.Data != nil
 		}
 		for _, token := range record.Children {
-			ended = true
+			outcome.ended = true
 			if p.partitions[token] == nil {
 				p.partitions[token] = &partition{from: max(record.At, query.Start)}
 				start(token, p.partitions[token])
@@ -196,7 +190,15 @@ func (p *Poller) query(ctx context.Context, query table.StreamQuery, state *part
 		}
 		return nil
 	})
-	return ended, fatal, err
+	if outcome.err == nil && endsWithData {
+		// That microsecond is complete, and its records may be large.
+		p.mu.Lock()
+		state.from++
+		p.mu.Unlock()
+	}
+	outcome.silent = ctx.Err() != nil
+	outcome.fatal = outcome.fatal || errors.Is(outcome.err, table.ErrPartitionGone) || errors.Is(outcome.err, table.ErrBadRecord)
+	return outcome
 }
 
 func (p *Poller) finish(state *partition) {

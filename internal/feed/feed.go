@@ -1,31 +1,38 @@
-// Package feed turns this process's own commits, the change stream and reads of
-// the lane heads into one complete sequence of changes, in revision order.
+// Package feed turns this process's own commits, the change stream and direct
+// reads into one complete sequence of changes, in revision order.
+//
+//	own commits ─────────────┐
+//	change stream ───────────┼─▶ machine ─▶ Sink
+//	direct reads of commits ─┤      │ asks for
+//	heads ───────────────────┘      └─▶ the heads, a fetch of a gap, a window
+//
+// Read machine.go first. It makes every decision, and has no goroutines; this file
+// is the loop around it. The stream and direct reads race, and the sequencer drops
+// whichever comes second. A window is a stretch of the past, read by the same two
+// means: the feed catches up in windows, and watches that start in the past share them.
 package feed
 
 import (
 	"cmp"
 	"context"
-	"errors"
+	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"k8s.io/klog/v2"
 
-	"github.com/spannerstore/spannerstore/internal/changestream"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
-	"github.com/spannerstore/spannerstore/internal/sequencer"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// Sink takes the feed's output. Calls come one at a time, with the feed's lock
-// held, and must not block for long.
+// Sink takes the feed's output. Calls come one at a time, and must not block for long.
 type Sink interface {
 	// Publish gives all the changes to objects since the last call, up to through.
-	// The slice is reused.
 	Publish(changes []table.Change, through revision.Revision)
-	// SkipChangesUpTo says that the changes up to at will not be published. A Replay may
+	// SkipChangesUpTo says that those changes will not be published. A Replay may
 	// still have the later ones. Publishing goes on from there.
 	SkipChangesUpTo(at revision.Revision)
 	// EndWatchesBelow says that the changes up to at cannot be had: whoever has not
@@ -33,234 +40,195 @@ type Sink interface {
 	EndWatchesBelow(at revision.Revision)
 }
 
-// Options configure a Feed. The zero value follows the stream, with repair.
+// Options configure a Feed. The zero value follows the stream, and races it with direct reads.
 type Options struct {
-	// Windowed reads the stream only when the heads show an unseen commit, as a
-	// following query costs the emulator CPU in proportion to all history.
-	Windowed bool
-	// DisableRepair leaves the stream as the only source of others' commits, so
-	// that tests of it prove something.
-	DisableRepair bool
-	// PendingBytes caps what waits for earlier commits. Past it, the feed drops
-	// that and catches up window by window.
+	// NoStandingQuery gets commits by direct reads, and only sweeps the stream for external writes.
+	NoStandingQuery bool
+	// SweepInterval is the time between those sweeps.
+	SweepInterval time.Duration
+	// HeadStart holds direct reads back for so long, whatever waits, so that tests of the stream prove something.
+	HeadStart time.Duration
+	// PendingBytes caps what waits for earlier commits. Past it, the feed catches up in windows.
 	PendingBytes int64
-	// ReplayBytes caps one window of a replay.
-	ReplayBytes int64
-	// OnHandEdit must not block. Without it, an external write discontinues the feed.
-	OnHandEdit func(at revision.Timestamp, keys []string)
+	// WindowBytes caps one window, apart from its first commit.
+	WindowBytes int64
+	// OnExternalWrite must not block, and must lead to a reset. Without it, such a write ends every watch.
+	OnExternalWrite func(at revision.Timestamp, keys []string)
+	// OnWindowsHeld hears of each change in the bytes of the windows kept for replays.
+	OnWindowsHeld func(change int64)
 }
 
-var (
-	errOverflow   = errors.New("too many changes are waiting for earlier ones")
-	errHandEdited = errors.New("the table was edited by hand")
-)
-
-// Feed is a running feed. Its lock comes before the sink's.
+// Feed is a running feed.
 type Feed struct {
 	store   *kv.Store
 	metrics *metrics.Set
+	logger  klog.Logger
 	sink    Sink
 	options Options
+	replays *replays
 
-	// unseen wakes a windowed reader.
-	unseen chan struct{}
-	// replaying admits one replay: a partition allows 20 readers, two for each of ten servers.
-	replaying chan struct{}
-	stop      context.CancelFunc
-	done      chan struct{}
+	events  chan func(*machine)
+	closed  <-chan struct{}
+	stop    context.CancelFunc
+	workers sync.WaitGroup
 
-	mu sync.Mutex
-	// live is nil while the feed catches up, which it has done since behindSince.
-	live        *liveState
-	behindSince time.Time
-	// published is the revision that the sink has reached.
-	published revision.Revision
-	// committing is the sequence number that this process has in flight on each lane.
-	committing [revision.Lanes]int64
-	batch      []table.Change
+	// The loop copies these from the machine, for other goroutines.
+	published atomic.Int64
+	mu        sync.Mutex
+	stall     stall
 }
 
-// liveState is what the feed throws away when it has to catch up.
-type liveState struct {
-	sequencer *sequencer.Sequencer
-	assembler changestream.Assembler
-	// startedAt is the read that the sequencer starts from.
-	startedAt revision.Timestamp
-	// streamed counts the new commits that the stream brought, the last at lastStreamed.
-	streamed     int
-	lastStreamed time.Time
-	ended        context.Context
-	abandon      context.CancelCauseFunc
+type stall struct {
+	since revision.Timestamp
+	state state
+	cause error
 }
 
 // Start becomes store's observer, and publishes every change after the current
 // revision, which it first passes to sink.SkipChangesUpTo. ctx bounds only the start.
 func Start(ctx context.Context, store *kv.Store, sink Sink, options Options) (*Feed, error) {
+	options.SweepInterval = cmp.Or(options.SweepInterval, 5*time.Second)
 	options.PendingBytes = cmp.Or(options.PendingBytes, 128<<20)
-	options.ReplayBytes = cmp.Or(options.ReplayBytes, 8<<20)
-	state, err := store.Heads(ctx)
+	options.WindowBytes = cmp.Or(options.WindowBytes, 8<<20)
+	heads, err := store.Heads(ctx)
 	if err != nil {
 		return nil, err
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	f := &Feed{
-		store: store, metrics: store.Metrics(), sink: sink, options: options,
-		unseen: make(chan struct{}, 1), replaying: make(chan struct{}, 1), stop: stop, done: make(chan struct{}),
+		store: store, metrics: store.Metrics(), logger: klog.Background().WithValues("database", store.Database()),
+		sink: sink, options: options, events: make(chan func(*machine), 64), closed: ctx.Done(), stop: stop,
 	}
-	f.jumpTo(state.Revision)
-	live := f.goLive(ctx, state)
-	store.Observe((*observer)(f))
-	go f.run(ctx, live)
+	f.published.Store(int64(heads.Revision))
+	sink.SkipChangesUpTo(heads.Revision)
+	store.Observe(storeEvents{f})
+	f.replays = startReplays(ctx, f)
+	f.workers.Go(func() { f.run(ctx, newMachine(options, heads)) })
+	f.workers.Go(func() { f.readStream(ctx, heads.ReadAt) })
 	return f, nil
 }
 
 // Close stops the feed, and waits for its goroutines.
 func (f *Feed) Close() {
 	f.stop()
-	<-f.done
+	f.workers.Wait()
+}
+
+// Await says that a consistent read waits for a revision that the store has just
+// given as current. The feed then fetches what it lacks at once.
+func (f *Feed) Await(rev revision.Revision) {
+	if rev > revision.Revision(f.published.Load()) {
+		f.send(func(m *machine) { m.awaited(rev) })
+	}
+}
+
+// Stalled returns an error that says why, if watchers have been waiting longer
+// than limit for a commit that is known to exist.
+func (f *Feed) Stalled(limit time.Duration) error {
 	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.live = nil
-}
-
-// Stalled returns how long watchers have been waiting for a commit known to exist.
-func (f *Feed) Stalled() time.Duration {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.live == nil {
-		return time.Since(f.behindSince)
-	}
-	if since := f.live.sequencer.WaitingSince(); since != 0 {
-		return f.store.Now().Sub(since)
-	}
-	return 0
-}
-
-func (f *Feed) run(ctx context.Context, live *liveState) {
-	defer close(f.done)
-	var workers sync.WaitGroup
-	defer workers.Wait()
-	workers.Go(func() { f.pollHeads(ctx) })
-	for live != nil {
-		cause := f.follow(live)
-		f.mu.Lock()
-		f.live, f.behindSince = nil, time.Now()
-		f.mu.Unlock()
-		if ctx.Err() != nil {
-			return
-		}
-		klog.InfoS("The change feed has to catch up", "reason", cause)
-		live = f.catchUp(ctx, cause)
+	stall := f.stall
+	f.mu.Unlock()
+	waited := f.store.Now().Sub(stall.since)
+	switch {
+	case stall.since == 0 || waited <= limit:
+		return nil
+	case stall.cause == nil:
+		return fmt.Errorf("stalled for %s: Spanner has not delivered a commit", waited.Round(time.Second))
+	default:
+		return fmt.Errorf("stalled for %s, and the feed is %s: %w", waited.Round(time.Second), stall.state, stall.cause)
 	}
 }
 
-func (f *Feed) goLive(ctx context.Context, state *kv.Heads) *liveState {
-	live := &liveState{sequencer: sequencer.New(state.Lanes), startedAt: state.ReadAt}
-	live.ended, live.abandon = context.WithCancelCause(ctx)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.live = live
-	return live
-}
-
-// add gives the sequencer a commit, and reports whether it was new. It needs the lock.
-func (f *Feed) add(live *liveState, commit *table.Commit) bool {
-	if live.ended.Err() != nil || !live.sequencer.AddCommit(commit) {
-		return false
-	}
-	if !live.sequencer.Covers(commit) {
-		f.store.RefreshHeads()
-	}
-	f.release(live)
-	return true
-}
-
-// release publishes what the sequencer can prove complete. It needs the lock.
-func (f *Feed) release(live *liveState) {
-	if commits := live.sequencer.Release(); len(commits) > 0 {
-		now := f.store.Now()
-		for _, commit := range commits {
-			f.metrics.WatchLagSeconds.Observe(max(now.Sub(commit.At), 0).Seconds())
-			f.stage(commit.Changes)
-		}
-		f.publish(live.sequencer.Released())
-	}
-	pending := live.sequencer.PendingBytes() + live.assembler.Bytes()
-	f.metrics.PendingBytes.Set(float64(pending))
-	if pending > f.options.PendingBytes {
-		live.abandon(errOverflow)
+// send waits only for the loop, which never waits for Spanner.
+func (f *Feed) send(event func(*machine)) {
+	select {
+	case f.events <- event:
+	case <-f.closed:
 	}
 }
 
-// stage adds changes to the batch for publish, and acts on system rows. It needs the lock.
-func (f *Feed) stage(changes []table.Change) {
-	for i := range changes {
-		switch change := &changes[i]; {
-		case change.Key == table.ResetKey:
-			f.publish(change.Revision - 1)
-			f.discontinue(change.Revision)
-		case !table.System.Contains(change.Key):
-			f.batch = append(f.batch, *change)
-		}
-	}
-}
-
-func (f *Feed) publish(through revision.Revision) {
-	f.published = max(f.published, through)
-	f.sink.Publish(f.batch, f.published)
-	clear(f.batch)
-	f.batch = f.batch[:0]
-}
-
-func (f *Feed) jumpTo(at revision.Revision) {
-	f.published = max(f.published, at)
-	f.sink.SkipChangesUpTo(f.published)
-}
-
-func (f *Feed) discontinue(at revision.Revision) {
-	f.published = max(f.published, at)
-	f.sink.EndWatchesBelow(f.published)
-}
-
-// observer is the feed as the store sees it.
-type observer Feed
-
-func (o *observer) Committing(lane int, sequence int64) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.committing[lane] = sequence
-}
-
-func (o *observer) Committed(lane int, commit *table.Commit) {
-	f := (*Feed)(o)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.committing[lane] = 0
-	if commit == nil {
-		// It may have been applied, or have lost its place to another server's.
-		f.store.RefreshHeads()
-	} else if f.live != nil {
-		f.add(f.live, commit)
-	}
-}
-
-func (o *observer) HeadsRead(state *kv.Heads) {
-	f := (*Feed)(o)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	live := f.live
-	if live == nil || live.ended.Err() != nil {
-		return
-	}
-	if err := live.sequencer.AddHeads(state.ReadAt, state.Lanes); err != nil {
-		live.abandon(errors.Join(errHandEdited, err))
-		return
-	}
-	f.release(live)
-	if f.options.Windowed && live.sequencer.WaitingSince() != 0 {
+func (f *Feed) run(ctx context.Context, m *machine) {
+	reads := &reads{feed: f, running: ctx}
+	defer reads.cancel()
+	timer := time.NewTimer(0)
+	defer timer.Stop()
+	for {
+		var event func(*machine)
 		select {
-		case f.unseen <- struct{}{}:
-		default:
+		case <-ctx.Done():
+			return
+		case event = <-f.events:
+		case <-timer.C:
+		}
+		if m.now = f.store.Now(); event != nil {
+			event(m)
+		}
+		actions, wakeAt := m.decide()
+		for _, next := range actions {
+			f.perform(next, reads)
+		}
+		f.show(m)
+		timer.Reset(wakeAt.Sub(m.now))
+	}
+}
+
+func (f *Feed) perform(next action, reads *reads) {
+	switch a := next.(type) {
+	case publish:
+		f.observeLag(a.changes)
+		f.sink.Publish(a.changes, a.through)
+	case skipChanges:
+		f.sink.SkipChangesUpTo(a.upTo)
+	case endWatches:
+		f.sink.EndWatchesBelow(a.below)
+	case readHeads:
+		f.store.RefreshHeads()
+	case fetch:
+		reads.fetch(a)
+	case readWindow:
+		reads.window(a)
+	case cancelReads:
+		reads.cancel()
+	case reportExternal:
+		if f.options.OnExternalWrite != nil {
+			f.options.OnExternalWrite(a.at, a.keys)
+		}
+	case announce:
+		f.logger.Info("The change feed has changed state", "state", a.state, "reason", a.cause)
+	}
+}
+
+func (f *Feed) observeLag(changes []table.Change) {
+	now, last := f.store.Now(), revision.Timestamp(0)
+	for i := range changes {
+		if at := changes[i].Revision.Timestamp(); at != last {
+			f.metrics.WatchLagSeconds.Observe(max(now.Sub(at), 0).Seconds())
+			last = at
 		}
 	}
+}
+
+func (f *Feed) show(m *machine) {
+	f.published.Store(int64(m.published))
+	f.metrics.PendingBytes.Set(float64(m.sequencer.bytes))
+	since := m.waitingSince()
+	f.metrics.StallSeconds.Set(max(m.now.Sub(cmp.Or(since, m.now)), 0).Seconds())
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.stall = stall{since, m.state, cmp.Or(m.lastError, m.cause)}
+}
+
+// storeEvents is the kv.Observer that passes what the store learns to the machine.
+type storeEvents struct{ feed *Feed }
+
+func (s storeEvents) Committing(lane int, sequence int64) {
+	s.feed.send(func(m *machine) { m.committing(lane, sequence) })
+}
+
+func (s storeEvents) Committed(lane int, commit *table.Commit) {
+	s.feed.send(func(m *machine) { m.committed(lane, commit) })
+}
+
+func (s storeEvents) HeadsRead(heads *kv.Heads) {
+	s.feed.send(func(m *machine) { m.headsRead(heads) })
 }

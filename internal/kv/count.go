@@ -46,7 +46,7 @@ func (s *Snapshot) count(ctx context.Context, keys table.Range) (int64, error) {
 	if s.at == 0 || keys.Empty() {
 		return 0, nil
 	}
-	count, err := s.store.client.Count(ctx, s.at, keys)
+	count, err := s.store.Count(ctx, s.at, keys)
 	if err != nil {
 		return 0, err
 	}

@@ -11,7 +11,8 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// Heads is the system rows as one read saw them. It is shared and never modified.
+// Heads is the head of each lane and the other system rows, as one read saw them.
+// It is shared and never modified.
 type Heads struct {
 	// ReadAt is the read's timestamp. Every commit up to it is in Lanes.
 	ReadAt revision.Timestamp
@@ -71,8 +72,10 @@ func (s *Heads) add(row table.Row) {
 	}
 }
 
-// headReader keeps one strong read in flight. Callers share the next one: the
-// one in flight may have missed a commit that they know of.
+// headReader keeps one strong read in flight, hedged so that it holds nobody up.
+// Callers share the next one: the one in flight may have missed a commit that they know of.
+//
+// Invariant: each result is at least as new as the one before.
 type headReader struct {
 	wanted chan struct{}
 	last   atomic.Pointer[Heads]
@@ -119,14 +122,13 @@ func (s *Store) LastHeads() *Heads { return s.heads.last.Load() }
 
 // HeadsAt returns the state at a timestamp that is not in the future.
 func (s *Store) HeadsAt(ctx context.Context, at revision.Timestamp) (*Heads, error) {
-	state := &Heads{}
-	var err error
-	state.ReadAt, err = s.client.Read(ctx, table.Read{At: at, Range: table.System, Tag: "heads"}, func(row table.Row) error {
-		state.add(row)
-		return nil
-	})
+	found, err := s.readHedged(ctx, &s.paces.heads, table.Read{At: at, Range: table.System, Tag: "heads"})
 	if err != nil {
 		return nil, err
+	}
+	state := &Heads{ReadAt: found.at}
+	for _, row := range found.rows {
+		state.add(row)
 	}
 	if state.Revision != 0 && state.Revision == state.Earliest() {
 		// A watch cache serves watches from revision 1 only if it started there.
@@ -158,9 +160,7 @@ func (s *Store) readHeadsOnDemand(ctx context.Context) {
 		s.heads.next = nil
 		s.heads.mu.Unlock()
 
-		bounded, cancel := context.WithTimeout(ctx, rpcTimeout)
-		state, err := s.HeadsAt(bounded, 0)
-		cancel()
+		state, err := s.HeadsAt(ctx, 0)
 		if err == nil {
 			s.heads.last.Store(state)
 			(*s.observer.Load()).HeadsRead(state)

@@ -8,51 +8,61 @@ import (
 	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
-const noLane = -1
-
-// lanePicker gives each of a process's committers a lane of its own. Processes
+// lanePicker gives each of a process's transactions a lane of its own. Processes
 // do not agree on lanes: sharing one causes aborts, and an abort a move.
 type lanePicker struct {
 	mu     sync.Mutex
 	random *rand.Rand
-	held   [revision.Lanes]bool
+	// held lanes are in use, or in spare, whose last is the one that worked most recently.
+	held  [revision.Lanes]bool
+	spare []int
 }
 
 func newLanePicker(seed uint64) *lanePicker {
 	return &lanePicker{random: rand.New(rand.NewPCG(seed, 0))}
 }
 
-// move trades a lane for the longest idle of a few random ones. Taking the longest
-// idle of all would send two processes that just collided to the same lane.
-func (p *lanePicker) move(from int, state *Heads) int {
+// take returns a lane that has worked, or else the longest idle of a few random
+// ones. The longest idle of all would send two processes that just collided to the same lane.
+func (p *lanePicker) take(heads *Heads) (lane int) {
 	const candidates = 4
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	best, seen := noLane, 0
-	for _, lane := range p.random.Perm(revision.Lanes) {
-		if p.held[lane] {
+	if last := len(p.spare) - 1; last >= 0 {
+		lane, p.spare = p.spare[last], p.spare[:last]
+		return lane
+	}
+	seen := 0
+	for _, other := range p.random.Perm(revision.Lanes) {
+		if p.held[other] {
 			continue
 		}
-		if best == noLane || state != nil && state.Lanes[lane].Revision < state.Lanes[best].Revision {
-			best = lane
+		if seen == 0 || heads != nil && heads.Lanes[other].Revision < heads.Lanes[lane].Revision {
+			lane = other
 		}
 		if seen++; seen == candidates {
 			break
 		}
 	}
-	if from != noLane {
-		p.held[from] = false
-	}
-	p.held[best] = true
-	return best
+	p.held[lane] = true
+	return lane
 }
 
-// pause returns how long to wait after aborts in a row. The first rerun is at once.
-func (p *lanePicker) pause(aborts int) time.Duration {
-	if aborts < 2 {
+// release keeps a lane that worked for the next transaction.
+func (p *lanePicker) release(lane int, worked bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.held[lane] = worked; worked {
+		p.spare = append(p.spare, lane)
+	}
+}
+
+// pause returns how long to wait before a rerun. The first is at once.
+func (p *lanePicker) pause(rerun int, longest time.Duration) time.Duration {
+	if rerun < 2 {
 		return 0
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return time.Duration(p.random.Int64N(int64(time.Millisecond) << min(aborts-2, 4)))
+	return time.Duration(p.random.Int64N(int64(longest >> max(6-rerun, 0))))
 }

@@ -3,6 +3,9 @@ package kv
 import (
 	"slices"
 	"sync"
+	"time"
+
+	"k8s.io/utils/lru"
 
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -13,144 +16,167 @@ const (
 	// would only turn into timeouts.
 	maxQueuedWrites = 10_000
 	maxQueuedBytes  = 256 << 20
-	// maxBatchBytes keeps small writes from waiting behind many large ones.
-	maxBatchBytes = 4 << 20
+	// contestedFor is how long after a conflict a key's writes are kept from the others.
+	contestedFor  = time.Second
+	contestedKeys = 1024
 )
 
-// batch is the writes of one transaction, in order of arrival. Keys are distinct.
-type batch struct {
-	writes []*pendingWrite
-	keys   []string
-}
-
-// queue hands waiting writes to committers. There is no timer: a batch is
-// whatever arrived while the last commit was in flight.
+// queue groups waiting writes into transactions. No write waits for a timer: a
+// batch is whatever arrived while the last one was in flight.
+//
+// Invariants:
+//  1. A write is in one line or one batch until it is finished, and returns to a
+//     line only if it was certainly not applied.
+//  2. A transaction that is overdue holds up nothing but its own writes: its line
+//     and its keys are free again. Spanner still orders the writes to a key.
+//  3. If there can be several transactions, one is always left for ordinary writes.
 type queue struct {
 	metrics *metrics.Set
+	limit   int
+	// commit finishes a batch's writes, except for those that it returns.
+	commit  func(*batch) (again []*pendingWrite)
+	running sync.WaitGroup
 
-	mu sync.Mutex
-	// anyWork wakes the first committer, and backlog the others.
-	anyWork, backlog *sync.Cond
-	waiting          []*pendingWrite
-	bytes            int
-	// inFlight keys stay out of other batches, which would abort each other.
-	inFlight map[string]bool
-	closed   bool
+	mu    sync.Mutex
+	lines [classes]line
+	// turn is the line to look at first, so that none starves.
+	turn          class
+	writes, bytes int
+	inFlight      int
+	// busy keys are in a punctual transaction, which another with them would abort.
+	busy map[string]bool
+	// conflicts has the time of each key's last one.
+	conflicts *lru.Cache
+	closed    bool
 }
 
-func newQueue(m *metrics.Set) *queue {
-	q := &queue{metrics: m, inFlight: map[string]bool{}}
-	q.anyWork, q.backlog = sync.NewCond(&q.mu), sync.NewCond(&q.mu)
-	return q
+func newQueue(m *metrics.Set, limit int, commit func(*batch) []*pendingWrite) *queue {
+	return &queue{metrics: m, limit: limit, commit: commit, busy: map[string]bool{}, conflicts: lru.New(contestedKeys)}
 }
 
-func (q *queue) add(w *pendingWrite) error {
+// add queues writes in order, up to the first that does not fit, and returns how many did.
+func (q *queue) add(writes ...*pendingWrite) (int, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.closed {
-		return ErrClosed
+		return 0, ErrClosed
 	}
-	if len(q.waiting) >= maxQueuedWrites || q.bytes+w.size() > maxQueuedBytes {
-		q.metrics.RefusedWrites.Inc()
-		return ErrOverloaded
+	defer q.dispatch()
+	for i, w := range writes {
+		if q.writes >= maxQueuedWrites || q.bytes+w.size() > maxQueuedBytes {
+			q.metrics.RefusedWrites.Inc()
+			return i, ErrOverloaded
+		}
+		l := &q.lines[q.admit(w)]
+		l.waiting = append(l.waiting, w)
 	}
-	q.waiting = append(q.waiting, w)
+	return len(writes), nil
+}
+
+// admit counts a write in, and returns its class.
+func (q *queue) admit(w *pendingWrite) class {
+	q.writes++
 	q.bytes += w.size()
-	q.changed()
-	return nil
+	if at, ok := q.conflicts.Get(w.Key); ok && time.Since(at.(time.Time)) < contestedFor {
+		return contested
+	}
+	if w.weight() >= largeWrite {
+		return large
+	}
+	return ordinary
 }
 
-// take waits for writes to at most limit keys. It returns false once the queue is closed.
-func (q *queue) take(limit int, backlogOnly bool) (batch, bool) {
+// noteConflict must come before the conflict is reported, as the caller writes again at once.
+func (q *queue) noteConflict(key string) { q.conflicts.Add(key, time.Now()) }
+
+// dispatch starts every transaction that is due. It needs the lock.
+func (q *queue) dispatch() {
+	for idle := class(0); idle < classes && q.inFlight < q.limit; q.turn = (q.turn + 1) % classes {
+		if idle++; q.start(q.turn) {
+			idle = 0
+		}
+	}
+	q.metrics.QueuedWrites.Set(float64(q.writes))
+}
+
+func (q *queue) start(c class) bool {
+	l, limit := &q.lines[c], revision.Slots
+	if !l.ready() || c != ordinary && q.leavesNoneForOrdinary() {
+		return false
+	}
+	if c == contested {
+		// Fewer keys have a better chance, and one alone either commits or conflicts.
+		limit = max(limit>>l.waiting[0].reruns, 1)
+	}
+	before := len(l.waiting)
+	taken, bytes := l.take(limit, q.busy)
+	q.writes -= before - len(l.waiting)
+	if q.bytes -= bytes; len(taken.writes) == 0 {
+		return false
+	}
+	taken.punctual = true
+	l.punctual++
+	l.inFlight++
+	q.inFlight++
+	q.running.Go(func() { q.run(taken) })
+	return true
+}
+
+func (q *queue) leavesNoneForOrdinary() bool {
+	return q.limit > 1 && q.inFlight-q.lines[ordinary].inFlight >= q.limit-1
+}
+
+func (q *queue) run(taken *batch) {
+	overdue := time.AfterFunc(taken.line.transaction.patience(), func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.stopWaitingFor(taken)
+		q.dispatch()
+	})
+	again := q.commit(taken)
+	overdue.Stop()
+
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	wake := q.anyWork
-	if backlogOnly {
-		wake = q.backlog
-	}
-	for !q.closed {
-		if !backlogOnly || q.backlogged() {
-			if taken := q.fill(limit); len(taken.writes) > 0 {
-				q.changed()
-				return taken, true
-			}
-		}
-		wake.Wait()
-	}
-	return batch{}, false
-}
-
-func (q *queue) fill(limit int) batch {
-	var taken batch
-	var passed []*pendingWrite
-	bytes, scanned := 0, 0
-	for _, w := range q.waiting {
-		if len(taken.keys) == limit || bytes >= maxBatchBytes {
-			break
-		}
-		scanned++
-		switch {
-		case w.ctx.Err() != nil:
-			q.bytes -= w.size()
-		case !q.inFlight[w.Key]:
-			q.inFlight[w.Key] = true
-			taken.keys = append(taken.keys, w.Key)
-			bytes += w.size()
-			fallthrough
-		case slices.Contains(taken.keys, w.Key):
-			taken.writes = append(taken.writes, w)
-			q.bytes -= w.size()
-		default:
-			passed = append(passed, w)
-		}
-	}
-	start := scanned - len(passed)
-	clear(q.waiting[:start])
-	copy(q.waiting[start:], passed)
-	q.waiting = q.waiting[start:]
-	return taken
-}
-
-// release frees a batch's keys, and puts writes that must run again first in line.
-func (q *queue) release(done batch, again []*pendingWrite) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for _, key := range done.keys {
-		delete(q.inFlight, key)
-	}
-	if q.closed {
+	q.stopWaitingFor(taken)
+	taken.line.inFlight--
+	if q.inFlight--; q.closed {
 		failAll(again, ErrClosed)
 		return
 	}
-	q.waiting = slices.Insert(q.waiting, 0, again...)
+	var first [classes][]*pendingWrite
 	for _, w := range again {
-		q.bytes += w.size()
+		c := q.admit(w)
+		first[c] = append(first[c], w)
 	}
-	q.changed()
+	for c := range q.lines {
+		q.lines[c].waiting = slices.Insert(q.lines[c].waiting, 0, first[c]...)
+	}
+	q.dispatch()
 }
 
+func (q *queue) stopWaitingFor(taken *batch) {
+	if !taken.punctual {
+		return
+	}
+	taken.punctual = false
+	taken.line.punctual--
+	for _, key := range taken.keys {
+		delete(q.busy, key)
+	}
+}
+
+// close fails the waiting writes, and returns once no transaction is in flight.
 func (q *queue) close() {
 	q.mu.Lock()
-	defer q.mu.Unlock()
 	q.closed = true
-	failAll(q.waiting, ErrClosed)
-	q.waiting, q.bytes = nil, 0
-	q.anyWork.Broadcast()
-	q.backlog.Broadcast()
-}
-
-func (q *queue) backlogged() bool {
-	return len(q.waiting) >= revision.Slots || q.bytes >= maxBatchBytes
-}
-
-func (q *queue) changed() {
-	q.metrics.QueuedWrites.Set(float64(len(q.waiting)))
-	if len(q.waiting) > 0 {
-		q.anyWork.Signal()
+	for c := range q.lines {
+		failAll(q.lines[c].waiting, ErrClosed)
+		q.lines[c].waiting = nil
 	}
-	if q.backlogged() {
-		q.backlog.Signal()
-	}
+	q.writes, q.bytes = 0, 0
+	q.mu.Unlock()
+	q.running.Wait()
 }
 
 func failAll(writes []*pendingWrite, err error) {

@@ -88,7 +88,7 @@ func (s *Snapshot) Timestamp() revision.Timestamp { return s.at }
 func (s *Store) changedAbove(ctx context.Context, rev revision.Revision) ([]string, error) {
 	var later []string
 	read := table.Read{At: rev.Timestamp(), Range: table.System, Manifests: true, Tag: "list"}
-	_, err := s.client.Read(ctx, read, func(row table.Row) error {
+	err := s.readStreamed(ctx, read, func(row table.Row) error {
 		lane, ok := table.LaneOf(row.Key)
 		if !ok || row.Revision <= rev {
 			return nil
@@ -141,7 +141,7 @@ func (s *Snapshot) Scan(ctx context.Context, keys table.Range, limit int, visit 
 		}
 		return nil
 	}
-	_, err = s.store.client.Read(ctx, read, func(row table.Row) error {
+	err = s.store.readStreamed(ctx, read, func(row table.Row) error {
 		if _, changed := slices.BinarySearch(later, row.Key); changed {
 			return nil
 		}
@@ -161,17 +161,4 @@ func (s *Snapshot) Scan(ctx context.Context, keys table.Range, limit int, visit 
 
 func (s *Snapshot) laterIn(keys table.Range) []string {
 	return slices.DeleteFunc(slices.Clone(s.later), func(key string) bool { return !keys.Contains(key) })
-}
-
-// RowsAt returns those of keys that exist at a timestamp, in order.
-func (s *Store) RowsAt(ctx context.Context, at revision.Timestamp, keys []string, tag string) ([]table.Row, error) {
-	if len(keys) == 0 {
-		return nil, nil
-	}
-	var rows []table.Row
-	_, err := s.client.Read(ctx, table.Read{At: at, Keys: keys, Tag: tag}, func(row table.Row) error {
-		rows = append(rows, row)
-		return nil
-	})
-	return rows, err
 }

@@ -17,7 +17,7 @@ import (
 // ErrClosed is returned once the store has been closed.
 var ErrClosed = errors.New("the Spanner backend is closed")
 
-// rpcTimeout bounds calls that several callers share, and so have no caller's deadline.
+// rpcTimeout is the longest silence in calls that several callers share, and so have no caller's deadline.
 const rpcTimeout = 10 * time.Second
 
 // ProductionTransactions lets one process use up to four lanes.
@@ -55,6 +55,7 @@ type Store struct {
 	lanes  *lanePicker
 	heads  headReader
 	counts *countCache
+	paces  struct{ heads, rows, expiry pace }
 
 	closed  <-chan struct{}
 	stop    context.CancelFunc
@@ -77,13 +78,9 @@ func New(client table.Client, options Options) *Store {
 		closed:   ctx.Done(),
 		stop:     stop,
 	}
-	s.queue = newQueue(s.metrics)
+	s.queue = newQueue(s.metrics, max(options.Transactions, 1), func(taken *batch) []*pendingWrite { return s.commit(ctx, taken) })
 	s.Observe(nobody{})
 	s.workers.Go(func() { s.readHeadsOnDemand(ctx) })
-	for i := range max(options.Transactions, 1) {
-		committer := &committer{store: s, backlogOnly: i > 0, lane: noLane}
-		s.workers.Go(func() { committer.run(ctx) })
-	}
 	return s
 }
 
@@ -105,19 +102,6 @@ func (s *Store) Metrics() *metrics.Set { return s.metrics }
 
 // Observe replaces the store's observer.
 func (s *Store) Observe(observer Observer) { s.observer.Store(&observer) }
-
-// Get returns the current row of key, or nil.
-func (s *Store) Get(ctx context.Context, key string) (*table.Row, error) {
-	if len(key) > table.MaxKeyBytes {
-		return nil, nil
-	}
-	var found *table.Row
-	_, err := s.client.Read(ctx, table.Read{Keys: []string{key}, Tag: "get"}, func(row table.Row) error {
-		found = &row
-		return nil
-	})
-	return found, err
-}
 
 type nobody struct{}
 

@@ -39,6 +39,8 @@ type Write struct {
 	Value  []byte
 	// TTL is rounded up to whole seconds. Zero clears an earlier one.
 	TTL time.Duration
+	// Replaces is the size of the old value, if it is known. It only sizes batches.
+	Replaces int
 }
 
 // Seconds returns a TTL of n seconds, without overflow.
@@ -65,38 +67,32 @@ type Result struct {
 
 // Write applies w at most once. A write whose context ends may still be applied.
 func (s *Store) Write(ctx context.Context, w Write) (Result, error) {
-	pending, err := s.submit(ctx, w)
-	if err != nil {
-		return Result{}, err
-	}
-	return pending.wait()
+	results, err := s.WriteAll(ctx, []Write{w})
+	return results[0], err
 }
 
 // WriteAll queues all the writes before it waits, so that they share commits.
 // Each has its own outcome; the error is the first that any of them met.
 func (s *Store) WriteAll(ctx context.Context, writes []Write) ([]Result, error) {
-	var first error
-	submitted := make([]*pendingWrite, 0, len(writes))
-	for _, w := range writes {
-		pending, err := s.submit(ctx, w)
-		if err != nil {
-			first = err
-			break
-		}
-		submitted = append(submitted, pending)
-	}
-	results := make([]Result, len(writes))
-	for i, pending := range submitted {
+	results, pending := make([]Result, len(writes)), make([]*pendingWrite, len(writes))
+	for i, w := range writes {
 		var err error
-		if results[i], err = pending.wait(); first == nil {
+		if pending[i], err = s.prepare(ctx, w); err != nil {
+			return results, err
+		}
+	}
+	queued, first := s.queue.add(pending...)
+	for i, w := range pending[:queued] {
+		var err error
+		if results[i], err = w.wait(); first == nil {
 			first = err
 		}
 	}
 	return results, first
 }
 
-// submit refuses whatever Spanner would, so that no write fails the others in its commit.
-func (s *Store) submit(ctx context.Context, w Write) (*pendingWrite, error) {
+// prepare refuses whatever Spanner would, so that no write fails the others in its commit.
+func (s *Store) prepare(ctx context.Context, w Write) (*pendingWrite, error) {
 	switch {
 	case len(w.Key) > table.MaxKeyBytes:
 		return nil, ErrKeyTooLong
@@ -112,19 +108,25 @@ func (s *Store) submit(ctx context.Context, w Write) (*pendingWrite, error) {
 			return nil, err
 		}
 	}
-	pending := &pendingWrite{Write: w, ctx: ctx, done: make(chan struct{})}
-	return pending, s.queue.add(pending)
+	return &pendingWrite{Write: w, ctx: ctx, submitted: time.Now(), done: make(chan struct{})}, nil
 }
 
 type pendingWrite struct {
 	Write
-	ctx    context.Context
+	ctx       context.Context
+	submitted time.Time
+	// reruns counts the transactions with this write that had no effect.
+	reruns int
 	done   chan struct{}
 	result Result
 	err    error
 }
 
+// size is the memory that the write holds while it waits.
 func (p *pendingWrite) size() int { return len(p.Key) + len(p.Value) }
+
+// weight is what it adds to a commit.
+func (p *pendingWrite) weight() int { return p.size() + p.Replaces }
 
 func (p *pendingWrite) finish(result Result, err error) {
 	p.result, p.err = result, err

@@ -2,8 +2,6 @@ package maintain
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -14,90 +12,112 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// Mender brings rows that someone changed with SQL back under the guarantees. It
-// gives the survivors new revisions, then resets so that clients list again.
-// Every server may mend the same edit: work already done is not repeated.
-type Mender struct {
-	store *kv.Store
+// A page of rewrites starts small, as the sizes of its rows are unknown.
+const (
+	firstRewritePage = 8
+	mostRewritePage  = 8 * revision.Slots
+	rewritePageBytes = 8 << 20
+)
 
+// ExternalWrites brings rows that someone changed with SQL back under the
+// guarantees. It gives the survivors new revisions, then resets so that clients
+// list again. Every server may mend the same write: work already done is not
+// repeated. Its zero value has nothing to do.
+type ExternalWrites struct {
 	mu sync.Mutex
-	// latest is the time of the last edit not yet mended, or zero.
-	latest revision.Timestamp
-	keys   map[string]revision.Timestamp
+	// latest is the time of the last write reported, and written the rows that mend has yet to take.
+	latest  revision.Timestamp
+	written []writtenRow
+
+	// Only mend uses these. They outlast an error, so that the next round goes on from there.
+	todo            []writtenRow
+	mending, mended revision.Timestamp
+	rewritten       int
 }
 
-// NewMender returns a mender with nothing to do.
-func NewMender(store *kv.Store) *Mender {
-	return &Mender{store: store, keys: map[string]revision.Timestamp{}}
+type writtenRow struct {
+	key string
+	at  revision.Timestamp
 }
 
-// Report notes an edit without blocking.
-func (m *Mender) Report(at revision.Timestamp, keys []string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.latest = max(m.latest, at)
+// Report notes an external write without blocking.
+func (e *ExternalWrites) Report(at revision.Timestamp, keys []string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.latest = max(e.latest, at)
 	for _, key := range keys {
-		if !table.System.Contains(key) {
-			m.keys[key] = max(m.keys[key], at)
+		if !table.System.Contains(key) && len(key) <= table.MaxKeyBytes {
+			e.written = append(e.written, writtenRow{key, at})
 		}
 	}
 }
 
-// Mend handles the edits reported so far. After an error they are still to do.
-func (m *Mender) Mend(ctx context.Context) error {
-	m.mu.Lock()
-	latest, edited := m.latest, m.keys
-	if latest != 0 {
-		m.latest, m.keys = 0, map[string]revision.Timestamp{}
-	}
-	m.mu.Unlock()
-	if latest == 0 {
-		return nil
-	}
-	err := m.mend(ctx, latest, edited)
-	if err != nil {
-		m.Report(latest, slices.Collect(maps.Keys(edited)))
-	}
-	return err
-}
-
-func (m *Mender) mend(ctx context.Context, latest revision.Timestamp, edited map[string]revision.Timestamp) error {
-	rewritten := 0
-	for keys := range slices.Chunk(slices.Sorted(maps.Keys(edited)), revision.Slots) {
-		rows, err := m.store.RowsAt(ctx, 0, keys, "mend")
+// mend handles the writes reported so far.
+func (e *ExternalWrites) mend(ctx context.Context, store *kv.Store) error {
+	e.mu.Lock()
+	e.mending, e.todo, e.written = e.latest, append(e.todo, e.written...), nil
+	e.mu.Unlock()
+	for rows := firstRewritePage; len(e.todo) > 0; {
+		page := e.todo[:min(rows, len(e.todo))]
+		bytes, err := e.rewrite(ctx, store, page)
 		if err != nil {
 			return err
 		}
-		var writes []kv.Write
-		for _, row := range rows {
-			if row.Revision.Timestamp() > edited[row.Key] || len(row.Key) > table.MaxKeyBytes || len(row.Value) > table.MaxValueBytes {
-				continue
-			}
-			write := kv.Write{Key: row.Key, Expect: row.Revision, Value: row.Value}
-			if row.TTL > 0 {
-				write.TTL = max(row.Deadline().Sub(m.store.Now()), time.Second)
-			}
-			writes = append(writes, write)
-		}
-		if _, err := m.store.WriteAll(ctx, writes); err != nil {
-			return err
-		}
-		rewritten += len(writes)
+		e.todo = e.todo[len(page):]
+		rows = min(1+len(page)*rewritePageBytes/max(bytes, 1), 2*rows, mostRewritePage)
 	}
-	state, err := m.store.Heads(ctx)
+	if e.todo = nil; e.mending == e.mended && e.rewritten == 0 {
+		return nil
+	}
+	heads, err := store.Heads(ctx)
 	if err != nil {
 		return err
 	}
-	needsReset := state.Reset.Timestamp() <= latest
+	needsReset := heads.Reset.Timestamp() <= e.mending
 	if needsReset {
-		if _, err := Reset(ctx, m.store, "the table was edited by hand"); err != nil {
+		if _, err := Reset(ctx, store, "the table was written without spannerstore"); err != nil {
 			return err
 		}
 	}
-	if needsReset || rewritten > 0 {
-		m.store.Metrics().ExternalWrites.Inc()
+	if needsReset || e.rewritten > 0 {
+		store.Metrics().ExternalWrites.Inc()
 		klog.InfoS("Mended a change that was made to the table without spannerstore",
-			"database", m.store.Database(), "editedAt", latest.Time(), "keys", len(edited), "rewritten", rewritten)
+			"database", store.Database(), "writtenAt", e.mending.Time(), "rewritten", e.rewritten)
 	}
+	e.mended, e.rewritten = e.mending, 0
 	return nil
+}
+
+// rewrite returns the bytes that it read.
+func (e *ExternalWrites) rewrite(ctx context.Context, store *kv.Store, page []writtenRow) (bytes int, err error) {
+	var keys []string
+	writtenAt := make(map[string]revision.Timestamp, len(page))
+	for _, row := range page {
+		if writtenAt[row.key] == 0 {
+			keys = append(keys, row.key)
+		}
+		writtenAt[row.key] = max(writtenAt[row.key], row.at)
+	}
+	rows, err := store.RowsAt(ctx, 0, keys, "mend")
+	if err != nil {
+		return 0, err
+	}
+	var writes []kv.Write
+	for _, row := range rows {
+		if bytes += len(row.Value); row.Revision.Timestamp() > writtenAt[row.Key] || len(row.Value) > table.MaxValueBytes {
+			continue
+		}
+		write := kv.Write{Key: row.Key, Expect: row.Revision, Value: row.Value, Replaces: len(row.Value)}
+		if row.TTL > 0 {
+			write.TTL = max(row.Deadline().Sub(store.Now()), time.Second)
+		}
+		writes = append(writes, write)
+	}
+	results, err := store.WriteAll(ctx, writes)
+	for _, result := range results {
+		if result.Applied {
+			e.rewritten++
+		}
+	}
+	return bytes, err
 }

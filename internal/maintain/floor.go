@@ -80,11 +80,11 @@ func writeFloor(ctx context.Context, store *kv.Store, seen *kv.Heads, floor revi
 	return err
 }
 
-// AdvanceFloor makes the commit that is due by the last read of the heads, if any. A
+// advanceFloor makes the commit that is due by the last read of the heads, if any. A
 // compaction raises the floor to the previous compaction's own revision, so one
 // to two intervals of history stay, however many servers call this. An interval
 // of zero turns compaction off.
-func AdvanceFloor(ctx context.Context, store *kv.Store, compactionInterval time.Duration) error {
+func advanceFloor(ctx context.Context, store *kv.Store, compactionInterval time.Duration) error {
 	state := store.LastHeads()
 	var err error
 	switch {

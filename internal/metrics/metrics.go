@@ -23,9 +23,10 @@ var (
 	refusedWrites   = counter("refused_writes_total", "Writes refused because the commit queue was full.")
 	streamedCommits = counter("streamed_commits_total", "Commits that this process first learned of from the change stream.")
 	repairs         = counter("repairs_total", "Commits rebuilt from versioned reads because the change stream did not deliver them in time.")
-	streamErrors    = counter("change_stream_errors_total", "Change-stream queries that failed.")
+	fetchedCommits  = counter("fetched_commits_total", "Commits that this process first learned of from direct reads, repairs included.")
+	streamErrors    = counter("change_stream_errors_total", "Change-stream queries that failed, and records that could not be trusted.")
 	replays         = counter("replays_total", "Windows of history read from Spanner for a watch, or for the feed to catch up.")
-	handEdits       = counter("hand_edits_total", "Times that this process mended changes made to the table without this library.")
+	externalWrites  = counter("hand_edits_total", "Times that this process mended changes made to the table without this library.")
 	expired         = counter("expired_objects_total", "Objects that this process deleted because their TTL ran out.")
 
 	queuedWrites  = gauge("queued_writes", "Writes that wait for a transaction.")
@@ -44,7 +45,7 @@ type Set struct {
 	CommitSeconds, CommitWrites, WatchLagSeconds metrics.ObserverMetric
 
 	Aborts, UnknownOutcomes, RefusedWrites, StreamedCommits, Repairs metrics.CounterMetric
-	StreamErrors, Replays, ExternalWrites, Expired                   metrics.CounterMetric
+	FetchedCommits, StreamErrors, Replays, ExternalWrites, Expired   metrics.CounterMetric
 
 	QueuedWrites, Partitions, StallSeconds, HistoryBytes, PendingBytes, ExpiryBacklog metrics.GaugeMetric
 }
@@ -61,9 +62,10 @@ func For(database string) *Set {
 		RefusedWrites:   refusedWrites.WithLabelValues(database),
 		StreamedCommits: streamedCommits.WithLabelValues(database),
 		Repairs:         repairs.WithLabelValues(database),
+		FetchedCommits:  fetchedCommits.WithLabelValues(database),
 		StreamErrors:    streamErrors.WithLabelValues(database),
 		Replays:         replays.WithLabelValues(database),
-		ExternalWrites:  handEdits.WithLabelValues(database),
+		ExternalWrites:  externalWrites.WithLabelValues(database),
 		Expired:         expired.WithLabelValues(database),
 		QueuedWrites:    queuedWrites.WithLabelValues(database),
 		Partitions:      partitions.WithLabelValues(database),

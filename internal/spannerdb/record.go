@@ -55,6 +55,7 @@ func parseData(data cell) *table.DataRecord {
 		TransactionID: data.field("server_transaction_id").text(),
 		Sequence:      data.field("record_sequence").text(),
 		Kind:          modKinds[data.field("mod_type").text()],
+		CaptureType:   data.field("value_capture_type").text(),
 	}
 	var err error
 	if record.Records, err = strconv.Atoi(data.field("number_of_records_in_transaction").text()); err != nil || record.Records < 1 {

@@ -23,20 +23,20 @@ func scalar(name string) *field { return &field{Name: name} }
 var changeRecordType = arrayOf("ChangeRecord",
 	arrayOf("data_change_record", scalar("commit_timestamp"), scalar("record_sequence"), scalar("server_transaction_id"),
 		scalar("table_name"), scalar("transaction_tag"), arrayOf("mods", scalar("keys"), scalar("new_values"), scalar("old_values")),
-		scalar("mod_type"), scalar("number_of_records_in_transaction")),
+		scalar("mod_type"), scalar("number_of_records_in_transaction"), scalar("value_capture_type")),
 	arrayOf("heartbeat_record", scalar("timestamp")),
 	arrayOf("child_partitions_record", scalar("start_timestamp"), arrayOf("child_partitions", scalar("token"))),
 ).GetType()
 
 // The rows are wire values as JSON, where a struct is a list too.
 var wellFormedRows = map[string]table.Record{
-	`[[[["1970-01-01T00:00:01.000002Z","00","t","spannerstore_objects",null,[["k","n",null]],"UPDATE","2"]],[],[]]]`: {
+	`[[[["1970-01-01T00:00:01.000002Z","00","t","spannerstore_objects",null,[["k","n",null]],"UPDATE","2","NEW_ROW"]],[],[]]]`: {
 		At: 1_000_002, Data: &table.DataRecord{
-			TransactionID: "t", Sequence: "00", Records: 2, Kind: table.Updated, Mods: []table.Mod{{Keys: "k", NewValues: "n", OldValues: "{}"}},
+			TransactionID: "t", Sequence: "00", Records: 2, Kind: table.Updated, CaptureType: "NEW_ROW", Mods: []table.Mod{{Keys: "k", NewValues: "n", OldValues: "{}"}},
 		},
 	},
-	`[[[["1970-01-01T00:00:01Z","01","t","another_table",null,[["k","n","o"]],"DELETE","2"]],null,null]]`: {
-		At: 1_000_000, Data: &table.DataRecord{TransactionID: "t", Sequence: "01", Records: 2, Kind: table.Deleted},
+	`[[[["1970-01-01T00:00:01Z","01","t","another_table",null,[["k","n","o"]],"DELETE","2","NEW_ROW"]],null,null]]`: {
+		At: 1_000_000, Data: &table.DataRecord{TransactionID: "t", Sequence: "01", Records: 2, Kind: table.Deleted, CaptureType: "NEW_ROW"},
 	},
 	`[[[],[["1970-01-01T00:00:02Z"]],[]]]`:               {At: 2_000_000},
 	`[[[],[],[["1970-01-01T00:00:03Z",[["a"],["b"]]]]]]`: {At: 3_000_000, Children: []string{"a", "b"}},
@@ -44,8 +44,8 @@ var wellFormedRows = map[string]table.Record{
 
 var malformedRows = []string{
 	`"text"`, `[[]]`, `[[[],[],[]]]`, `[[[],[["yesterday"]],[]]]`, `[[[],[],[["1970-01-01T00:00:03Z",[[null]]]]]]`,
-	`[[[["1970-01-01T00:00:01Z","00","t","spannerstore_objects",null,[],"UPSERT","1"]],[],[]]]`,
-	`[[[["1970-01-01T00:00:01Z","00","t","spannerstore_objects",null,[],"INSERT","0"]],[],[]]]`,
+	`[[[["1970-01-01T00:00:01Z","00","t","spannerstore_objects",null,[],"UPSERT","1","NEW_ROW"]],[],[]]]`,
+	`[[[["1970-01-01T00:00:01Z","00","t","spannerstore_objects",null,[],"INSERT","0","NEW_ROW"]],[],[]]]`,
 }
 
 func parseRow(row *structpb.Value) (records []table.Record, err error) {

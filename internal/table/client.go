@@ -98,7 +98,20 @@ type DataRecord struct {
 	Sequence string
 	Records  int
 	Kind     Kind
-	Mods     []Mod
+	// CaptureType is the stream's value_capture_type at the time of the commit.
+	CaptureType string
+	Mods        []Mod
+}
+
+// CaptureType is the only one whose records hold both sides of a change.
+const CaptureType = "NEW_ROW_AND_OLD_VALUES"
+
+// Size returns the bytes of the record's rows, as they were sent.
+func (r *DataRecord) Size() (bytes int) {
+	for _, mod := range r.Mods {
+		bytes += len(mod.Keys) + len(mod.NewValues) + len(mod.OldValues)
+	}
+	return bytes
 }
 
 // Mod is one row's change, as JSON objects keyed by column.

@@ -47,6 +47,14 @@ func (c *Commit) Size() int64 {
 	return size
 }
 
+// Run is the commits of one lane from sequence number First to Last.
+type Run struct {
+	Lane        int
+	First, Last int64
+	// At is a time at which Last was the lane's head.
+	At revision.Timestamp
+}
+
 // Head is a lane's last commit. It is zero for a lane that was never used.
 type Head struct {
 	Sequence int64

@@ -67,8 +67,8 @@ func EncodeManifest(keys []string) []byte {
 	return manifest
 }
 
-// ErrBadManifest means that a lane row was not written by this library.
-var ErrBadManifest = errors.New("a lane's manifest is damaged")
+// ErrBadLane means that a lane row was not written by this library.
+var ErrBadLane = errors.New("a lane's row is damaged")
 
 // DecodeManifest reverses EncodeManifest.
 func DecodeManifest(manifest []byte) ([]string, error) {
@@ -76,14 +76,14 @@ func DecodeManifest(manifest []byte) ([]string, error) {
 	for len(manifest) > 0 {
 		length, width := binary.Uvarint(manifest)
 		if width <= 0 || length > uint64(len(manifest)-width) {
-			return nil, ErrBadManifest
+			return nil, ErrBadLane
 		}
 		end := width + int(length)
 		keys = append(keys, string(manifest[width:end]))
 		manifest = manifest[end:]
 	}
 	if len(keys) == 0 || len(keys) > revision.Slots {
-		return nil, ErrBadManifest
+		return nil, ErrBadLane
 	}
 	return keys, nil
 }

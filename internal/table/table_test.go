@@ -55,7 +55,7 @@ func FuzzManifest(f *testing.F) {
 	f.Fuzz(func(t *testing.T, manifest []byte) {
 		keys, err := DecodeManifest(manifest)
 		if err != nil {
-			require.ErrorIs(t, err, ErrBadManifest)
+			require.ErrorIs(t, err, ErrBadLane)
 			return
 		}
 		require.LessOrEqual(t, len(keys), revision.Slots)

@@ -10,7 +10,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// A flush fills several commits, and stays well below what the store will queue.
+// A flush counts old values too. It fills several commits, and stays well below what the store will queue.
 const (
 	flushWrites = 10 * revision.Slots
 	flushBytes  = 8 << 20
@@ -38,13 +38,18 @@ func synchronize(ctx context.Context, store *kv.Store, marker *Marker, entries i
 		return nil
 	}
 	err = join(ctx, entries, database, marker.Prefix, func(entry *Entry, row *table.Row) error {
+		replaces := 0
+		if row != nil {
+			replaces = len(row.Value)
+		}
 		switch {
 		case entry == nil:
-			writes = append(writes, kv.Write{Key: row.Key, Expect: row.Revision, Delete: true})
+			writes = append(writes, kv.Write{Key: row.Key, Expect: row.Revision, Delete: true, Replaces: replaces})
+			size += replaces
 		// A row with a TTL is written again, so that it counts from this run.
 		case row == nil || row.TTL > 0 || entry.TTL > 0 || !bytes.Equal(row.Value, entry.Value):
-			writes = append(writes, kv.Write{Key: entry.Key, Expect: kv.AnyRevision, Value: entry.Value, TTL: entry.TTL})
-			size += len(entry.Value)
+			writes = append(writes, kv.Write{Key: entry.Key, Expect: kv.AnyRevision, Value: entry.Value, TTL: entry.TTL, Replaces: replaces})
+			size += len(entry.Value) + replaces
 			written++
 		}
 		if visited++; visited < flushWrites && size < flushBytes {

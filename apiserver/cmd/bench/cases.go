@@ -41,7 +41,8 @@ var cases = []benchCase{
 	{name: "creates-64-both", run: createRate(&manyOnBoth, 2, manyClients, concurrentCreates)},
 	{name: "creates-1", run: createRate(&loneClient, 1, 1, loneCreates)},
 	{name: "watch", run: watchLatency},
-	{name: "list", run: listLatency},
+	{name: "list", run: listLatency(&idleListOnSame, 0)},
+	{name: "list-other", run: listLatency(&idleListOnOther, 1)},
 	{name: "memory", run: memoryAndRestart},
 	{name: "idle", run: idleCalls, countsCalls: true},
 }
@@ -124,14 +125,20 @@ func awaitAdded(ctx context.Context, w watch.Interface, name string) error {
 	}
 }
 
-// listLatency lists Secrets, which nobody writes, while the same server writes ConfigMaps.
+// listLatency lists Secrets, which nobody writes, on one server while the first writes ConfigMaps.
 // So the watch cache of Secrets is always behind, and each list has to wait for it.
-func listLatency(ctx context.Context, servers pair, rounds int, measured samples) error {
+func listLatency(latency *figure, listing int) func(context.Context, pair, int, samples) error {
+	return func(ctx context.Context, servers pair, rounds int, measured samples) error {
+		return listWhileWriting(ctx, servers[0], servers[listing], rounds, func(p50 float64) { measured.add(latency, p50) })
+	}
+}
+
+func listWhileWriting(ctx context.Context, writer, lister *server, rounds int, report func(p50 float64)) error {
 	group, ctx := errgroup.WithContext(ctx)
 	listed := make(chan struct{})
 	group.Go(func() error {
 		for {
-			if _, err := servers[0].create(ctx, newConfigMap()); err != nil {
+			if _, err := writer.create(ctx, newConfigMap()); err != nil {
 				return err
 			}
 			select {
@@ -148,12 +155,12 @@ func listLatency(ctx context.Context, servers pair, rounds int, measured samples
 			for range consistentLists {
 				time.Sleep(pace)
 				sent := time.Now()
-				if _, err := servers[0].core.Secrets(namespace).List(ctx, metav1.ListOptions{}); err != nil {
+				if _, err := lister.core.Secrets(namespace).List(ctx, metav1.ListOptions{}); err != nil {
 					return err
 				}
 				delays = append(delays, millisecondsSince(sent))
 			}
-			measured.add(&idleList, median(delays))
+			report(median(delays))
 		}
 		return nil
 	})

@@ -23,7 +23,8 @@ var (
 	loneClient           = figure{"Creates/s, 1 client", 0}
 	eventOnSame          = figure{"Write sent to event seen, same apiserver, p50 ms", 1}
 	eventOnOther         = figure{"Write sent to event seen, other apiserver, p50 ms", 1}
-	idleList             = figure{"Consistent list of an idle resource, p50 ms", 1}
+	idleListOnSame       = figure{"Consistent list of an idle resource, writing apiserver, p50 ms", 1}
+	idleListOnOther      = figure{"Consistent list of an idle resource, other apiserver, p50 ms", 1}
 	residentAfterWrites  = figure{"Resident MiB after 20,000 creates", 0}
 	heapAfterWrites      = figure{"Live heap MiB after 20,000 creates", 0}
 	residentAfterRestart = figure{"Resident MiB after a restart with 20,000 objects", 0}
@@ -31,7 +32,7 @@ var (
 	callsWhileIdle       = figure{"RPCs/s of an idle apiserver, following the stream", 1}
 
 	figures = []*figure{
-		&manyOnOne, &manyOnBoth, &loneClient, &eventOnSame, &eventOnOther, &idleList,
+		&manyOnOne, &manyOnBoth, &loneClient, &eventOnSame, &eventOnOther, &idleListOnSame, &idleListOnOther,
 		&residentAfterWrites, &heapAfterWrites, &residentAfterRestart, &timeToReady, &callsWhileIdle,
 	}
 )

@@ -22,10 +22,11 @@ func sound() (*History, Truth) {
 				{Call: 7, Return: 8, Verb: Get, Object: second},
 				{Call: 12, Return: 13, Verb: Delete, Object: gone, Expect: 2000, Outcome: Applied},
 			},
-			Lists:   []List{{Call: 10, Return: 11, Revision: 2000, Latest: true, Items: []Object{second}}},
-			Watches: []*Watch{before, {Start: 2000, Resumes: before, Events: []Event{{table.Deleted, Object{"k", "b", 3000}, 14}}}},
+			Recovery: Recovery{Watches: []Settling{{"w", true, time.Second}}, Within: 10 * time.Second, BytesRead: 2 << 20, BytesOfHistory: 1 << 20},
+			Lists:    []List{{Call: 10, Return: 11, Revision: 2000, Latest: true, Items: []Object{second}}},
+			Watches:  []*Watch{before, {Start: 2000, Resumes: before, Events: []Event{{table.Deleted, Object{"k", "b", 3000}, 14}}}},
 		},
-		Truth{Log: []Change{{table.Created, first}, {table.Updated, second}, {table.Deleted, gone}}}
+		Truth{Keeps: time.Hour, Log: []Change{{table.Created, first}, {table.Updated, second}, {table.Deleted, gone}}}
 }
 
 func TestASoundHistoryPasses(t *testing.T) {
@@ -47,17 +48,21 @@ func TestEachCheckerCatchesItsFault(t *testing.T) {
 		"early expiry": {"linearizable", func(h *History, _ *Truth) {
 			h.Operations[1].TTL, h.Operations = time.Second, h.Operations[:3]
 		}},
-		"stale list":          {"rising revisions", func(h *History, _ *Truth) { h.Lists[0].Revision = 1000 }},
-		"bookmark from ahead": {"rising revisions", func(h *History, _ *Truth) { h.Watches[0].Events[1].Revision = 2500 }},
-		"swapped events":      {"ordered", func(h *History, _ *Truth) { slices.Reverse(h.Watches[0].Events) }},
-		"repeated event":      {"unique", func(h *History, _ *Truth) { h.Watches[0].Events[1] = h.Watches[0].Events[0] }},
-		"missed event":        {"complete", func(h *History, _ *Truth) { h.Watches[0].Events = h.Watches[0].Events[1:] }},
-		"needless 410":        {"resumable", func(h *History, _ *Truth) { h.Watches[1].Expired = true }},
-		"seam":                {"resumable", func(h *History, _ *Truth) { h.Watches[0].Events = h.Watches[0].Events[:2] }},
-		"early bookmark":      {"honest bookmarks", func(h *History, _ *Truth) { h.Watches[0].Events[1].Revision = 2000 }},
-		"bookmark goes back":  {"honest bookmarks", func(h *History, _ *Truth) { h.Watches[0].Events[1].Revision = 500 }},
-		"wrong item":          {"exact lists", func(h *History, _ *Truth) { h.Lists[0].Items[0].Value = "a" }},
-		"wrong count":         {"exact lists", func(h *History, _ *Truth) { h.Lists[0].Remaining = map[int]int64{1: 1} }},
+		"stale list":                 {"rising revisions", func(h *History, _ *Truth) { h.Lists[0].Revision = 1000 }},
+		"bookmark from ahead":        {"rising revisions", func(h *History, _ *Truth) { h.Watches[0].Events[1].Revision = 2500 }},
+		"swapped events":             {"ordered", func(h *History, _ *Truth) { slices.Reverse(h.Watches[0].Events) }},
+		"repeated event":             {"unique", func(h *History, _ *Truth) { h.Watches[0].Events[1] = h.Watches[0].Events[0] }},
+		"missed event":               {"complete", func(h *History, _ *Truth) { h.Watches[0].Events = h.Watches[0].Events[1:] }},
+		"needless 410":               {"resumable", func(h *History, _ *Truth) { h.Watches[1].ExpiredAt = 1e6 }},
+		"needless 410 of a list":     {"exact lists", func(h *History, _ *Truth) { h.Lists[0].ExpiredAt = 1e6 }},
+		"stuck watch":                {"live", func(h *History, _ *Truth) { h.Recovery.Watches = []Settling{{Name: "w"}} }},
+		"slow watch":                 {"live", func(h *History, _ *Truth) { h.Recovery.Watches = []Settling{{"w", true, time.Minute}} }},
+		"history read over and over": {"live", func(h *History, _ *Truth) { h.Recovery.BytesRead = 100 << 20 }},
+		"seam":                       {"resumable", func(h *History, _ *Truth) { h.Watches[0].Events = h.Watches[0].Events[:2] }},
+		"early bookmark":             {"honest bookmarks", func(h *History, _ *Truth) { h.Watches[0].Events[1].Revision = 2000 }},
+		"bookmark goes back":         {"honest bookmarks", func(h *History, _ *Truth) { h.Watches[0].Events[1].Revision = 500 }},
+		"wrong item":                 {"exact lists", func(h *History, _ *Truth) { h.Lists[0].Items[0].Value = "a" }},
+		"wrong count":                {"exact lists", func(h *History, _ *Truth) { h.Lists[0].Remaining = map[int]int64{1: 1} }},
 	} {
 		t.Run(name, func(t *testing.T) {
 			h, truth := sound()

@@ -65,7 +65,9 @@ type List struct {
 	Revision revision.Revision
 	// Latest is whether the list asked for the current revision.
 	Latest bool
-	Items  []Object
+	// ExpiredAt is when it got 410, or zero.
+	ExpiredAt revision.Timestamp
+	Items     []Object
 	// Remaining maps a number of items received to the count of the rest that came with them.
 	Remaining map[int]int64
 }
@@ -82,8 +84,8 @@ type Watch struct {
 	Selector
 	Start  revision.Revision
 	Events []Event
-	// Expired is whether it ended with 410.
-	Expired bool
+	// ExpiredAt is when it ended with 410, or zero.
+	ExpiredAt revision.Timestamp
 	// Resumes is the watch from whose last event or bookmark this one started.
 	Resumes *Watch
 }
@@ -107,12 +109,26 @@ type Change struct {
 type Truth struct {
 	// Log is every change in revision order, from an empty database on.
 	Log []Change
-	// Floor is the highest revision below which history may have been lost.
-	Floor revision.Revision
+	// Keeps is how long history must last, by the configuration: the version
+	// retention, or the compaction interval if that is shorter. It starts at Created.
+	Keeps   time.Duration
+	Created revision.Timestamp
+	// Reset is the last reset that had a cause, or zero.
+	Reset revision.Revision
+}
+
+// mayExpire reports whether 410 was a fair answer for rev at a time.
+func (t Truth) mayExpire(rev revision.Revision, at revision.Timestamp) bool {
+	return rev < t.Reset || at.Sub(max(rev.Timestamp(), t.Created)) >= t.Keeps
 }
 
 // History is safe for concurrent recording.
 type History struct {
+	// SpannerTime dates each 410.
+	SpannerTime func() revision.Timestamp
+	// Recovery is set once the faults have ended.
+	Recovery Recovery
+
 	clock atomic.Int64
 
 	mu         sync.Mutex
@@ -162,6 +178,7 @@ func (h *History) Check(truth Truth) error {
 		{"resumable", eachWatch(checkResumable)},
 		{"honest bookmarks", eachWatch(checkBookmarks)},
 		{"exact lists", checkLists},
+		{"live", checkLive},
 	} {
 		if err := checker.check(h, truth); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", checker.name, err))

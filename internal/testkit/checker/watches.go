@@ -91,8 +91,8 @@ func checkComplete(w *Watch, log transitions) error {
 // checkResumable wants a resumed watch to join the one before without a seam,
 // and 410 only where history was lost.
 func checkResumable(w *Watch, log transitions) error {
-	if w.Expired && w.Position() >= log.Floor {
-		return fmt.Errorf("it expired at %d, but the floor never passed %d", w.Position(), log.Floor)
+	if w.ExpiredAt != 0 && !log.mayExpire(w.Position(), w.ExpiredAt) {
+		return fmt.Errorf("it expired at %d, which was still within history at time %d", w.Position(), w.ExpiredAt)
 	}
 	if w.Resumes == nil {
 		return nil

@@ -137,7 +137,9 @@ func (s *Spanner) record(at revision.Timestamp, changes []rowChange) {
 		record := records[place{p, change.kind}]
 		if record == nil {
 			// Sequence numbers are unique, but not consecutive.
-			record = &table.DataRecord{TransactionID: strconv.Itoa(s.commits), Sequence: fmt.Sprintf("%08d", 3*len(records)), Kind: change.kind}
+			record = &table.DataRecord{
+				TransactionID: strconv.Itoa(s.commits), Sequence: fmt.Sprintf("%08d", 3*len(records)), Kind: change.kind, CaptureType: s.capture,
+			}
 			records[place{p, change.kind}] = record
 			after := sort.Search(len(p.records), func(i int) bool { return p.records[i].At > at })
 			p.records = slices.Insert(p.records, after, table.Record{At: at, Data: record})
@@ -147,6 +149,7 @@ func (s *Spanner) record(at revision.Timestamp, changes []rowChange) {
 	}
 	for _, record := range records {
 		record.Records = len(records)
+		s.stats.HistoryBytes += record.Size()
 	}
 	for p := range touched {
 		p.wakeReaders()
@@ -167,6 +170,7 @@ func (s *Spanner) mod(change rowChange) table.Mod {
 		mod.NewValues = `{"manifest":` + manifest + `,"position":"` + strconv.Itoa(change.Position) + `","value":` + quote(change.Value) + `}`
 	}
 	switch {
+	case s.capture != table.CaptureType:
 	case change.kind == table.Updated && bytes.Equal(change.previous, change.Value):
 		s.stats.OmittedOldValues++
 	case change.kind != table.Created:

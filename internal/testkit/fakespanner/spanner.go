@@ -8,8 +8,8 @@ package fakespanner
 
 import (
 	"context"
-	"fmt"
 	"hash/fnv"
+	"io"
 	"math/rand/v2"
 	"slices"
 	"sort"
@@ -20,7 +20,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// Config says how the model behaves.
+// Config says how the fake behaves.
 type Config struct {
 	Seed uint64
 	// ClockOffset is how far Spanner's clock is ahead of the local one.
@@ -29,7 +29,10 @@ type Config struct {
 	// microsecond apart. A commit returns only when its timestamp has passed.
 	Tick time.Duration
 	// ReadLatency and CommitLatency are means. Each call takes 0.5 to 1.5 times as long.
+	// A commit locks its rows for the difference, and reads of them wait.
 	ReadLatency, CommitLatency time.Duration
+	// Bandwidth is the bytes a second that one call carries. Zero has no limit.
+	Bandwidth int64
 	// StreamDelay is the time from a commit to its change records.
 	StreamDelay time.Duration
 	// Retention is how long old versions can be read. The default is an hour.
@@ -38,12 +41,25 @@ type Config struct {
 	Partitions int
 }
 
+// Production has the timings that have been reported of Spanner. It has no limit on CPU or throughput.
+var Production = Config{
+	Seed: 1, ReadLatency: 4 * time.Millisecond, CommitLatency: 12 * time.Millisecond, Bandwidth: 100e6,
+	StreamDelay: 30 * time.Millisecond, Partitions: MaxPartitions,
+}
+
+// HeavyTails are the faults of a service that works.
+var HeavyTails = Faults{SlowCall: 0.01, Hang: 0.0001}
+
 // Faults are chances from 0 to 1.
 type Faults struct {
 	Abort float64
 	// LoseReply fails a commit after it was applied, and LoseRequest before.
 	LoseReply, LoseRequest float64
 	FailRead               float64
+	// SlowCall takes ten times as long, and Hang never answers.
+	SlowCall, Hang float64
+	// RefuseStream fails a change-stream query as it starts.
+	RefuseStream float64
 	// CutStream ends a change-stream query in an error, before a record.
 	CutStream float64
 	// OmitChildren ends a partition's last query without its child record.
@@ -61,20 +77,25 @@ type Spanner struct {
 	// keys is sorted, and holds every key that was ever written.
 	keys     []string
 	versions map[string][]version
-	// expiring holds the keys whose last version has a TTL.
+	// expiring holds the keys that have had a TTL.
 	expiring map[string]bool
-	log      []table.Change
-	commits  int
-	layouts  []layout
-	byToken  map[string]*partition
-	stats    Stats
+	locks    map[string]lock
+	// capture is the change stream's value_capture_type.
+	capture string
+	log     []table.Change
+	commits int
+	layouts []layout
+	byToken map[string]*partition
+	stats   Stats
 }
 
 // Stats count the hazards that have occurred.
 type Stats struct {
-	Ties, Aborts, SpanningCommits, Splits, Merges, OmittedChildren, OmittedOldValues int
+	Ties, Aborts, SpanningCommits, Splits, Merges, OmittedChildren, OmittedOldValues, Hangs, BlockedReads int
 	// MostReaders is the most queries that were ever open on one partition.
 	MostReaders int
+	// LargestCommit counts as Spanner's limit does, and HistoryBytes all change records as they are sent.
+	LargestCommit, HistoryBytes int
 }
 
 // Plus returns the counts of two runs together.
@@ -83,6 +104,8 @@ func (s Stats) Plus(other Stats) Stats {
 		Ties: s.Ties + other.Ties, Aborts: s.Aborts + other.Aborts, SpanningCommits: s.SpanningCommits + other.SpanningCommits,
 		Splits: s.Splits + other.Splits, Merges: s.Merges + other.Merges, OmittedChildren: s.OmittedChildren + other.OmittedChildren,
 		OmittedOldValues: s.OmittedOldValues + other.OmittedOldValues, MostReaders: max(s.MostReaders, other.MostReaders),
+		Hangs: s.Hangs + other.Hangs, BlockedReads: s.BlockedReads + other.BlockedReads,
+		LargestCommit: max(s.LargestCommit, other.LargestCommit), HistoryBytes: s.HistoryBytes + other.HistoryBytes,
 	}
 }
 
@@ -97,7 +120,10 @@ func New(config Config) *Spanner {
 		config.Retention = time.Hour
 	}
 	config.Tick = max(config.Tick, time.Microsecond)
-	s := &Spanner{config: config, versions: map[string][]version{}, expiring: map[string]bool{}, byToken: map[string]*partition{}}
+	s := &Spanner{
+		config: config, versions: map[string][]version{}, expiring: map[string]bool{}, locks: map[string]lock{},
+		capture: table.CaptureType, byToken: map[string]*partition{},
+	}
 	s.startPartitions(max(config.Partitions, 1))
 	return s
 }
@@ -115,6 +141,23 @@ func (s *Spanner) SetFaults(faults Faults) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.faults = faults
+}
+
+// CaptureOnlyNewRows is ALTER CHANGE STREAM to value_capture_type NEW_ROW.
+func (s *Spanner) CaptureOnlyNewRows() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.capture = "NEW_ROW"
+}
+
+// LastWritten returns the revision of a key's current row, or zero.
+func (s *Spanner) LastWritten(key string) revision.Revision {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if found, ok := s.at(key, never); ok {
+		return found.row().Revision
+	}
+	return 0
 }
 
 // Stats returns the counts so far.
@@ -135,7 +178,7 @@ func (s *Spanner) Log() []table.Change {
 	return log
 }
 
-// WriteExternally commits mutations with no lane, as SQL would.
+// WriteExternally commits mutations as they are, as SQL would.
 func (s *Spanner) WriteExternally(mutations ...table.Mutation) {
 	s.mu.Lock()
 	at := s.Now() + 1
@@ -148,7 +191,7 @@ func (s *Spanner) WriteExternally(mutations ...table.Mutation) {
 func (s *Spanner) random(labels ...string) float64 {
 	hash := fnv.New64a()
 	for _, label := range labels {
-		_, _ = fmt.Fprint(hash, label, "|") // A hash never fails.
+		_, _ = io.WriteString(hash, label+"|") // A hash never fails.
 	}
 	const spread = 0x9e3779b97f4a7c15
 	return rand.New(rand.NewPCG((s.config.Seed+1)*spread^hash.Sum64(), uint64(time.Now().UnixNano())*spread)).Float64()
@@ -226,6 +269,13 @@ func (s *Spanner) apply(at revision.Timestamp, mutations []table.Mutation) {
 		}
 	}
 	s.record(at, changes)
+}
+
+func (s *Spanner) sleepUntil(ctx context.Context, at revision.Timestamp) error {
+	if now := s.Now(); at > now {
+		return sleep(ctx, at.Sub(now))
+	}
+	return nil
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -23,10 +23,14 @@ var errTooManyReaders = errors.New("too many concurrent readers of the partition
 // Changes implements table.Client.
 func (c *Client) Changes(ctx context.Context, query table.StreamQuery, visit func(table.Record) error) error {
 	s := c.spanner
-	if err := c.travel(ctx, 2*s.config.ReadLatency, query.Partition); err != nil {
+	k, err := c.send(ctx, TagChanges, query.Partition, 0)
+	if err != nil {
 		return err
 	}
-	p, alive, err := s.open(query)
+	if err := k.reply(ctx); err != nil {
+		return err
+	}
+	p, alive, err := c.open(query)
 	if err != nil {
 		return err
 	}
@@ -38,7 +42,7 @@ func (c *Client) Changes(ctx context.Context, query table.StreamQuery, visit fun
 		}
 		return nil
 	}
-	r := &reader{client: c, partition: p, query: query, next: query.Start, spoke: s.Now()}
+	r := &reader{call: k, partition: p, query: query, next: query.Start, spoke: s.Now()}
 	defer func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -48,9 +52,13 @@ func (c *Client) Changes(ctx context.Context, query table.StreamQuery, visit fun
 }
 
 // open returns the query's partition, or for the first query those alive at its start.
-func (s *Spanner) open(query table.StreamQuery) (*partition, []*partition, error) {
+func (c *Client) open(query table.StreamQuery) (*partition, []*partition, error) {
+	s := c.spanner
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if c.happens(s.faults.RefuseStream, "refuse", query.Partition) {
+		return nil, nil, ErrInjected
+	}
 	if query.Start > s.Now() || query.Start < s.layouts[0].from || query.End < query.Start {
 		return nil, nil, fmt.Errorf("%w: the bounds are out of range", table.ErrPartitionGone)
 	}
@@ -69,7 +77,7 @@ func (s *Spanner) open(query table.StreamQuery) (*partition, []*partition, error
 }
 
 type reader struct {
-	client    *Client
+	*call
 	partition *partition
 	query     table.StreamQuery
 	// next is the first time not yet sent, and spoke when the last record was.
@@ -92,6 +100,11 @@ func (r *reader) run(ctx context.Context, visit func(table.Record) error) error 
 		}
 		next := r.step()
 		for _, record := range next.records {
+			if record.Data != nil {
+				if err := r.download(ctx, record.Data.Size()); err != nil {
+					return err
+				}
+			}
 			if err := visit(record); err != nil {
 				return err
 			}

@@ -130,7 +130,7 @@ func (c *CannedStream) nextCommit() table.Record {
 	sequence := table.EncodeNumber(table.DecodeNumber(c.system[key].Value) + 1)
 	c.system[key] = table.Row{Key: key, Value: sequence, Revision: revision.New(c.now, c.lane, len(c.mods)-1)}
 	return table.Record{At: c.now, Data: &table.DataRecord{
-		TransactionID: string(sequence), Sequence: "0", Records: 1, Kind: table.Updated,
+		TransactionID: string(sequence), Sequence: "0", Records: 1, Kind: table.Updated, CaptureType: table.CaptureType,
 		Mods: append([]table.Mod{cannedUpdate(key, sequence, c.manifest)}, c.mods...),
 	}}
 }

@@ -78,7 +78,7 @@ It reads the change stream as an apiserver does, and Spanner allows 20 readers.`
 				return err
 			}
 			queue := newChangeQueue(table.Prefix(start))
-			running, err := feed.Start(cmd.Context(), store, queue, feed.Options{Windowed: spannerdb.OnEmulator()})
+			running, err := feed.Start(cmd.Context(), store, queue, feed.Options{NoStandingQuery: spannerdb.OnEmulator()})
 			if err != nil {
 				return err
 			}

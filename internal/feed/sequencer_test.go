@@ -1,4 +1,4 @@
-package sequencer
+package feed
 
 import (
 	"math/rand/v2"
@@ -35,29 +35,29 @@ func TestReleasesExactlyWhatIsProvedComplete(t *testing.T) {
 	for seed := range uint64(100) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		w := newWorld(random, 15, 1+random.IntN(4))
-		s := New(table.Lanes{})
+		s := newSequencer(table.Lanes{})
 		arrived, reads := map[*table.Commit]bool{}, []int{0}
 		var released []*table.Commit
 		for len(released) < len(w.commits) {
 			if random.IntN(4) == 0 {
 				at := min(reads[len(reads)-1]+random.IntN(3), len(w.headsAt)-1)
 				reads = append(reads, at)
-				require.NoError(t, s.AddHeads(revision.Timestamp(at), w.headsAt[at]))
+				require.NoError(t, s.addHeads(revision.Timestamp(at), w.headsAt[at]))
 			} else {
 				commit := w.commits[random.IntN(len(w.commits))]
-				require.Equal(t, !arrived[commit], s.AddCommit(commit), "seed %d", seed)
+				require.Equal(t, !arrived[commit], s.addCommit(commit), "seed %d", seed)
 				arrived[commit] = true
 			}
-			released = append(released, s.Release()...)
+			released = append(released, s.release()...)
 
 			proved := w.proved(arrived, reads)
 			require.Len(t, released, int(proved.CommitsSince(&table.Lanes{})), "seed %d", seed)
-			require.Equal(t, proved.LastChange(), s.Released(), "seed %d", seed)
-			w.requireGaps(t, s.Gaps(), arrived, reads[len(reads)-1])
+			require.Equal(t, proved.LastChange(), s.released.LastChange(), "seed %d", seed)
+			w.requireGaps(t, s.gaps(), arrived, reads[len(reads)-1])
 		}
 		require.Equal(t, w.commits, released, "seed %d", seed)
-		require.Zero(t, s.PendingBytes())
-		require.Zero(t, s.WaitingSince())
+		require.Zero(t, s.bytes)
+		require.Zero(t, s.waitingSince())
 	}
 }
 
@@ -74,7 +74,7 @@ func (w world) proved(arrived map[*table.Commit]bool, reads []int) (heads table.
 	return heads
 }
 
-func (w world) requireGaps(t *testing.T, gaps []Gap, arrived map[*table.Commit]bool, lastRead int) {
+func (w world) requireGaps(t *testing.T, gaps []table.Run, arrived map[*table.Commit]bool, lastRead int) {
 	for _, commit := range w.commits {
 		named := false
 		for _, gap := range gaps {
@@ -85,26 +85,26 @@ func (w world) requireGaps(t *testing.T, gaps []Gap, arrived map[*table.Commit]b
 		}
 	}
 	for _, gap := range gaps {
-		require.Equal(t, gap.Last, w.headsAt[gap.At][gap.Lane].Sequence, "repair would start at the wrong commit")
+		require.Equal(t, gap.Last, w.headsAt[gap.At][gap.Lane].Sequence, "a fetch would start at the wrong commit")
 	}
 }
 
 func TestLongStallLosesNothing(t *testing.T) {
 	w := newWorld(rand.New(rand.NewPCG(1, 0)), 2*maxCheckpoints, 3)
-	s := New(table.Lanes{})
+	s := newSequencer(table.Lanes{})
 	for at, heads := range w.headsAt {
-		require.NoError(t, s.AddHeads(revision.Timestamp(at), heads))
+		require.NoError(t, s.addHeads(revision.Timestamp(at), heads))
 	}
 	require.Len(t, s.checkpoints, maxCheckpoints)
 	for _, commit := range w.commits {
-		s.AddCommit(commit)
+		s.addCommit(commit)
 	}
-	require.Equal(t, w.commits, s.Release())
+	require.Equal(t, w.commits, s.release())
 }
 
 func TestHeadsThatGoBackAreRefused(t *testing.T) {
-	s := New(table.Lanes{3: {Sequence: 5, Revision: 5000}})
+	s := newSequencer(table.Lanes{3: {Sequence: 5, Revision: 5000}})
 	for _, head := range []table.Head{{}, {Sequence: 5, Revision: 6000}, {Sequence: 6, Revision: 5000}} {
-		require.ErrorIs(t, s.AddHeads(7, table.Lanes{3: head}), ErrRegressed)
+		require.ErrorIs(t, s.addHeads(7, table.Lanes{3: head}), table.ErrBadLane)
 	}
 }

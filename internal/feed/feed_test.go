@@ -1,0 +1,65 @@
+package feed
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
+)
+
+type discard struct{}
+
+func (discard) Publish([]table.Change, revision.Revision) {}
+func (discard) SkipChangesUpTo(revision.Revision)         {}
+func (discard) EndWatchesBelow(revision.Revision)         {}
+
+// failingFetches answers everything but direct reads.
+type failingFetches struct {
+	table.Client
+	failing atomic.Bool
+}
+
+var errDenied = errors.New("denied")
+
+func (c *failingFetches) Read(ctx context.Context, read table.Read, visit func(table.Row) error) (revision.Timestamp, error) {
+	if read.Tag == kv.FetchTag && c.failing.Load() {
+		return 0, errDenied
+	}
+	return c.Client.Read(ctx, read, visit)
+}
+
+func TestStalledFeedSaysWhyAndRecovers(t *testing.T) {
+	testkit.QuietLogs(t)
+	synctest.Test(t, func(t *testing.T) {
+		fake := fakespanner.New(fakespanner.Production)
+		fake.SetFaults(fakespanner.Faults{RefuseStream: 1})
+		client := &failingFetches{Client: fake.Connect("reader")}
+		client.failing.Store(true)
+		writer, reader := kv.New(fake.Connect("writer"), kv.Options{}), kv.New(client, kv.Options{})
+		defer writer.Close()
+		defer reader.Close()
+		f, err := Start(t.Context(), reader, discard{}, Options{})
+		require.NoError(t, err)
+		defer f.Close()
+
+		time.Sleep(time.Minute)
+		require.NoError(t, f.Stalled(time.Second), "nothing is missing")
+		_, err = writer.Write(t.Context(), kv.Write{Key: "/a"})
+		require.NoError(t, err)
+		time.Sleep(2 * time.Second)
+		require.ErrorIs(t, f.Stalled(time.Second), errDenied)
+		client.failing.Store(false)
+		time.Sleep(2 * retryPause)
+		require.NoError(t, f.Stalled(0))
+	})
+}

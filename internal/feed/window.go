@@ -1,0 +1,123 @@
+package feed
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sort"
+	"time"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+const (
+	// A series of windows starts small, as nothing is known yet of the size of its commits.
+	firstWindowCommits = 64
+	mostWindowCommits  = 4096
+	windowGrowth       = 4
+	// windowTimeout is when a window is given up for a smaller one.
+	windowTimeout = 8 * time.Second
+)
+
+// window is every change above from and up to through. It is shared, and never modified.
+type window struct {
+	from, through revision.Revision
+	changes       []table.Change
+	bytes         int64
+}
+
+// after returns the changes above rev.
+func (w *window) after(rev revision.Revision) []table.Change {
+	return w.changes[sort.Search(len(w.changes), func(i int) bool { return w.changes[i].Revision > rev }):]
+}
+
+// windowSize is the most commits that the next window of a series takes. Zero is the first.
+type windowSize int64
+
+func (s windowSize) commits() int64 { return cmp.Or(int64(s), firstWindowCommits) }
+
+func (s *windowSize) set(commits float64) { *s = windowSize(min(max(commits, 1), mostWindowCommits)) }
+
+// readWindow returns a window that starts at or below from, and ends above it.
+// It ends no later than the microsecond of to, which must be above from and not in the future.
+//
+// Invariant: each try is shorter than the last, and one that cannot be shortened
+// has no limit on bytes or time. So a commit of any size is crossed.
+func (f *Feed) readWindow(ctx context.Context, from, to revision.Revision, size *windowSize) (*window, error) {
+	first, last := (from + 1).Timestamp(), to.Timestamp()
+	if earliest := f.store.LastHeads().Earliest(); from < earliest {
+		// There was nothing to change before the origin.
+		return &window{from: from, through: earliest}, nil
+	}
+	if first <= 1 {
+		return nil, table.ErrVersionsExpired
+	}
+	start, err := f.store.HeadsAt(ctx, first-1)
+	for overflows := 0; err == nil; {
+		var end *kv.Heads
+		if end, err = f.endOfWindow(ctx, start, last, size.commits()); err != nil {
+			break
+		}
+		began, count := time.Now(), float64(end.Lanes.CommitsSince(&start.Lanes))
+		var commits []*table.Commit
+		if commits, err = f.gather(ctx, start, end); err == nil {
+			read := &window{from: start.ReadAt.Last(), through: end.ReadAt.Last(), changes: changesOf(commits)}
+			for _, commit := range commits {
+				read.bytes += commit.Size()
+			}
+			// The next aims at half the limits.
+			fits := count * min(float64(f.options.WindowBytes)/float64(2*read.bytes+1), float64(windowTimeout)/float64(2*time.Since(began)+1))
+			if count > 0 {
+				size.set(min(fits, windowGrowth*float64(size.commits())))
+			}
+			return read, nil
+		}
+		overflow, overflowed := errors.AsType[*overflowError](err)
+		switch {
+		case overflowed:
+			// The first cut is usually right. Direct reads go backwards, and so mislead it.
+			if overflows++; overflows > 1 {
+				size.set(count / 2)
+			}
+			last, err = overflow.fitsUntil, nil
+		case errors.Is(err, errWindowTimeout):
+			size.set(count / windowGrowth)
+			err = nil
+		default:
+			size.set(count / 2)
+		}
+	}
+	if errors.Is(err, table.ErrBadLane) || errors.Is(err, errExternalWrite) {
+		err = fmt.Errorf("%w: %w", table.ErrHistoryGone, err)
+	}
+	return nil, err
+}
+
+// endOfWindow returns the heads at last, or else at a time by which between half
+// of most and most commits have followed start. Only tied commits can make it more.
+func (f *Feed) endOfWindow(ctx context.Context, start *kv.Heads, last revision.Timestamp, most int64) (*kv.Heads, error) {
+	count := func(heads *kv.Heads) int64 { return heads.Lanes.CommitsSince(&start.Lanes) }
+	low := start
+	high, err := f.store.HeadsAt(ctx, last)
+	if err != nil || count(high) <= most {
+		return high, err
+	}
+	for high.ReadAt-low.ReadAt > 1 && 2*count(low) < most {
+		middle, err := f.store.HeadsAt(ctx, low.ReadAt+(high.ReadAt-low.ReadAt)/2)
+		if err != nil {
+			return nil, err
+		}
+		if count(middle) > most {
+			high = middle
+		} else {
+			low = middle
+		}
+	}
+	if count(low) <= 0 {
+		return high, nil
+	}
+	return low, nil
+}

@@ -1,0 +1,111 @@
+package kv
+
+import (
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
+)
+
+func TestRacingWritesHaveOneWinner(t *testing.T) {
+	withStore(t, func(f fixture) {
+		race := Write{Key: "/a", Expect: f.put("/a", "first"), Value: []byte("second")}
+		results, err := f.WriteAll(f.Context(), []Write{race, race, {Key: "/missing", Expect: AnyRevision, Delete: true}})
+		require.NoError(f, err)
+		won := results[0].Revision
+		require.Equal(f, []Result{{Applied: true, Revision: won}, {Current: &table.Row{Key: "/a", Value: race.Value, Revision: won}}, {}}, results)
+		require.Equal(f, 2, f.calls(fakespanner.TagCommit))
+	})
+}
+
+func TestBatchesCountOldValues(t *testing.T) {
+	value := make([]byte, table.MaxValueBytes)
+	for name, known := range map[string]int{"whose size the caller knows": len(value), "that only the opening read shows": 0} {
+		t.Run(name, func(t *testing.T) {
+			withStore(t, func(f fixture) {
+				_, err := f.WriteAll(f.Context(), numbered(revision.Slots, Write{Value: value}))
+				require.NoError(f, err)
+				results, err := f.WriteAll(f.Context(), numbered(revision.Slots, Write{Expect: AnyRevision, Delete: true, Replaces: known}))
+				require.NoError(f, err)
+				for _, result := range results {
+					require.True(f, result.Applied)
+				}
+				// Spanner counts a new value twice: in the row, and in its change record.
+				require.LessOrEqual(f, f.fake.Stats().LargestCommit, 2*maxBatchBytes)
+			})
+		})
+	}
+}
+
+func TestBatchWhoseOpeningReadFailedRunsAgain(t *testing.T) {
+	withStore(t, func(f fixture) {
+		f.fake.SetFaults(fakespanner.Faults{FailRead: 1})
+		time.AfterFunc(3*time.Second, func() { f.fake.SetFaults(fakespanner.Faults{}) })
+		f.apply(Write{Key: "/a"})
+		require.Len(f, f.fake.Log(), 1)
+		require.Less(f, f.calls(fakespanner.TagBegin), 30, "it did not back off")
+	})
+}
+
+func TestWriteThatCannotBeginGetsTheCause(t *testing.T) {
+	withStore(t, func(f fixture) {
+		f.fake.SetFaults(fakespanner.Faults{FailRead: 1})
+		_, err := f.Write(f.Context(), Write{Key: "/a"})
+		require.ErrorIs(f, err, fakespanner.ErrInjected)
+		require.NotErrorIs(f, err, ErrUnknownOutcome)
+	})
+}
+
+func TestHungCommitIsNeverSentAgainAndFreesItsKey(t *testing.T) {
+	withStore(t, func(f fixture) {
+		f.client.HangNext(fakespanner.TagCommit, fakespanner.HangReply)
+		hung := make(chan error)
+		go func() {
+			_, err := f.Write(f.Context(), Write{Key: "/a", Value: []byte("hung")})
+			hung <- err
+		}()
+		time.Sleep(20 * ms)
+		require.Less(f, timed(func() { f.put("/a", "next") }), 100*ms)
+		require.ErrorIs(f, <-hung, ErrUnknownOutcome)
+		require.Len(f, f.fake.Log(), 2)
+		require.Equal(f, 2, f.calls(fakespanner.TagCommit))
+	})
+}
+
+func TestOrdinaryWritePassesLargeOnes(t *testing.T) {
+	withStore(t, func(f fixture) {
+		var large sync.WaitGroup
+		large.Go(func() {
+			_, err := f.WriteAll(f.Context(), numbered(100, Write{Value: make([]byte, table.MaxValueBytes)}))
+			assert.NoError(f, err)
+		})
+		time.Sleep(100 * ms)
+		require.Less(f, timed(func() { f.put("/lease", "") }), 25*ms)
+		large.Wait()
+	})
+}
+
+func TestQueueRefusesPastItsBytes(t *testing.T) {
+	withStore(t, func(f fixture) {
+		refused := make(chan error)
+		f.client.Freeze(time.Hour)
+		go func() {
+			_, err := f.WriteAll(f.Context(), numbered(150, Write{Value: make([]byte, table.MaxValueBytes-100)}))
+			refused <- err
+		}()
+		synctest.Wait()
+		require.Positive(f, testkit.Counted(f, f.Metrics().RefusedWrites))
+		f.Close()
+		require.ErrorIs(f, <-refused, ErrOverloaded)
+		_, err := f.Write(f.Context(), Write{Key: "/late"})
+		require.ErrorIs(f, err, ErrClosed)
+	})
+}

@@ -1,0 +1,99 @@
+package maintain
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
+)
+
+// transactionsToExpire returns how many the servers began, for objects that fall due evenly over a time.
+func transactionsToExpire(t *testing.T, servers, objects int, over time.Duration) (transactions int64) {
+	synctest.Test(t, func(t *testing.T) {
+		fake := fakespanner.New(fakespanner.Production)
+		writer := kv.New(fake.Connect("writer"), kv.Options{Transactions: kv.ProductionTransactions, Seed: 99})
+		defer writer.Close()
+		ctx, stop := context.WithCancel(t.Context())
+		var running sync.WaitGroup
+		var clients []*fakespanner.Client
+		for i := range servers {
+			clients = append(clients, fake.Connect(fmt.Sprint(i)))
+			store := kv.New(clients[i], kv.Options{Transactions: kv.ProductionTransactions, Seed: uint64(i + 1)})
+			defer store.Close()
+			require.NoError(t, PrepareToWrite(ctx, store))
+			_, err := store.Heads(ctx)
+			require.NoError(t, err)
+			running.Go(func() { Run(ctx, store, 0, &ExternalWrites{}) })
+		}
+		defer running.Wait()
+		defer stop()
+
+		const groups = 100
+		for group := range groups {
+			writes := make([]kv.Write, objects/groups)
+			for i := range writes {
+				writes[i] = kv.Write{Key: fmt.Sprintf("/%03d/%d", group, i), TTL: 5 * time.Second}
+			}
+			running.Go(func() {
+				_, err := writer.WriteAll(ctx, writes)
+				assert.NoError(t, err)
+			})
+			time.Sleep(over / groups)
+		}
+		time.Sleep(10 * time.Second)
+
+		created := map[string]revision.Timestamp{}
+		for _, change := range fake.Log() {
+			if change.Kind == table.Created {
+				created[change.Key] = change.Revision.Timestamp()
+				continue
+			}
+			require.InDelta(t, 6, change.Revision.Timestamp().Sub(created[change.Key]).Seconds(), 1, "seconds that it lived")
+			delete(created, change.Key)
+		}
+		require.Len(t, fake.Log(), 2*objects)
+		for _, client := range clients {
+			transactions += client.Traffic().Calls[fakespanner.TagBegin] - 1 // The first was to prepare.
+		}
+	})
+	return transactions
+}
+
+func TestTenServersExpireWithAtMostTwiceTheTransactionsOfOne(t *testing.T) {
+	for name, over := range map[string]time.Duration{"all at once": 0, "steadily": 20 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			one, ten := transactionsToExpire(t, 1, 5000, over), transactionsToExpire(t, 10, 5000, over)
+			t.Logf("one server began %d transactions, and ten %d", one, ten)
+			require.LessOrEqual(t, ten, 2*one)
+		})
+	}
+}
+
+func TestServerThatStandsByTakesOverWhatNobodyDeletes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := kv.New(fakespanner.New(fakespanner.Production).Connect("a"), kv.Options{})
+		defer store.Close()
+		_, err := store.Write(t.Context(), kv.Write{Key: "/a", TTL: time.Second})
+		require.NoError(t, err)
+		time.Sleep(2 * time.Second)
+
+		r := &reaper{store: store}
+		for _, remains := range []bool{true, false} {
+			require.NoError(t, r.reap(t.Context()))
+			row, err := store.Get(t.Context(), "/a")
+			require.NoError(t, err)
+			require.Equal(t, remains, row != nil)
+		}
+		require.True(t, r.atWork)
+	})
+}

@@ -1,0 +1,45 @@
+// Package maintain makes the commits that no client asks for: the origin, pulses,
+// compactions and resets, the deletion of expired objects, and the mending of
+// external writes. Every server does all of it, and none is in charge.
+package maintain
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/klog/v2"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+)
+
+// interval, with its jitter, lets even a server that stands by delete an object within two seconds.
+const (
+	interval = 450 * time.Millisecond
+	jitter   = 0.2
+)
+
+// Run does the work that recurs until ctx ends. A compaction interval of zero turns compaction off.
+func Run(ctx context.Context, store *kv.Store, compactionInterval time.Duration, external *ExternalWrites) {
+	var chores sync.WaitGroup
+	defer chores.Wait()
+	repeat := func(name string, chore func(context.Context) error) {
+		chores.Go(func() {
+			for {
+				select {
+				case <-ctx.Done():
+					return
+				// Jitter keeps servers that started together from racing every time.
+				case <-time.After(wait.Jitter(interval, jitter)):
+				}
+				if err := chore(ctx); err != nil && ctx.Err() == nil {
+					klog.ErrorS(err, "Background work failed, and will run again", "work", name, "database", store.Database())
+				}
+			}
+		})
+	}
+	repeat("expiry", (&reaper{store: store}).reap)
+	repeat("compaction", func(ctx context.Context) error { return advanceFloor(ctx, store, compactionInterval) })
+	repeat("mending external writes", func(ctx context.Context) error { return external.mend(ctx, store) })
+}

@@ -1,0 +1,157 @@
+package fakespanner
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// maxCommitBytes counts a commit's rows and its change records.
+const maxCommitBytes = 100 << 20
+
+var errCommitTooLarge = errors.New("the transaction exceeds the limit on its size")
+
+// transaction is optimistic: it aborts if anything that it read has changed.
+type transaction struct {
+	client *Client
+	keys   []string
+	readAt revision.Timestamp
+}
+
+// lock is a commit in flight on a row. Its timestamp may lie anywhere after from.
+type lock struct{ from, until revision.Timestamp }
+
+// Begin implements table.Client.
+func (c *Client) Begin(ctx context.Context, keys []string) (table.Transaction, []table.Row, error) {
+	if d := time.Duration(c.freezeAtWrite.Swap(0)); d > 0 {
+		c.Freeze(d)
+	}
+	rows, at, err := c.collect(ctx, table.Read{Keys: keys, Tag: TagBegin}, c.spanner.rows)
+	if err != nil {
+		return nil, nil, err
+	}
+	return &transaction{client: c, keys: keys, readAt: at}, rows, nil
+}
+
+func (t *transaction) Rollback(ctx context.Context) {
+	if k, err := t.client.send(ctx, "rollback", t.keys[0], 0); err == nil {
+		_ = k.reply(ctx) // There is nothing to release.
+	}
+}
+
+func (t *transaction) Commit(ctx context.Context, mutations []table.Mutation) (revision.Timestamp, error) {
+	s, bytes := t.client.spanner, 0
+	for i := range mutations {
+		bytes += len(mutations[i].Key) + len(mutations[i].Value)
+	}
+	k, err := t.client.send(ctx, TagCommit, t.keys[0], bytes)
+	if err != nil {
+		return 0, err
+	}
+	half := max(s.config.CommitLatency-s.config.ReadLatency, 0) / 2
+	prepare, replicate := k.around(half, "prepare"), k.around(half, "replicate")
+	until := s.lockRows(mutations, prepare+replicate)
+	if err := sleep(ctx, prepare); err != nil {
+		return 0, err
+	}
+	at, outcome := t.decide(mutations)
+	// Nobody hears of a commit before its timestamp has passed.
+	if err := s.sleepUntil(ctx, max(at, until)); err != nil {
+		return 0, err
+	}
+	if err := k.reply(ctx); err != nil {
+		return 0, err
+	}
+	if outcome != nil {
+		return 0, outcome
+	}
+	return at, nil
+}
+
+func (s *Spanner) lockRows(mutations []table.Mutation, d time.Duration) (until revision.Timestamp) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	now := s.Now()
+	maps.DeleteFunc(s.locks, func(_ string, held lock) bool { return held.until <= now })
+	for i := range mutations {
+		held, ok := s.locks[mutations[i].Key]
+		if !ok {
+			held.from = now
+		}
+		s.locks[mutations[i].Key] = lock{held.from, max(held.until, now.Add(d))}
+	}
+	return now.Add(d)
+}
+
+// lockedUntil returns when the commits in flight that a read might have to see are over.
+func (s *Spanner) lockedUntil(read table.Read) (until revision.Timestamp) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	waitFor := func(held lock) {
+		if held.from < read.At {
+			until = max(until, held.until)
+		}
+	}
+	for _, key := range read.Keys {
+		waitFor(s.locks[key])
+	}
+	if len(read.Keys) == 0 {
+		for key, held := range s.locks {
+			if read.Range.Contains(key) {
+				waitFor(held)
+			}
+		}
+	}
+	if until > s.Now() {
+		s.stats.BlockedReads++
+	}
+	return until
+}
+
+func (t *transaction) decide(mutations []table.Mutation) (revision.Timestamp, error) {
+	c, s := t.client, t.client.spanner
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c.happens(s.faults.LoseRequest, "request", t.keys[0]) {
+		return 0, ErrInjected
+	}
+	changed := slices.ContainsFunc(t.keys, func(key string) bool {
+		versions := s.versions[key]
+		return len(versions) > 0 && versions[len(versions)-1].at > t.readAt
+	})
+	if changed || c.happens(s.faults.Abort, "abort", t.keys[0]) {
+		s.stats.Aborts++
+		return 0, table.ErrAborted
+	}
+	bytes := 0
+	for i := range mutations {
+		before, _ := s.at(mutations[i].Key, t.readAt)
+		bytes += 2*(len(mutations[i].Key)+len(mutations[i].Value)) + len(before.Value)
+	}
+	if bytes > maxCommitBytes {
+		return 0, errCommitTooLarge
+	}
+	s.stats.LargestCommit = max(s.stats.LargestCommit, bytes)
+	// The timestamp is above every read so far, and so above every version that was read.
+	tick := revision.Timestamp(s.config.Tick.Microseconds())
+	at := (s.Now()/tick + 1) * tick
+	if c.happens(0.2, "adjacent", t.keys[0]) {
+		at++
+	}
+	for lane := range revision.Lanes {
+		if versions := s.versions[table.LaneKey(lane)]; len(versions) > 0 && versions[len(versions)-1].at == at {
+			s.stats.Ties++
+			break
+		}
+	}
+	s.apply(at, mutations)
+	if c.happens(s.faults.LoseReply, "reply", t.keys[0]) {
+		return at, ErrInjected
+	}
+	return at, nil
+}
