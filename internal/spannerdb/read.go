@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"cloud.google.com/go/spanner"
+	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"google.golang.org/grpc/codes"
 
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -31,7 +32,7 @@ func (c *Client) Read(ctx context.Context, read table.Read, visit func(table.Row
 		keys = keySet(read.Keys)
 	}
 	transaction := c.single(read.At)
-	rows := transaction.ReadWithOptions(ctx, schema.Table, keys, columns, &spanner.ReadOptions{Limit: read.Limit, RequestTag: read.Tag})
+	rows := transaction.ReadWithOptions(ctx, schema.Table, keys, columns, &spanner.ReadOptions{Limit: read.Limit, RequestTag: read.Tag, Priority: priority(ctx)})
 	if err := visitRows(rows, visit); err != nil {
 		return 0, translateRead(read.At, err)
 	}
@@ -61,7 +62,7 @@ func (c *Client) aggregate(ctx context.Context, at revision.Timestamp, expressio
 		statement.Params["beyond"] = []byte(keys.End)
 	}
 	var result int64
-	err := c.single(at).QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: tag}).Do(func(row *spanner.Row) error {
+	err := c.single(at).QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: tag, Priority: priority(ctx)}).Do(func(row *spanner.Row) error {
 		return row.Columns(&result)
 	})
 	return result, translateRead(at, err)
@@ -75,12 +76,20 @@ func (c *Client) Expiring(ctx context.Context, by revision.Timestamp, limit int)
 	}
 	transaction := c.single(0)
 	rows, err := collectRows(transaction.ReadWithOptions(ctx, schema.Table, spanner.KeySets(shards...), expiryColumns,
-		&spanner.ReadOptions{Index: schema.ExpiryIndex, Limit: limit, RequestTag: "expiry"}))
+		&spanner.ReadOptions{Index: schema.ExpiryIndex, Limit: limit, RequestTag: "expiry", Priority: priority(ctx)}))
 	if err != nil {
 		return nil, 0, err
 	}
 	at, err := transaction.Timestamp()
 	return rows, revision.FromTime(at), err
+}
+
+// priority leaves other reads unspecified, which Spanner takes for high.
+func priority(ctx context.Context) spannerpb.RequestOptions_Priority {
+	if table.IsLowPriority(ctx) {
+		return spannerpb.RequestOptions_PRIORITY_LOW
+	}
+	return spannerpb.RequestOptions_PRIORITY_UNSPECIFIED
 }
 
 func (c *Client) single(at revision.Timestamp) *spanner.ReadOnlyTransaction {
