@@ -44,7 +44,7 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	config.Database = name.String()
+	config.Database, name.Connection = name.String(), spannerdb.Connection(config.Connection)
 	if err := config.complete(); err != nil {
 		return nil, err
 	}

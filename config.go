@@ -47,6 +47,8 @@ type Config struct {
 	// CreateSchema creates whatever is missing of the schema, and on the emulator
 	// the instance and the database too.
 	CreateSchema bool
+	// Connection chooses another endpoint than Google's global one.
+	Connection Connection
 	// ClientOptions go to the Spanner clients. Without any, they use Application
 	// Default Credentials, or the emulator if SPANNER_EMULATOR_HOST is set.
 	ClientOptions []option.ClientOption
@@ -60,6 +62,24 @@ type Config struct {
 	HistoryBytes int64
 	// ProgressInterval is how often watches that ask for progress get a bookmark.
 	ProgressInterval time.Duration
+}
+
+// Connection says how to reach Spanner. Its zero value is Google's global
+// endpoint, or the emulator if SPANNER_EMULATOR_HOST is set.
+type Connection struct {
+	// Endpoint is the HOST or HOST:PORT of a regional or private endpoint, or of
+	// Spanner Omni. The default port is 443, and 15000 for Omni.
+	Endpoint string
+	// Omni says that Endpoint is Spanner Omni, which is sent no Google credentials.
+	// The fields below need it. This library has never been run against Omni itself.
+	Omni bool
+	// PlainText turns TLS off.
+	PlainText bool
+	// CAFile is the PEM file of the authority that signed the server's certificate.
+	// Without it, the system's roots are trusted.
+	CAFile string
+	// CertFile and KeyFile are the PEM files of a client certificate.
+	CertFile, KeyFile string
 }
 
 func (c *Config) complete() error {
@@ -78,7 +98,7 @@ func (c *Config) complete() error {
 	if c.CompactionInterval < 0 || c.HistoryBytes < 0 || c.ProgressInterval < 0 {
 		return errors.New("the compaction interval, history size and progress interval must not be negative")
 	}
-	return nil
+	return spannerdb.Connection(c.Connection).Validate()
 }
 
 // Hooks let a server that holds many clusters in one cache learn which key each

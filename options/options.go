@@ -12,6 +12,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
 )
 
 // StorageBackend is the value of --storage-backend that selects Spanner.
@@ -45,16 +46,17 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar(&o.Config.Database, "spanner-database", o.Config.Database,
 		"The Spanner database, as projects/P/instances/I/databases/D. Required with --storage-backend=spanner. "+
 			"The server uses Application Default Credentials, or the emulator if SPANNER_EMULATOR_HOST is set.")
+	(*spannerdb.Connection)(&o.Config.Connection).AddFlags(fs)
 	fs.BoolVar(&o.Config.CreateSchema, "spanner-create-schema", o.Config.CreateSchema,
 		"Create the tables and the change stream if they are missing and, on the emulator, the instance and the database too.")
 	fs.StringSliceVar(&o.DatabaseOverrides, "spanner-database-overrides", o.DatabaseOverrides,
 		"Resources to keep in other Spanner databases, comma separated, each as group/resource#database, "+
 			"for example /events#projects/P/instances/I/databases/events.")
 	fs.StringVar((*string)(&o.Config.Poller), "spanner-poller", string(o.Config.Poller),
-		"How to read the change stream: 'follow' keeps queries open, 'window' reads only after a commit, "+
+		"How to read the change stream: 'follow' keeps queries open, 'window' keeps none and reads commits directly, "+
 			"and 'auto' (default) picks 'window' on the emulator and 'follow' elsewhere.")
 	fs.Var((*byteSize)(&o.Config.HistoryBytes), "spanner-watch-history-size",
-		fmt.Sprintf("Memory for recent changes, per database, such as 256Mi. A watch that starts before them is served from Spanner. (default %s)",
+		fmt.Sprintf("The most memory for recent changes, per database, such as 256Mi. A watch that starts before them is served from Spanner. (default %s)",
 			byteSize(spannerstore.DefaultHistoryBytes)))
 	fs.DurationVar(&o.Config.ProgressInterval, "spanner-progress-interval", o.Config.ProgressInterval,
 		fmt.Sprintf("How often an idle watch that asked for progress gets a bookmark. (default %s)", spannerstore.DefaultProgressInterval))
@@ -95,7 +97,7 @@ func (o *Options) Validate() error {
 		errs = append(errs, errors.New("--etcd-compaction-interval must not be negative: 0 turns compaction off"))
 	}
 	_, err := o.overrides()
-	return errors.Join(append(errs, err)...)
+	return errors.Join(append(errs, err, spannerdb.Connection(o.Config.Connection).Validate())...)
 }
 
 func (o *Options) validateForEtcd() error {
@@ -123,6 +125,12 @@ func (o *Options) etcdOnlyFlags() []string {
 func (o *Options) spannerOnlyFlags() []string {
 	return inUse(
 		flagUse{"--spanner-database", o.Config.Database != ""},
+		flagUse{"--spanner-endpoint", o.Config.Connection.Endpoint != ""},
+		flagUse{"--spanner-omni", o.Config.Connection.Omni},
+		flagUse{"--spanner-plain-text", o.Config.Connection.PlainText},
+		flagUse{"--spanner-ca-file", o.Config.Connection.CAFile != ""},
+		flagUse{"--spanner-cert-file", o.Config.Connection.CertFile != ""},
+		flagUse{"--spanner-key-file", o.Config.Connection.KeyFile != ""},
 		flagUse{"--spanner-create-schema", o.Config.CreateSchema},
 		flagUse{"--spanner-database-overrides", len(o.DatabaseOverrides) > 0},
 		flagUse{"--spanner-poller", o.Config.Poller != ""},

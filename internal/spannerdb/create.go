@@ -38,7 +38,7 @@ func EnsureSchema(ctx context.Context, name Name, options ...option.ClientOption
 	if err != nil || state.Problem(name.String()) == nil {
 		return Explain(name, err)
 	}
-	admin, err := database.NewDatabaseAdminClient(ctx, options...)
+	admin, err := dialAdmin(ctx, name, options)
 	if err != nil {
 		return Explain(name, err)
 	}
@@ -55,7 +55,7 @@ func CreateDatabase(ctx context.Context, name Name, options ...option.ClientOpti
 			return err
 		}
 	}
-	admin, err := database.NewDatabaseAdminClient(ctx, options...)
+	admin, err := dialAdmin(ctx, name, options)
 	if err != nil {
 		return err
 	}
@@ -74,7 +74,19 @@ func CreateDatabase(ctx context.Context, name Name, options ...option.ClientOpti
 	return err
 }
 
+func dialAdmin(ctx context.Context, name Name, options []option.ClientOption) (*database.DatabaseAdminClient, error) {
+	options, err := name.Connection.clientOptions(options)
+	if err != nil {
+		return nil, err
+	}
+	return database.NewDatabaseAdminClient(ctx, options...)
+}
+
 func createEmulatorInstance(ctx context.Context, name Name, options []option.ClientOption) error {
+	options, err := name.Connection.clientOptions(options)
+	if err != nil {
+		return err
+	}
 	admin, err := instance.NewInstanceAdminClient(ctx, options...)
 	if err != nil {
 		return err

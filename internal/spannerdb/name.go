@@ -6,8 +6,11 @@ import (
 	"strings"
 )
 
-// Name is a database's resource name.
-type Name struct{ Project, Instance, Database string }
+// Name locates a database: its resource name, and the Spanner that knows it by that name.
+type Name struct {
+	Project, Instance, Database string
+	Connection                  Connection
+}
 
 var namePattern = regexp.MustCompile(
 	`^projects/([a-zA-Z0-9][-\w.:]*)/instances/([a-zA-Z][-a-zA-Z0-9]*)/databases/([a-zA-Z][-\w]*)$`)

@@ -26,6 +26,9 @@ func (r initReport) text() string {
 	return fmt.Sprintf("%s is ready, with schema version %d.\n", r.Database, r.SchemaVersion)
 }
 
+// setUpCommands are those that come before the first apiserver.
+func setUpCommands(g *globals) []*cobra.Command { return []*cobra.Command{newInit(g)} }
+
 func newInit(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init",

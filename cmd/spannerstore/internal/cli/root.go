@@ -41,7 +41,8 @@ func Main() int {
 
 // globals are the flags that every subcommand takes.
 type globals struct {
-	database string
+	database   string
+	connection spannerdb.Connection
 }
 
 // New returns the root command.
@@ -63,10 +64,12 @@ SPANNER_EMULATOR_HOST names.`,
 	g := &globals{}
 	root.PersistentFlags().StringVar(&g.database, "database", "",
 		"the database, as projects/P/instances/I/databases/D (default $"+databaseVariable+")")
+	g.connection.AddFlags(root.PersistentFlags())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(newInit(g), newImport(g), newExport(g), newStatus(g), newLs(g), newGet(g), newWatch(g), newRm(g))
+	root.AddCommand(setUpCommands(g)...)
+	root.AddCommand(newImport(g), newExport(g), newStatus(g), newLs(g), newGet(g), newWatch(g), newRm(g))
 	return root
 }
 
@@ -87,6 +90,7 @@ func takes(least, most int) cobra.PositionalArgs {
 	}
 }
 
+// databaseName returns the database, with the connection that leads to it.
 func (g *globals) databaseName() (spannerdb.Name, error) {
 	name := g.database
 	if name == "" {
@@ -95,7 +99,9 @@ func (g *globals) databaseName() (spannerdb.Name, error) {
 	if name == "" {
 		return spannerdb.Name{}, errors.New("name the database with --database projects/P/instances/I/databases/D, or in " + databaseVariable)
 	}
-	return spannerdb.ParseName(name)
+	parsed, err := spannerdb.ParseName(name)
+	parsed.Connection = g.connection
+	return parsed, errors.Join(err, g.connection.Validate())
 }
 
 // withStore runs use on the database, whose schema must be one that this build can serve.
