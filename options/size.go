@@ -11,8 +11,14 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
 )
 
-// sizeTimeout bounds one measurement, so that a hung one does not end polling.
-const sizeTimeout = time.Minute
+const (
+	// sizeTimeout bounds one measurement, so that a hung one does not end polling.
+	sizeTimeout = 30 * time.Minute
+	// On Spanner a measurement reads every row. A larger database is measured more rarely,
+	// so that this reads at most so many bytes a second. Failures take at most a share of the time.
+	scanBytesASecond = 100_000
+	scanTimeShare    = 100
+)
 
 // sizeMonitor feeds apiserver_storage_size_bytes from the latest measurement.
 // Measuring during a scrape would not do: upstream allows that one second.
@@ -30,14 +36,23 @@ func (m *sizeMonitor) Monitor(context.Context) (metrics.StorageMetrics, error) {
 
 func (*sizeMonitor) Close() error { return nil }
 
-func (m *sizeMonitor) measure(ctx context.Context, l *location) {
+// measure returns how long to leave it before the next measurement, at the least.
+func (m *sizeMonitor) measure(ctx context.Context, l *location) (rest time.Duration) {
 	ctx, cancel := context.WithTimeout(ctx, sizeTimeout)
 	defer cancel()
+	started := time.Now()
 	bytes, err := l.size(ctx)
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.bytes, m.err = bytes, err
+	if m.bytes, m.err = bytes, err; l.backend == nil {
+		return 0
+	}
+	if err != nil {
+		// An outage also ends here, and should not silence the metric for days.
+		return min(time.Since(started)*scanTimeShare, time.Hour)
+	}
+	return time.Duration(bytes/scanBytesASecond) * time.Second
 }
 
 func (l *location) size(ctx context.Context) (int64, error) {
@@ -52,7 +67,7 @@ func (l *location) size(ctx context.Context) (int64, error) {
 	return measured.Size, errors.Join(err, monitor.Close())
 }
 
-// pollSizes measures each location every --etcd-db-metric-poll-interval, until Close.
+// pollSizes measures each location at most every --etcd-db-metric-poll-interval, until Close.
 func (s *Storage) pollSizes(ctx context.Context) {
 	interval := s.etcd.StorageConfig.DBMetricPollInterval
 	if interval <= 0 {
@@ -68,8 +83,17 @@ func (s *Storage) pollSizes(ctx context.Context) {
 		monitor := &sizeMonitor{err: errors.New("the size has not been measured yet")}
 		s.sizes = append(s.sizes, monitor)
 		pollers.Start(func() {
-			wait.UntilWithContext(ctx, func(ctx context.Context) { monitor.measure(ctx, location) }, interval)
+			monitor.poll(ctx, location, interval)
 		})
+	}
+}
+
+func (m *sizeMonitor) poll(ctx context.Context, l *location, interval time.Duration) {
+	for ctx.Err() == nil {
+		select {
+		case <-ctx.Done():
+		case <-time.After(max(m.measure(ctx, l), interval)):
+		}
 	}
 }
 

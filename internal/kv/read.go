@@ -39,14 +39,24 @@ func (s *Store) RowsAt(ctx context.Context, at revision.Timestamp, keys []string
 	return found.rows, err
 }
 
-// Expiring returns up to limit rows that may be past their deadline, without
-// their values, and the time that it read at.
-func (s *Store) Expiring(ctx context.Context, limit int) ([]table.Row, revision.Timestamp, error) {
+// Expiring returns up to limit rows that may be past their deadline, without their
+// values, and the time that it read at. It passes over deadlines well before from.
+func (s *Store) Expiring(ctx context.Context, from revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
 	found, err := hedge(ctx, &s.paces.expiry, func(ctx context.Context, _ func()) (found rowsRead, err error) {
-		found.rows, found.at, err = s.client.Expiring(ctx, s.Now(), limit)
+		found.rows, found.at, err = s.client.ExpiringBetween(ctx, from, s.Now(), limit)
 		return found, err
 	})
 	return found.rows, found.at, err
+}
+
+// ExpiredBy is Expiring from the start of the index, which means passing every
+// entry that Spanner has deleted but not yet removed. It runs at low priority.
+func (s *Store) ExpiredBy(ctx context.Context, by revision.Timestamp, limit int) (rows []table.Row, at revision.Timestamp, err error) {
+	err = resend(table.AtLowPriority(ctx), rpcTimeout, func(ctx context.Context, _ func() func()) (err error) {
+		rows, at, err = s.client.ExpiringBetween(ctx, 0, by, limit)
+		return err
+	})
+	return rows, at, err
 }
 
 // readStreamed visits rows as they arrive. After a silence it goes on from the

@@ -30,7 +30,7 @@ func TestNoReadWaitsLongForAHungCall(t *testing.T) {
 	}{
 		"heads":              {func(f fixture) error { _, err := f.Heads(f.Context()); return err }, 50 * ms},
 		"mend":               {func(f fixture) error { _, err := f.RowsAt(f.Context(), 0, []string{"/a"}, "mend"); return err }, 50 * ms},
-		"expiry":             {func(f fixture) error { _, _, err := f.Expiring(f.Context(), 1); return err }, 50 * ms},
+		"expiry":             {func(f fixture) error { _, _, err := f.Expiring(f.Context(), 0, 1); return err }, 50 * ms},
 		fakespanner.TagBegin: {func(f fixture) error { _, err := f.Write(f.Context(), Write{Key: "/b"}); return err }, 60 * ms},
 		"get":                {func(f fixture) error { _, err := f.Get(f.Context(), "/a"); return err }, 3 * time.Second},
 		"list":               {scan, 3 * time.Second},

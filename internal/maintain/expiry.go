@@ -1,8 +1,10 @@
 package maintain
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -14,6 +16,10 @@ const (
 	expiryPage = 500
 	// neglectedAfter is longer than a server at work leaves an object.
 	neglectedAfter = interval * 3 / 2
+	// hintMargin is more than a row's place in the index precedes its deadline, as a commit is given up sooner.
+	hintMargin = 15 * time.Second
+	// sweepInterval is how often the whole index is read, for whatever the polls have passed.
+	sweepInterval = time.Hour
 )
 
 // reaper deletes objects whose TTL has run out. Spanner's own row deletion can
@@ -23,24 +29,60 @@ const (
 // one of them wins, and a renewed object survives. To spare the losers their
 // transactions, a server stands by until it sees nobody at work, and again when it loses.
 type reaper struct {
-	store      *kv.Store
+	store  *kv.Store
 	atWork bool
+	// clearUntil is a time before which it knows of nothing left to delete.
+	clearUntil revision.Timestamp
+	backlog    int
 	// lastDue is what was due at the last look, while standing by.
 	lastDue map[revision.Revision]bool
 }
 
-// reap deletes everything that is due, unless another server is doing so.
-func (r *reaper) reap(ctx context.Context) error {
+// poll reaps from where the last polls left nothing behind. Deleted entries stay
+// in the index for days, and reading from its start would pass them all.
+func (r *reaper) poll(ctx context.Context) error {
+	r.clearUntil = cmp.Or(r.clearUntil, r.store.Now())
+	return r.reap(ctx, func() ([]table.Row, revision.Timestamp, error) {
+		rows, now, err := r.store.Expiring(ctx, r.clearUntil.Add(-hintMargin), expiryPage)
+		if err == nil && len(rows) < expiryPage {
+			r.clearUntil = now
+			for _, row := range rows {
+				r.clearUntil = min(r.clearUntil, row.Deadline())
+			}
+		}
+		return rows, now, err
+	})
+}
+
+// sweep reaps what is too old for the polls: first what expired while no server ran.
+func (r *reaper) sweep(ctx context.Context) error {
+	if r.store.Now().Sub(r.clearUntil) < sweepInterval {
+		return nil
+	}
+	return r.reap(ctx, func() ([]table.Row, revision.Timestamp, error) {
+		// This overlaps the start of the polls' range.
+		rows, now, err := r.store.ExpiredBy(ctx, r.store.Now().Add(-hintMargin/2), expiryPage)
+		if err == nil && !slices.ContainsFunc(rows, func(row table.Row) bool { return isDue(row, now) }) {
+			r.clearUntil = now
+		}
+		return rows, now, err
+	})
+}
+
+// isDue does not trust the index, which holds only a hint. Both these times are Spanner's.
+func isDue(row table.Row, now revision.Timestamp) bool { return row.TTL > 0 && row.Deadline() <= now }
+
+// reap deletes all that read finds due, unless another server is doing so.
+func (r *reaper) reap(ctx context.Context, read func() ([]table.Row, revision.Timestamp, error)) error {
 	// The first commit finds out cheaply whether another server is at work.
 	for most := revision.Slots; ; most = expiryPage {
-		rows, now, err := r.store.Expiring(ctx, expiryPage)
+		rows, now, err := read()
 		if err != nil {
 			return err
 		}
 		more := len(rows) == expiryPage
-		// The index holds only a hint. Both these times are Spanner's.
-		due := slices.DeleteFunc(rows, func(row table.Row) bool { return row.TTL <= 0 || row.Deadline() > now })
-		r.store.Metrics().ExpiryBacklog.Set(float64(len(due)))
+		due := slices.DeleteFunc(rows, func(row table.Row) bool { return !isDue(row, now) })
+		r.noteBacklog(len(due))
 		if !r.atWork && !r.neglected(due, now) || len(due) == 0 {
 			return nil
 		}
@@ -51,6 +93,12 @@ func (r *reaper) reap(ctx context.Context) error {
 			return err
 		}
 	}
+}
+
+// noteBacklog adds to the gauge, which the polls and the sweep share.
+func (r *reaper) noteBacklog(due int) {
+	r.store.Metrics().ExpiryBacklog.Add(float64(due - r.backlog))
+	r.backlog = due
 }
 
 // neglected reports whether an object is well past its deadline, and not just behind others:

@@ -89,11 +89,43 @@ func TestServerThatStandsByTakesOverWhatNobodyDeletes(t *testing.T) {
 
 		r := &reaper{store: store}
 		for _, remains := range []bool{true, false} {
-			require.NoError(t, r.reap(t.Context()))
+			require.NoError(t, r.poll(t.Context()))
 			row, err := store.Get(t.Context(), "/a")
 			require.NoError(t, err)
 			require.Equal(t, remains, row != nil)
 		}
 		require.True(t, r.atWork)
+	})
+}
+
+func TestPollsSkipDeletedEntriesAndTheSweepFindsOldOnes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const objects = 1000
+		fake := fakespanner.New(fakespanner.Production)
+		store := kv.New(fake.Connect("a"), kv.Options{})
+		defer store.Close()
+		var writes []kv.Write
+		for i := range objects {
+			writes = append(writes, kv.Write{Key: fmt.Sprint("/", i), TTL: time.Second})
+		}
+		_, err := store.WriteAll(t.Context(), writes)
+		require.NoError(t, err)
+		time.Sleep(5 * time.Minute)
+
+		ctx, stop := context.WithCancel(t.Context())
+		var running sync.WaitGroup
+		defer running.Wait()
+		defer stop()
+		running.Go(func() { Run(ctx, store, 0, &ExternalWrites{}) })
+		time.Sleep(3 * time.Second)
+		require.Len(t, fake.Log(), 2*objects, "what expired while no server ran is still there")
+
+		before := fake.Stats().ExpiryEntriesRead
+		time.Sleep(time.Minute)
+		require.Equal(t, before, fake.Stats().ExpiryEntriesRead, "entries that the polls passed")
+
+		fake.WriteExternally(table.Mutation{Key: "/backdated", TTL: time.Second, ExpiryHint: 1})
+		time.Sleep(sweepInterval)
+		require.Zero(t, fake.LastWritten("/backdated"))
 	})
 }

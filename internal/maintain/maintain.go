@@ -23,7 +23,6 @@ const (
 // Run does the work that recurs until ctx ends. A compaction interval of zero turns compaction off.
 func Run(ctx context.Context, store *kv.Store, compactionInterval time.Duration, external *ExternalWrites) {
 	var chores sync.WaitGroup
-	defer chores.Wait()
 	repeat := func(name string, chore func(context.Context) error) {
 		chores.Go(func() {
 			for {
@@ -39,7 +38,12 @@ func Run(ctx context.Context, store *kv.Store, compactionInterval time.Duration,
 			}
 		})
 	}
-	repeat("expiry", (&reaper{store: store}).reap)
+	recent, old := &reaper{store: store}, &reaper{store: store}
+	repeat("expiry", recent.poll)
+	repeat("expiry", old.sweep)
 	repeat("compaction", func(ctx context.Context) error { return advanceFloor(ctx, store, compactionInterval) })
 	repeat("mending external writes", func(ctx context.Context) error { return external.mend(ctx, store) })
+	chores.Wait()
+	recent.noteBacklog(0)
+	old.noteBacklog(0)
 }

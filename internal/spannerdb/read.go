@@ -53,8 +53,9 @@ func (c *Client) Size(ctx context.Context, keys table.Range) (int64, error) {
 	return c.aggregate(ctx, 0, "IFNULL(SUM(LENGTH(key) + LENGTH(value)), 0)", keys, "size")
 }
 
+// aggregate scans, and so gives way to the cluster's other reads.
 func (c *Client) aggregate(ctx context.Context, at revision.Timestamp, expression string, keys table.Range, tag string) (int64, error) {
-	keys = keys.Storable()
+	ctx, keys = table.AtLowPriority(ctx), keys.Storable()
 	statement := spanner.NewStatement("SELECT " + expression + " FROM " + schema.Table + " WHERE key >= @first")
 	statement.Params["first"] = []byte(keys.Start)
 	if keys.End != "" {
@@ -68,11 +69,16 @@ func (c *Client) aggregate(ctx context.Context, at revision.Timestamp, expressio
 	return result, translateRead(at, err)
 }
 
-// Expiring implements table.Client.
+// Expiring is ExpiringBetween from the start of the index.
 func (c *Client) Expiring(ctx context.Context, by revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
+	return c.ExpiringBetween(ctx, 0, by, limit)
+}
+
+// ExpiringBetween implements table.Client.
+func (c *Client) ExpiringBetween(ctx context.Context, from, by revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
 	shards := make([]spanner.KeySet, expiryShards)
 	for shard := range shards {
-		shards[shard] = spanner.KeyRange{Start: spanner.Key{shard}, End: spanner.Key{shard, int64(by)}, Kind: spanner.ClosedClosed}
+		shards[shard] = spanner.KeyRange{Start: spanner.Key{shard, int64(from)}, End: spanner.Key{shard, int64(by)}, Kind: spanner.ClosedClosed}
 	}
 	transaction := c.single(0)
 	rows, err := collectRows(transaction.ReadWithOptions(ctx, schema.Table, spanner.KeySets(shards...), expiryColumns,

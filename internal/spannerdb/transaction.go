@@ -2,8 +2,10 @@ package spannerdb
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc32"
+	"strings"
 	"time"
 
 	"cloud.google.com/go/spanner"
@@ -18,6 +20,8 @@ import (
 // expiryShards spreads the expiry index, whose newest entries would otherwise
 // all land on one split. It is part of the stored format.
 const expiryShards = 16
+
+const unsentBegin = "failed inline begin transaction"
 
 var writtenColumns = []string{"key", "value", "commit_time", "position", "manifest", "ttl_seconds", "expiry_shard", "expiry_hint"}
 
@@ -35,12 +39,18 @@ func (c *Client) Begin(ctx context.Context, keys []string) (table.Transaction, [
 		// No lock spans the round trip to this process, which may freeze.
 		ReadLockMode:   spannerpb.TransactionOptions_ReadWrite_OPTIMISTIC,
 		TransactionTag: "write",
+		// Writes have been gathered already. Left unset, Spanner may add a delay of its own.
+		CommitOptions: spanner.CommitOptions{MaxCommitDelay: new(time.Duration)},
 	})
 	if err != nil {
 		return nil, nil, err
 	}
 	rows, err := collectRows(begun.ReadWithOptions(ctx, schema.Table, keySet(keys), objectColumns, &spanner.ReadOptions{RequestTag: "write"}))
 	if err != nil {
+		// The client reports a call that it could not even send as ABORTED, with the cause only in the text.
+		if _, cause, unsent := strings.Cut(spanner.ErrDesc(err), unsentBegin); unsent {
+			return nil, nil, errors.New("beginning a transaction" + cause)
+		}
 		if spanner.ErrCode(err) != codes.Aborted {
 			begun.Rollback(ctx)
 		}

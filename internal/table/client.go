@@ -33,9 +33,9 @@ type Client interface {
 	Read(ctx context.Context, read Read, visit func(Row) error) (revision.Timestamp, error)
 	// Count returns the number of rows in keys.
 	Count(ctx context.Context, at revision.Timestamp, keys Range) (int64, error)
-	// Expiring returns rows, without their values, whose ExpiryHint is at most
-	// by, and the timestamp that it read at.
-	Expiring(ctx context.Context, by revision.Timestamp, limit int) ([]Row, revision.Timestamp, error)
+	// ExpiringBetween returns rows, without their values, whose ExpiryHint lies
+	// within two inclusive bounds, and the timestamp that it read at.
+	ExpiringBetween(ctx context.Context, from, by revision.Timestamp, limit int) ([]Row, revision.Timestamp, error)
 	// Begin starts a serializable transaction by reading keys.
 	Begin(ctx context.Context, keys []string) (Transaction, []Row, error)
 	// Changes runs one change-stream query.

@@ -133,13 +133,17 @@ func (c *Client) Count(ctx context.Context, at revision.Timestamp, keys table.Ra
 	return count, err
 }
 
-// Expiring implements table.Client.
-func (c *Client) Expiring(ctx context.Context, by revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
+// ExpiringBetween implements table.Client.
+func (c *Client) ExpiringBetween(ctx context.Context, from, by revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
 	s := c.spanner
 	// The range is empty, as the index has rows of its own.
 	return c.collect(ctx, table.Read{Range: table.Single(""), Tag: "expiry"}, func(read table.Read) (rows []table.Row) {
 		for _, key := range slices.Sorted(maps.Keys(s.expiring)) {
-			if found, ok := s.at(key, read.At); ok && found.TTL > 0 && found.ExpiryHint <= by && len(rows) < limit {
+			if hint := s.expiring[key]; hint < from || hint > by || len(rows) == limit {
+				continue
+			}
+			s.stats.ExpiryEntriesRead++
+			if found, ok := s.at(key, read.At); ok && found.TTL > 0 {
 				found.Value = nil
 				rows = append(rows, found.row())
 			}

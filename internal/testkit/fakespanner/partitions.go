@@ -15,7 +15,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// MaxPartitions is the number of buckets that keys are hashed into.
+// MaxPartitions is the number of buckets that keys are hashed into, unless a database starts with more partitions.
 const MaxPartitions = 64
 
 const never = revision.Timestamp(math.MaxInt64 / 2)
@@ -50,10 +50,12 @@ func (s *Spanner) newPartition(low, high int, start revision.Timestamp) *partiti
 	return p
 }
 
+func (s *Spanner) buckets() int { return max(s.config.Partitions, MaxPartitions) }
+
 func (s *Spanner) startPartitions(count int) {
 	first := layout{from: s.Now()}
 	for i := range count {
-		first.partitions = append(first.partitions, s.newPartition(i*MaxPartitions/count, (i+1)*MaxPartitions/count, first.from))
+		first.partitions = append(first.partitions, s.newPartition(i*s.buckets()/count, (i+1)*s.buckets()/count, first.from))
 	}
 	s.layouts = []layout{first}
 }
@@ -132,7 +134,7 @@ func (s *Spanner) record(at revision.Timestamp, changes []rowChange) {
 	records := map[place]*table.DataRecord{}
 	touched := map[*partition]bool{}
 	for _, change := range changes {
-		bucket := int(crc32.ChecksumIEEE([]byte(change.Key)) % MaxPartitions)
+		bucket := int(crc32.ChecksumIEEE([]byte(change.Key))) % s.buckets()
 		p := live[sort.Search(len(live), func(i int) bool { return live[i].high > bucket })]
 		record := records[place{p, change.kind}]
 		if record == nil {

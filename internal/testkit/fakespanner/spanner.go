@@ -37,7 +37,7 @@ type Config struct {
 	StreamDelay time.Duration
 	// Retention is how long old versions can be read. The default is an hour.
 	Retention time.Duration
-	// Partitions is how many the change stream starts with, up to MaxPartitions.
+	// Partitions is how many the change stream starts with.
 	Partitions int
 }
 
@@ -77,8 +77,8 @@ type Spanner struct {
 	// keys is sorted, and holds every key that was ever written.
 	keys     []string
 	versions map[string][]version
-	// expiring holds the keys that have had a TTL.
-	expiring map[string]bool
+	// expiring has the last hint of each key that has had a TTL. Like the index, it keeps deleted ones.
+	expiring map[string]revision.Timestamp
 	locks    map[string]lock
 	// capture is the change stream's value_capture_type.
 	capture string
@@ -92,6 +92,8 @@ type Spanner struct {
 // Stats count the hazards that have occurred.
 type Stats struct {
 	Ties, Aborts, SpanningCommits, Splits, Merges, OmittedChildren, OmittedOldValues, Hangs, BlockedReads int
+	// ExpiryEntriesRead counts the index entries that reads of it passed, deleted ones included.
+	ExpiryEntriesRead int
 	// MostReaders is the most queries that were ever open on one partition.
 	MostReaders int
 	// LargestCommit counts as Spanner's limit does, and HistoryBytes all change records as they are sent.
@@ -121,7 +123,7 @@ func New(config Config) *Spanner {
 	}
 	config.Tick = max(config.Tick, time.Microsecond)
 	s := &Spanner{
-		config: config, versions: map[string][]version{}, expiring: map[string]bool{}, locks: map[string]lock{},
+		config: config, versions: map[string][]version{}, expiring: map[string]revision.Timestamp{}, locks: map[string]lock{},
 		capture: table.CaptureType, byToken: map[string]*partition{},
 	}
 	s.startPartitions(max(config.Partitions, 1))
@@ -260,7 +262,7 @@ func (s *Spanner) apply(at revision.Timestamp, mutations []table.Mutation) {
 		}
 		s.versions[m.Key] = append(s.versions[m.Key], version{at, m})
 		if m.TTL > 0 {
-			s.expiring[m.Key] = true
+			s.expiring[m.Key] = m.ExpiryHint
 		}
 		if slot := slices.Index(manifest, m.Key); slot >= 0 && !table.System.Contains(m.Key) {
 			s.log = append(s.log, table.Change{

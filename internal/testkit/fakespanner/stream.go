@@ -18,7 +18,8 @@ const (
 	heartbeat  = time.Second
 )
 
-var errTooManyReaders = errors.New("too many concurrent readers of the partition")
+// ErrRefused answers a change-stream query past MaxReaders, or by the fault RefuseStream.
+var ErrRefused = errors.New("too many concurrent readers of the partition")
 
 // Changes implements table.Client.
 func (c *Client) Changes(ctx context.Context, query table.StreamQuery, visit func(table.Record) error) error {
@@ -57,7 +58,7 @@ func (c *Client) open(query table.StreamQuery) (*partition, []*partition, error)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if c.happens(s.faults.RefuseStream, "refuse", query.Partition) {
-		return nil, nil, ErrInjected
+		return nil, nil, ErrRefused
 	}
 	if query.Start > s.Now() || query.Start < s.layouts[0].from || query.End < query.Start {
 		return nil, nil, fmt.Errorf("%w: the bounds are out of range", table.ErrPartitionGone)
@@ -70,7 +71,7 @@ func (c *Client) open(query table.StreamQuery) (*partition, []*partition, error)
 		return nil, nil, fmt.Errorf("%w: the start is outside the partition", table.ErrPartitionGone)
 	}
 	if s.stats.MostReaders = max(s.stats.MostReaders, p.readers+1); p.readers == MaxReaders {
-		return nil, nil, errTooManyReaders
+		return nil, nil, ErrRefused
 	}
 	p.readers++
 	return p, nil, nil

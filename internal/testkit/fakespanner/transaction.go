@@ -18,10 +18,13 @@ var errCommitTooLarge = errors.New("the transaction exceeds the limit on its siz
 
 // transaction is optimistic: it aborts if anything that it read has changed.
 type transaction struct {
-	client *Client
-	keys   []string
-	readAt revision.Timestamp
+	client              *Client
+	keys                []string
+	readAt, committedAt revision.Timestamp
 }
+
+// CommittedAt returns what Spanner knows of a transaction whose Commit has returned: its timestamp, or zero.
+func CommittedAt(t table.Transaction) revision.Timestamp { return t.(*transaction).committedAt }
 
 // lock is a commit in flight on a row. Its timestamp may lie anywhere after from.
 type lock struct{ from, until revision.Timestamp }
@@ -60,6 +63,7 @@ func (t *transaction) Commit(ctx context.Context, mutations []table.Mutation) (r
 		return 0, err
 	}
 	at, outcome := t.decide(mutations)
+	t.committedAt = at
 	// Nobody hears of a commit before its timestamp has passed.
 	if err := s.sleepUntil(ctx, max(at, until)); err != nil {
 		return 0, err

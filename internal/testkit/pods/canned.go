@@ -76,8 +76,8 @@ func (c *CannedStream) Read(_ context.Context, _ table.Read, visit func(table.Ro
 	return c.now, nil
 }
 
-// Expiring implements table.Client.
-func (c *CannedStream) Expiring(context.Context, revision.Timestamp, int) ([]table.Row, revision.Timestamp, error) {
+// ExpiringBetween implements table.Client.
+func (c *CannedStream) ExpiringBetween(context.Context, revision.Timestamp, revision.Timestamp, int) ([]table.Row, revision.Timestamp, error) {
 	return nil, 0, nil
 }
 

@@ -1,0 +1,131 @@
+package fakeserver
+
+import (
+	"context"
+	"strings"
+
+	"cloud.google.com/go/spanner/apiv1/spannerpb"
+
+	"github.com/spannerstore/spannerstore/internal/schema"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// ExecuteStreamingSql implements spannerpb.SpannerServer.
+func (s *Server) ExecuteStreamingSql(request *spannerpb.ExecuteSqlRequest, stream spannerpb.Spanner_ExecuteStreamingSqlServer) error { //nolint:revive // The name is Spanner's.
+	return s.inSession(stream.Context(), request.GetSession(), func(ctx context.Context, session *session) error {
+		out, err := s.newResults(stream, request.GetResumeToken())
+		if err != nil {
+			return err
+		}
+		parameters := request.GetParams().GetFields()
+		switch tag := request.GetRequestOptions().GetRequestTag(); tag {
+		case "changes":
+			err = changes(ctx, session, parameters, out)
+		case "schema":
+			err = inventory(out)
+		case "count", "size":
+			keys := table.Range{Start: string(bytesOf(parameters["first"])), End: string(bytesOf(parameters["beyond"]))}
+			err = aggregate(ctx, session, table.Read{At: readTimestamp(request.GetTransaction()), Range: keys, Tag: tag}, out)
+		default:
+			err = unknown(request.GetSql())
+		}
+		if err != nil {
+			return err
+		}
+		return out.flush(nil)
+	})
+}
+
+func aggregate(ctx context.Context, session *session, read table.Read, out *results) error {
+	totals := map[string]int{}
+	if _, err := session.Read(ctx, read, func(row table.Row) error {
+		totals["count"]++
+		totals["size"] += len(row.Key) + len(row.Value)
+		return nil
+	}); err != nil {
+		return err
+	}
+	out.describe(nil, scalar("", spannerpb.TypeCode_INT64))
+	return out.add(number(int64(totals[read.Tag])))
+}
+
+// inventory describes a complete schema.
+func inventory(out *results) error {
+	out.describe(nil, scalar("", spannerpb.TypeCode_STRING), scalar("", spannerpb.TypeCode_STRING), scalar("", spannerpb.TypeCode_STRING))
+	cells := []*value{
+		text("watched"), text(schema.Table), text(""),
+		text("stream"), text("value_capture_type"), text(table.CaptureType),
+	}
+	for _, statement := range schema.Statements() {
+		for word := range strings.FieldsSeq(statement) {
+			if strings.HasPrefix(word, "spannerstore_") {
+				cells = append(cells, text("object"), text(word), text(""))
+			}
+		}
+	}
+	return out.add(cells...)
+}
+
+func textColumns(names ...string) (columns []*column) {
+	for _, name := range names {
+		columns = append(columns, scalar(name, spannerpb.TypeCode_STRING))
+	}
+	return columns
+}
+
+var (
+	changeRecord = arrayOf("ChangeRecord",
+		arrayOf("data_change_record", append(
+			textColumns("commit_timestamp", "record_sequence", "server_transaction_id", "table_name", "mod_type", "value_capture_type", "number_of_records_in_transaction"),
+			arrayOf("mods", textColumns("keys", "new_values", "old_values")...))...),
+		arrayOf("heartbeat_record", textColumns("timestamp")...),
+		arrayOf("child_partitions_record", scalar("start_timestamp", spannerpb.TypeCode_TIMESTAMP), arrayOf("child_partitions", textColumns("token")...)),
+	)
+	modTypes = map[table.Kind]string{table.Created: "INSERT", table.Updated: "UPDATE", table.Deleted: "DELETE"}
+)
+
+func changes(ctx context.Context, session *session, parameters map[string]*value, out *results) error {
+	query := table.StreamQuery{
+		Partition: parameters["token"].GetStringValue(), Start: max(timestampOf(parameters["first"]), out.resumed.at), End: timestampOf(parameters["last"]),
+	}
+	out.describe(nil, changeRecord)
+	var sent position
+	return session.Changes(ctx, query, func(record table.Record) error {
+		if record.At != sent.at {
+			sent = position{at: record.At}
+		}
+		if record.Data != nil {
+			if sent.rows++; sent.at == out.resumed.at && sent.rows <= out.resumed.rows {
+				return nil
+			}
+		}
+		if err := out.add(encodeRecord(record)); err != nil {
+			return err
+		}
+		if len(record.Children) > 0 {
+			return nil // The query is about to end.
+		}
+		return out.flush(sent.token())
+	})
+}
+
+func encodeRecord(record table.Record) *value {
+	data, heartbeat, children := list(), list(), list()
+	var elements []*value
+	switch {
+	case record.Data != nil:
+		for _, mod := range record.Data.Mods {
+			elements = append(elements, list(text(mod.Keys), text(mod.NewValues), text(mod.OldValues)))
+		}
+		data = list(list(timestamp(record.At), text(record.Data.Sequence), text(record.Data.TransactionID), text(schema.Table),
+			text(modTypes[record.Data.Kind]), text(record.Data.CaptureType), number(int64(record.Data.Records)), list(elements...)))
+	case record.Children != nil:
+		for _, token := range record.Children {
+			elements = append(elements, list(text(token)))
+		}
+		children = list(list(timestamp(record.At), list(elements...)))
+	default:
+		heartbeat = list(list(timestamp(record.At)))
+	}
+	return list(list(data, heartbeat, children))
+}

@@ -1,0 +1,130 @@
+package fakeserver
+
+import (
+	"context"
+	"time"
+
+	"cloud.google.com/go/spanner/apiv1/spannerpb"
+	"google.golang.org/protobuf/types/known/structpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/schema"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// rowsAToken is small so that a read which fails midway has something to resume from.
+const rowsAToken = 16
+
+var tableColumns = map[string]struct {
+	code spannerpb.TypeCode
+	cell func(*table.Row) *value
+}{
+	"key":         {spannerpb.TypeCode_BYTES, func(row *table.Row) *value { return binary([]byte(row.Key)) }},
+	"value":       {spannerpb.TypeCode_BYTES, func(row *table.Row) *value { return binary(row.Value) }},
+	"commit_time": {spannerpb.TypeCode_TIMESTAMP, func(row *table.Row) *value { return timestamp(row.Revision.Timestamp()) }},
+	"position": {spannerpb.TypeCode_INT64, func(row *table.Row) *value {
+		return number(int64(revision.Position(row.Revision.Lane(), row.Revision.Slot())))
+	}},
+	"ttl_seconds": {spannerpb.TypeCode_INT64, func(row *table.Row) *value { return nullIf(row.TTL == 0, number(int64(row.TTL/time.Second))) }},
+	"manifest":    {spannerpb.TypeCode_BYTES, func(row *table.Row) *value { return nullIf(row.Manifest == nil, binary(row.Manifest)) }},
+}
+
+func nullIf(missing bool, cell *value) *value {
+	if missing {
+		return null()
+	}
+	return cell
+}
+
+// StreamingRead implements spannerpb.SpannerServer.
+func (s *Server) StreamingRead(request *spannerpb.ReadRequest, stream spannerpb.Spanner_StreamingReadServer) error {
+	return s.inSession(stream.Context(), request.GetSession(), func(ctx context.Context, session *session) error {
+		out, err := s.newResults(stream, request.GetResumeToken())
+		if err != nil {
+			return err
+		}
+		found, failure := s.read(ctx, session, request, out.resumed.at)
+		if failure != nil && len(found.rows) == 0 {
+			return failure
+		}
+		var columns []*column
+		for _, name := range request.GetColumns() {
+			columns = append(columns, scalar(name, tableColumns[name].code))
+		}
+		out.describe(found.transaction, columns...)
+		out.next.PrecommitToken = found.precommit
+		for i := out.resumed.rows; i < len(found.rows); i++ {
+			for _, name := range request.GetColumns() {
+				if err := out.add(tableColumns[name].cell(&found.rows[i])); err != nil {
+					return err
+				}
+			}
+			if sent := i + 1; sent%rowsAToken == 0 && found.at != 0 {
+				if err := out.flush(position{found.at, sent}.token()); err != nil {
+					return err
+				}
+			}
+		}
+		if failure != nil {
+			return failure
+		}
+		return out.flush(nil)
+	})
+}
+
+type rowsRead struct {
+	rows []table.Row
+	// at is zero for a read that cannot be resumed.
+	at          revision.Timestamp
+	transaction *spannerpb.Transaction
+	precommit   *spannerpb.MultiplexedSessionPrecommitToken
+}
+
+func (s *Server) read(ctx context.Context, session *session, request *spannerpb.ReadRequest, resumedAt revision.Timestamp) (found rowsRead, err error) {
+	keys := request.GetKeySet()
+	read := table.Read{
+		At: max(readTimestamp(request.GetTransaction()), resumedAt), Limit: int(request.GetLimit()), Manifests: true, Tag: request.GetRequestOptions().GetRequestTag(),
+	}
+	for _, key := range keys.GetKeys() {
+		read.Keys = append(read.Keys, keyOf(key))
+	}
+	var at revision.Timestamp
+	switch {
+	case request.GetTable() != schema.Table:
+		return found, unknown("table", request.GetTable())
+	case request.GetTransaction().GetBegin() != nil:
+		return s.begin(ctx, session, read.Keys)
+	case request.GetIndex() == schema.ExpiryIndex:
+		// Every shard has the same bounds.
+		shard := keys.GetRanges()[0]
+		from, by := numberOf(shard.GetStartClosed().GetValues()[1]), numberOf(shard.GetEndClosed().GetValues()[1])
+		found.rows, at, err = session.ExpiringBetween(ctx, revision.Timestamp(from), revision.Timestamp(by), read.Limit)
+	default:
+		for _, bounds := range keys.GetRanges() {
+			read.Range = table.Range{Start: keyOf(bounds.GetStartClosed()), End: keyOf(bounds.GetEndOpen())}
+		}
+		at, err = session.Read(ctx, read, func(row table.Row) error {
+			found.rows = append(found.rows, row)
+			return nil
+		})
+		found.at = max(at, read.At)
+	}
+	found.transaction = &spannerpb.Transaction{ReadTimestamp: timestamppb.New(at.Time())}
+	return found, err
+}
+
+// readTimestamp gives zero for a strong read.
+func readTimestamp(selector *spannerpb.TransactionSelector) revision.Timestamp {
+	if at := selector.GetSingleUse().GetReadOnly().GetReadTimestamp(); at != nil {
+		return revision.FromTime(at.AsTime())
+	}
+	return 0
+}
+
+func keyOf(key *structpb.ListValue) string {
+	for _, part := range key.GetValues() {
+		return string(bytesOf(part))
+	}
+	return ""
+}

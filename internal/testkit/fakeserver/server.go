@@ -1,0 +1,196 @@
+// Package fakeserver serves the fake Spanner over Spanner's gRPC API, for tests
+// only. Through it the real client meets what the emulator never does: concurrent
+// transactions, ties, splits, chunked values, resumed streams and documented errors.
+//
+// It knows only the calls and statements that this library makes, and has no admin API.
+package fakeserver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"cloud.google.com/go/spanner/apiv1/spannerpb"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+
+	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
+)
+
+// callsAConnection is what Google's front end allows. More wait in the client.
+const callsAConnection = 100
+
+// Server is a running server.
+type Server struct {
+	spannerpb.UnimplementedSpannerServer
+
+	// Host is its address.
+	Host string
+
+	mu        sync.Mutex
+	databases map[string]*fakespanner.Spanner
+	sessions  map[string]*session
+	serial    int
+	refusal   error
+	stats     Stats
+}
+
+// Stats count what only this server does.
+type Stats struct {
+	ChunkedValues, ResumedStreams, RepeatedCommits int
+	// MostTransactions is the most commits that one database's clients had in flight at once.
+	MostTransactions int
+	committing       int
+}
+
+type session struct {
+	*fakespanner.Client
+	database     string
+	transactions sync.Map
+	// lost ends the session's calls in flight.
+	lost context.Context
+	lose context.CancelFunc
+}
+
+// Start serves on a free loopback port until the test ends.
+func Start(t testing.TB) *Server {
+	t.Helper()
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	return Serve(t, listener)
+}
+
+// Serve serves on listener until the test ends. It closes a connection that pings more often than Google's client does.
+func Serve(t testing.TB, listener net.Listener) *Server {
+	s := &Server{Host: listener.Addr().String(), databases: map[string]*fakespanner.Spanner{}, sessions: map[string]*session{}}
+	server := grpc.NewServer(grpc.MaxRecvMsgSize(256<<20), grpc.MaxConcurrentStreams(callsAConnection), grpc.WaitForHandlers(true),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 119 * time.Second}))
+	spannerpb.RegisterSpannerServer(server, s)
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = server.Serve(listener) }) // It ends only by Stop.
+	t.Cleanup(func() {
+		server.Stop()
+		serving.Wait()
+	})
+	return s
+}
+
+// Create adds a database that has the schema, under one name or more.
+func (s *Server) Create(database *fakespanner.Spanner, names ...string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, name := range names {
+		s.databases[name] = database
+	}
+}
+
+// Drop removes a database, and its sessions.
+func (s *Server) Drop(name string) {
+	s.mu.Lock()
+	delete(s.databases, name)
+	s.mu.Unlock()
+	s.LoseSessions(name)
+}
+
+// LoseSessions deletes a database's sessions, as Spanner may at any time.
+func (s *Server) LoseSessions(database string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, session := range s.sessions {
+		if session.database == database {
+			session.lose()
+			delete(s.sessions, name)
+		}
+	}
+}
+
+// The refusals that Spanner documents for a whole database.
+var (
+	ErrKeyDisabled = status.Error(codes.FailedPrecondition, "KMS key required by the Spanner resource is not accessible.")
+	ErrDenied      = status.Error(codes.PermissionDenied, "Caller is missing IAM permission spanner.databases.read")
+)
+
+// Refuse answers every new call with err, until it is called with nil.
+func (s *Server) Refuse(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refusal = err
+}
+
+// Stats returns the counts so far.
+func (s *Server) Stats() Stats {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.stats
+}
+
+func (s *Server) count(change func(*Stats)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.stats)
+}
+
+// CreateSession implements spannerpb.SpannerServer.
+func (s *Server) CreateSession(_ context.Context, request *spannerpb.CreateSessionRequest) (*spannerpb.Session, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	database := s.databases[request.GetDatabase()]
+	if s.refusal != nil {
+		return nil, s.refusal
+	}
+	if database == nil {
+		return nil, status.Error(codes.NotFound, "Database not found: "+request.GetDatabase())
+	}
+	s.serial++
+	name := fmt.Sprint(request.GetDatabase(), "/sessions/", s.serial)
+	created := &session{Client: database.Connect(fmt.Sprint("session ", s.serial)), database: request.GetDatabase()}
+	created.lost, created.lose = context.WithCancel(context.Background())
+	s.sessions[name] = created
+	return &spannerpb.Session{Name: name, Multiplexed: true}, nil
+}
+
+// inSession runs a call, and gives its error the code that Spanner would.
+func (s *Server) inSession(ctx context.Context, name string, call func(context.Context, *session) error) error {
+	s.mu.Lock()
+	found, refusal := s.sessions[name], s.refusal
+	s.mu.Unlock()
+	notFound := status.Error(codes.NotFound, "Session not found: "+name)
+	if refusal != nil {
+		return refusal
+	}
+	if found == nil {
+		return notFound
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(found.lost, cancel)()
+	switch err := call(ctx, found); {
+	case err != nil && found.lost.Err() != nil:
+		return notFound
+	case errors.Is(err, table.ErrAborted):
+		return status.Error(codes.Aborted, "Transaction was aborted.")
+	case errors.Is(err, table.ErrVersionsExpired):
+		return status.Error(codes.FailedPrecondition, "The read's timestamp has exceeded the maximum timestamp staleness")
+	case errors.Is(err, table.ErrPartitionGone):
+		return status.Error(codes.OutOfRange, err.Error())
+	case errors.Is(err, fakespanner.ErrRefused):
+		return status.Error(codes.ResourceExhausted, err.Error())
+	case errors.Is(err, fakespanner.ErrInjected):
+		return status.Error(codes.Unavailable, err.Error())
+	default:
+		return err
+	}
+}
+
+func unknown(what ...string) error {
+	return status.Error(codes.InvalidArgument, "the fake does not know "+strings.Join(what, " "))
+}
