@@ -62,7 +62,7 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	if !spannerdb.OnEmulator() {
+	if !name.Connection.Emulated() {
 		tuned.KV.Transactions = kv.ProductionTransactions
 	}
 	ctx, cancel := context.WithTimeout(ctx, spannerdb.StartTimeout)
@@ -124,7 +124,7 @@ func (b *Backend) Compact(ctx context.Context, resourceVersion int64) error {
 	return maintain.Compact(ctx, b.kv, revision.Revision(resourceVersion))
 }
 
-// Size returns the bytes of all current keys and values. It reads every row.
+// Size returns the bytes of all current keys and values. It reads every row, at low priority.
 func (b *Backend) Size(ctx context.Context) (int64, error) {
 	return b.spanner.Size(ctx, table.Prefix(""))
 }

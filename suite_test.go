@@ -26,6 +26,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakeserver"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 	"github.com/spannerstore/spannerstore/internal/tuning"
 )
@@ -68,7 +69,22 @@ func transforming(run func(context.Context, *testing.T, storagetesting.Interface
 }
 
 func runSuite(t *testing.T, cases []suiteCase) {
-	testkit.UseOwnEmulator(t)
+	t.Run("emulator", func(t *testing.T) {
+		testkit.UseOwnEmulator(t)
+		runCases(t, cases, func(*testing.T, *Config) {})
+	})
+	// This is the configuration of production: the stream is followed, and four transactions may be in flight.
+	t.Run("fake", func(t *testing.T) {
+		server := fakeserver.Start(t)
+		t.Setenv("SPANNER_EMULATOR_HOST", server.Host)
+		runCases(t, cases, func(t *testing.T, config *Config) {
+			config.Database, _ = server.NewDatabase(t)
+			config.Connection, config.Poller = Connection{Endpoint: server.Host, Omni: true, PlainText: true}, PollerFollow
+		})
+	})
+}
+
+func runCases(t *testing.T, cases []suiteCase, place func(*testing.T, *Config)) {
 	for _, layer := range []struct {
 		name string
 		on   int
@@ -81,6 +97,7 @@ func runSuite(t *testing.T, cases []suiteCase) {
 				for gate, enabled := range c.gates {
 					featuregatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, gate, enabled)
 				}
+				place(t, &c.config)
 				c.run(t.Context(), t, newFixture(t, c, layer.on == onCacher))
 			})
 		}

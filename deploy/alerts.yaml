@@ -3,6 +3,22 @@
 groups:
   - name: spannerstore
     rules:
+      - alert: SpannerstoreUnreachable
+        expr: spannerstore_unanswered_seconds > 20
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot read from {{ $labels.database }}."
+
+      - alert: SpannerstoreWritesFailing
+        expr: >-
+          increase(spannerstore_transaction_failures_total[1m]) + increase(spannerstore_commit_unknown_outcomes_total[1m]) > 0
+          and increase(spannerstore_commit_duration_seconds_count[1m]) == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "No write from {{ $labels.instance }} to {{ $labels.database }} succeeds."
+
       - alert: SpannerstoreWatchesStalled
         expr: spannerstore_watch_stall_seconds > 10
         for: 1m

@@ -1,5 +1,5 @@
-# For `promtool test rules`: every alert fires for the server "sick", and none for
-# "well", which has only passing troubles.
+# For `promtool test rules`: no alert fires for the server "well", which has only passing
+# troubles, and all do for "sick" but those of an outage, which get the metrics of a real one.
 rule_files: [alerts.yaml]
 tests:
   - interval: 1m
@@ -21,6 +21,8 @@ tests:
       - {series: 'spannerstore_repairs_total{instance="sick",database="db"}', values: 0+100x30}
       - {series: 'spannerstore_expiry_backlog{instance="sick",database="db"}', values: 500x30}
       - {series: 'spannerstore_watch_stall_seconds{instance="well",database="db"}', values: 0x30}
+      - {series: 'spannerstore_unanswered_seconds{instance="well",database="db"}', values: 0x29 25}
+      - {series: 'spannerstore_transaction_failures_total{instance="well",database="db"}', values: 0+1x30}
       - {series: 'spannerstore_refused_writes_total{instance="well",database="db"}', values: 5x30}
       - {series: 'spannerstore_hand_edits_total{instance="well",database="db"}', values: 1x30}
       - {series: 'spannerstore_commit_unknown_outcomes_total{instance="well",database="db"}', values: 0x25 1x5}

@@ -23,6 +23,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/checker"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakeserver"
 	"github.com/spannerstore/spannerstore/internal/testkit/faultproxy"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 	"github.com/spannerstore/spannerstore/internal/tuning"
@@ -44,24 +45,38 @@ type faultyCluster struct {
 	proxies []*faultproxy.Proxy
 }
 
-// TestFaults takes one history through every fault in turn, on the real emulator.
+// TestFaults takes one history through every fault in turn, in real time.
 func TestFaults(t *testing.T) {
 	testkit.QuietLogs(t)
 	end := time.Now().Add(soakTime(t))
-	for round := 0; round == 0 || time.Now().Before(end) && !t.Failed(); round++ {
-		t.Run(fmt.Sprint("round ", round), func(t *testing.T) { faultRound(t, uint64(round)) })
+	for round := uint64(0); round == 0 || time.Now().Before(end) && !t.Failed(); round++ {
+		t.Run(fmt.Sprint("emulator round ", round), func(t *testing.T) {
+			testkit.UseOwnEmulator(t, append(churnFlags, "--enable_fault_injection")...)
+			database := spannertest.NewDatabase(t)
+			faultRound(t, round, func(i int, _ *faultproxy.Proxy) spannerstore.Config {
+				return spannerstore.Config{Database: database, Poller: []spannerstore.PollerMode{spannerstore.PollerFollow, spannerstore.PollerWindow}[i%2]}
+			}, func() []table.Change { return readLog(t, database) })
+		})
+		t.Run(fmt.Sprint("fake round ", round), func(t *testing.T) {
+			server := fakeserver.Start(t)
+			t.Setenv("SPANNER_EMULATOR_HOST", server.Host)
+			database, fake := server.NewDatabase(t)
+			faultRound(t, round, func(_ int, proxy *faultproxy.Proxy) spannerstore.Config {
+				return asOmni(spannerstore.Config{Database: database}, proxy.Host)
+			}, fake.Log)
+		})
 	}
 }
 
-func faultRound(t *testing.T, seed uint64) {
-	testkit.UseOwnEmulator(t, append(churnFlags, "--enable_fault_injection")...)
-	database := spannertest.NewDatabase(t)
+func faultRound(t *testing.T, seed uint64, configure func(int, *faultproxy.Proxy) spannerstore.Config, log func() []table.Change) {
 	c := &faultyCluster{workload: &workload{t: t, seed: seed, pause: 100 * time.Millisecond, writers: 4, readers: 2, largeKiB: 1}}
 	c.history.SpannerTime = func() revision.Timestamp { return revision.FromTime(time.Now()) }
 	created := c.history.SpannerTime()
-	for _, mode := range []spannerstore.PollerMode{spannerstore.PollerFollow, spannerstore.PollerWindow, spannerstore.PollerFollow} {
-		backend, proxy := openBehindProxy(t, spannerstore.Config{Database: database, Poller: mode, ProgressInterval: 300 * time.Millisecond}, tuning.Tuning{})
-		c.stores, c.proxies = append(c.stores, backend), append(c.proxies, proxy)
+	for i := range 3 {
+		proxy := testkit.StartProxy(t)
+		config := configure(i, proxy)
+		config.ClientOptions, config.ProgressInterval = proxy.ClientOptions(), 300*time.Millisecond
+		c.stores, c.proxies = append(c.stores, open(t, config, tuning.Tuning{})), append(c.proxies, proxy)
 	}
 	isCommit := func(call faultproxy.Call) bool { return call.Method == "Commit" }
 	c.run(func() {
@@ -77,7 +92,7 @@ func faultRound(t *testing.T, seed uint64) {
 		c.outage()
 	})
 	c.settle(2 * testkit.Patience)
-	truth := checker.Truth{Log: decodeLog(t, readLog(t, database)), Created: created, Keeps: time.Hour}
+	truth := checker.Truth{Log: decodeLog(t, log()), Created: created, Keeps: time.Hour}
 	require.NoError(t, c.history.Check(truth))
 
 	metrics := c.stores[0].kv.Metrics()

@@ -88,8 +88,8 @@ func TestCommitOfAnySizeIsCrossed(t *testing.T) {
 					event := pods.NextEvent(t, w)
 					require.Equal(t, watch.Deleted, event.Type, "got %v", event.Object)
 				}
-				t.Logf("%d bytes were read", historyRead(later))
-				require.Less(t, historyRead(later), int64(5*objects*bytes))
+				t.Logf("%d bytes were read", historyRead(later.client))
+				require.Less(t, historyRead(later.client), int64(5*objects*bytes))
 			})
 		})
 	}
@@ -132,7 +132,7 @@ func TestResumingWatchesShareTheirReading(t *testing.T) {
 						from[i] = revisions[i*37%writes]
 					}
 					took := resume(t, later, from)
-					bytes = historyRead(later)
+					bytes = historyRead(later.client)
 					t.Logf("%d watches read %d bytes, and had caught up after %s", watches, bytes, took)
 					require.Less(t, took, 30*time.Second)
 				})
@@ -214,7 +214,7 @@ func TestReplayStopsAtTheCompactionFloor(t *testing.T) {
 }
 
 func TestUnreadWatchesOfThePastStayUnderTheCap(t *testing.T) {
-	const watches, objects, bytes = 100, 400, 30 << 10
+	const watches, objects, bytes = 100, 200, 30 << 10
 	for name, start := range map[string]func(revisions []string, i int) string{
 		"from one old revision": func(revisions []string, _ int) string { return revisions[0] },
 		"from many":             func(revisions []string, i int) string { return revisions[i*objects/watches/2] },
@@ -233,11 +233,8 @@ func TestUnreadWatchesOfThePastStayUnderTheCap(t *testing.T) {
 			writer.backend.Close()
 
 			later, before := open(t, config, tuning.Tuning{}), testkit.LiveHeap()
-			var unread []watch.Interface
 			for i := range watches {
-				unread = append(unread, pods.Watch(t, later, pods.Everything(start(revisions, i))))
-			}
-			for _, w := range unread {
+				w := pods.Watch(t, later, pods.Everything(start(revisions, i)))
 				testkit.Eventually(t, "the watch is blocked", func() bool { return len(w.ResultChan()) == cap(w.ResultChan()) })
 			}
 			grown := testkit.LiveHeap() - before

@@ -269,3 +269,31 @@ func TestRPCsWhileIdle(t *testing.T) {
 	t.Logf("%.1f RPCs a second", rate)
 	require.LessOrEqual(t, rate, 10.0)
 }
+
+func TestRPCsCarryTheirPriorityAndCommitDelay(t *testing.T) {
+	proxy := testkit.StartProxy(t)
+	calls := proxy.Record(func() {
+		s := open(t, spannerstore.Config{ClientOptions: proxy.ClientOptions()}, tuning.Tuning{})
+		pods.LifeOf(t, s, "a")
+		pods.List(t, s)
+		_, err := s.Stats(t.Context())
+		require.NoError(t, err)
+		_, err = s.backend.Size(t.Context())
+		require.NoError(t, err)
+	})
+	low, commits := map[string]bool{}, 0
+	for _, call := range calls {
+		switch request := call.Request.(type) {
+		case *spannerpb.CommitRequest:
+			commits++
+			require.NotNil(t, request.GetMaxCommitDelay(), "Spanner would choose one")
+			require.Zero(t, request.GetMaxCommitDelay().AsDuration())
+		case interface {
+			GetRequestOptions() *spannerpb.RequestOptions
+		}:
+			low[call.Tag] = request.GetRequestOptions().GetPriority() == spannerpb.RequestOptions_PRIORITY_LOW
+		}
+	}
+	require.Positive(t, commits)
+	require.Subset(t, low, map[string]bool{"count": true, "size": true, "get": false, "list": false, "write": false, "heads": false})
+}

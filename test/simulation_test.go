@@ -25,12 +25,15 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/checker"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakeserver"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/tuning"
 )
 
 const (
 	simulationSeeds = 200
+	// Every so many seeds run the real client against the fake's gRPC server, which costs more.
+	throughGRPCEvery = 10
 	// settleWithin allows for a freeze or a stall that is still running, and for a hung query of the stream.
 	settleWithin = 20 * time.Second
 )
@@ -53,6 +56,8 @@ type simulated struct {
 	database string
 	created  revision.Timestamp
 	started  uint64
+	// network, unless it is nil, puts the real client and gRPC between the fake and the servers started from now on.
+	network *fakeserver.Network
 	// distance is that of the servers started from now on.
 	distance time.Duration
 }
@@ -77,16 +82,28 @@ func (s *simulated) counted(counter basemetrics.CounterMetric) int {
 	return testkit.Counted(s.t, counter)
 }
 
+func (s *simulated) useNetwork() {
+	s.network = fakeserver.StartInMemory(s.t)
+	s.network.Create(s.spanner, s.database)
+}
+
 func (s *simulated) metrics() *metrics.Set { return metrics.For(s.database) }
 
 type simulatedServer struct {
 	server
+	// client is nil for a server that goes through the network.
 	client *fakespanner.Client
 }
 
 func (s *simulated) tryStart(config spannerstore.Config, tuned tuning.Tuning) (simulatedServer, error) {
 	s.started++
-	config.Database, config.Poller = s.database, cmp.Or(config.Poller, spannerstore.PollerFollow)
+	config.Database, config.Poller = cmp.Or(config.Database, s.database), cmp.Or(config.Poller, spannerstore.PollerFollow)
+	if s.network != nil {
+		config.ClientOptions, tuned.KV.Seed = s.network.ClientOptions(), s.seed<<8+s.started
+		// The dialler leads to memory, whatever the address.
+		opened, err := tryOpen(s.t, asOmni(config, "127.0.0.1"), tuned)
+		return simulatedServer{server: opened}, err
+	}
 	client := s.spanner.Connect(strconv.FormatUint(s.started, 10))
 	client.Distance = s.distance
 	tuned.Client, tuned.KV = client, kv.Options{Transactions: kv.ProductionTransactions, Seed: s.seed<<8 + s.started}
@@ -111,13 +128,10 @@ func (s *simulated) truth(compactionInterval time.Duration) checker.Truth {
 	return truth
 }
 
-// historyRead returns the bytes of changes that the servers have read, from the stream or directly.
-func historyRead(servers ...simulatedServer) (bytes int64) {
-	for _, server := range servers {
-		read := server.client.Traffic().Bytes
-		bytes += read[fakespanner.TagChanges] + read[kv.FetchTag]
-	}
-	return bytes
+// historyRead returns the bytes of changes that have been read, from the stream or directly.
+func historyRead(from interface{ Traffic() fakespanner.Traffic }) int64 {
+	read := from.Traffic().Bytes
+	return read[fakespanner.TagChanges] + read[kv.FetchTag]
 }
 
 func TestSimulation(t *testing.T) {
@@ -131,9 +145,10 @@ func TestSimulation(t *testing.T) {
 		first = uint64(time.Now().Unix()) * 1e6
 	}
 	var (
-		mu      sync.Mutex
-		total   fakespanner.Stats
-		running errgroup.Group
+		mu       sync.Mutex
+		total    fakespanner.Stats
+		overGRPC fakeserver.Stats
+		running  errgroup.Group
 	)
 	// A world keeps only one core busy.
 	running.SetLimit(runtime.GOMAXPROCS(0))
@@ -141,26 +156,32 @@ func TestSimulation(t *testing.T) {
 	for ; !t.Failed() && (seeds < simulationSeeds || time.Now().Before(deadline)); seeds++ {
 		seed := first + seeds
 		running.Go(func() error {
-			var stats fakespanner.Stats
+			var met hazards
 			if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) { stats = simulate(t, seed) })
+				synctest.Test(t, func(t *testing.T) { met = simulate(t, seed) })
 			}) {
 				return fmt.Errorf("replay it with: go test -run 'TestSimulation$' ./test -seed=%d", seed)
 			}
 			mu.Lock()
 			defer mu.Unlock()
-			total = total.Plus(stats)
+			total, overGRPC = total.Plus(met.spanner), overGRPC.Plus(met.server)
 			return nil
 		})
 	}
 	require.NoError(t, running.Wait())
-	t.Logf("%d seeds from %d met %+v", seeds, first, total)
+	t.Logf("%d seeds from %d met %+v and %+v", seeds, first, total, overGRPC)
 	require.Positive(t, min(total.Ties, total.Aborts, total.SpanningCommits, total.Splits, total.Merges,
-		total.OmittedChildren, total.OmittedOldValues, total.Hangs, total.BlockedReads), "a hazard never occurred")
+		total.OmittedChildren, total.OmittedOldValues, total.Hangs, total.BlockedReads,
+		overGRPC.ChunkedValues, overGRPC.ResumedStreams, overGRPC.RepeatedCommits, overGRPC.MostTransactions-1), "a hazard never occurred")
+}
+
+type hazards struct {
+	spanner fakespanner.Stats
+	server  fakeserver.Stats
 }
 
 // simulate draws a whole world from the seed, runs it, and checks every guarantee.
-func simulate(t *testing.T, seed uint64) fakespanner.Stats {
+func simulate(t *testing.T, seed uint64) hazards {
 	random := rand.New(rand.NewPCG(seed, 0))
 	world := fakespanner.Config{
 		Seed: seed, ClockOffset: testkit.Pick(random, -7*time.Minute, 0, 9*time.Minute), Tick: testkit.Pick(random, 0, 5*ms, 20*ms, 40*ms),
@@ -169,6 +190,9 @@ func simulate(t *testing.T, seed uint64) fakespanner.Stats {
 		Retention: testkit.Pick(random, time.Hour, time.Hour, time.Hour, 3*time.Second), Partitions: testkit.Pick(random, 1, 1, 2, 3, 5, 8, 16, 64),
 	}
 	sim := newSimulated(t, world)
+	if seed%throughGRPCEvery == 0 {
+		sim.useNetwork()
+	}
 	config := spannerstore.Config{
 		Poller: testkit.Pick(random, spannerstore.PollerFollow, spannerstore.PollerFollow, spannerstore.PollerFollow, spannerstore.PollerWindow), ProgressInterval: 300 * ms,
 		CompactionInterval: testkit.Pick(random, 0, 0, time.Second), HistoryBytes: testkit.Pick[int64](random, 0, 0, 4<<10, 64<<10),
@@ -215,7 +239,15 @@ func simulate(t *testing.T, seed uint64) fakespanner.Stats {
 			case 6:
 				sim.spanner.Stall(n, span)
 			case 7:
-				servers[victim].client.Freeze(span)
+				if sim.network == nil {
+					servers[victim].client.Freeze(span)
+				} else {
+					testkit.Pick(random, sim.network.Connections()...).Silence()
+				}
+			case 9:
+				if sim.network != nil {
+					sim.network.LoseSessions(sim.database)
+				}
 			case 8:
 				servers[victim].backend.Close()
 				for restarted := false; !restarted; {
@@ -229,13 +261,16 @@ func simulate(t *testing.T, seed uint64) fakespanner.Stats {
 		}
 	})
 	sim.spanner.SetFaults(fakespanner.Faults{})
-	readBefore := historyRead(servers...)
+	readBefore := historyRead(sim.spanner)
 	w.settle(settleWithin)
-	w.history.Recovery.BytesRead = historyRead(servers...) - readBefore
+	w.history.Recovery.BytesRead = historyRead(sim.spanner) - readBefore
 	// Each server has a watch that resumes from the start, and each reader may be as far behind.
 	w.history.Recovery.BytesOfHistory = int64((len(servers) + w.readers) * sim.spanner.Stats().HistoryBytes)
 	require.NoError(t, w.history.Check(sim.truth(config.CompactionInterval)))
 	stats := sim.spanner.Stats()
 	require.LessOrEqual(t, stats.MostReaders, 4*len(servers), "readers of one partition: one follows, and three read windows")
-	return stats
+	if sim.network != nil {
+		return hazards{stats, sim.network.Stats()}
+	}
+	return hazards{spanner: stats}
 }

@@ -32,12 +32,17 @@ func TestKillAndFreezeUnderLoad(t *testing.T) {
 	}
 	end := time.Now().Add(soak)
 	for round := 0; round == 0 || time.Now().Before(end) && !t.Failed(); round++ {
-		t.Run(fmt.Sprint("round ", round), func(t *testing.T) { crashRound(t, min(roundLength, time.Until(end))) })
+		t.Run(fmt.Sprint("round ", round), func(t *testing.T) {
+			length := min(roundLength, time.Until(end)/2)
+			onEachSpanner(t, func(t *testing.T) (string, []string) { return spannertest.NewDatabase(t), nil },
+				func(t *testing.T, database string, flags ...string) {
+					crashRound(t, length, local.SpannerFlags(database, flags...))
+				})
+		})
 	}
 }
 
-func crashRound(t *testing.T, length time.Duration) {
-	flags := local.SpannerFlags(spannertest.NewDatabase(t))
+func crashRound(t *testing.T, length time.Duration, flags []string) {
 	servers := []*server{newServer(t, flags...), newServer(t, flags...), newServer(t, flags...)}
 	start(t, servers...)
 	defineWidgets(t, servers...)

@@ -33,9 +33,15 @@ type pair struct {
 }
 
 func TestTwoServersOnOneDatabase(t *testing.T) {
-	p := pair{database: spannertest.DatabaseName(t)}
+	onEachSpanner(t, func(t *testing.T) (string, []string) {
+		// Both at once, on a database that does not exist.
+		return spannertest.DatabaseName(t), []string{"--spanner-create-schema"}
+	}, testTwoServers)
+}
+
+func testTwoServers(t *testing.T, database string, storageFlags ...string) {
+	p := pair{database: database}
 	flags := local.SpannerFlags(p.database,
-		"--spanner-create-schema", // Both at once, on a database that does not exist.
 		"--etcd-prefix="+pairPrefix,
 		"--etcd-compaction-interval=5s",
 		"--etcd-count-metric-poll-period=2s",
@@ -45,8 +51,8 @@ func TestTwoServersOnOneDatabase(t *testing.T) {
 		"--endpoint-reconciler-type=lease",
 		encryptSecretsFlag(t),
 	)
-	p.a = newServer(t, slices.Concat(flags, []string{"--advertise-address=" + addressA})...)
-	p.b = newServer(t, slices.Concat(flags, []string{"--advertise-address=" + addressB})...)
+	p.a = newServer(t, slices.Concat(flags, storageFlags, []string{"--advertise-address=" + addressA})...)
+	p.b = newServer(t, slices.Concat(flags, storageFlags, []string{"--advertise-address=" + addressB})...)
 	start(t, p.a, p.b)
 	defineWidgets(t, p.a, p.b)
 

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/klog/v2"
 
+	"github.com/spannerstore/spannerstore/internal/dblog"
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -32,6 +32,8 @@ const (
 // readers already. The poller keeps its place, and may read on later.
 var ErrRefused = errors.New("the change stream is refusing queries")
 
+var errSilent = fmt.Errorf("no record or heartbeat in %s", silenceLimit)
+
 // handler takes a data record. Calls are concurrent, and an error stops the poller.
 type handler func(at revision.Timestamp, data *table.DataRecord) error
 
@@ -40,6 +42,7 @@ type handler func(at revision.Timestamp, data *table.DataRecord) error
 type Poller struct {
 	client  table.Client
 	metrics *metrics.Set
+	log     *dblog.Log
 	handle  handler
 
 	mu         sync.Mutex
@@ -54,8 +57,8 @@ type partition struct {
 	finished bool
 }
 
-func newPoller(client table.Client, m *metrics.Set, start revision.Timestamp, handle handler) *Poller {
-	return &Poller{client: client, metrics: m, handle: handle, partitions: map[string]*partition{root: {from: start}}}
+func newPoller(client table.Client, m *metrics.Set, log *dblog.Log, start revision.Timestamp, handle handler) *Poller {
+	return &Poller{client: client, metrics: m, log: log, handle: handle, partitions: map[string]*partition{root: {from: start}}}
 }
 
 // ReadUntil reads every partition up to a time in the past.
@@ -140,7 +143,7 @@ func (p *Poller) readPartition(ctx context.Context, plan plan, token string, sta
 			if refusals == refusalLimit {
 				return fmt.Errorf("%w: %w", ErrRefused, err)
 			}
-			klog.V(2).InfoS("A change-stream query failed, and will be resumed", "err", err)
+			p.log.Failure(err, "A change-stream query failed, and will be resumed")
 		case outcome.ended:
 			p.finish(state)
 			return nil
@@ -196,7 +199,9 @@ func (p *Poller) query(ctx context.Context, query table.StreamQuery, state *part
 		state.from++
 		p.mu.Unlock()
 	}
-	outcome.silent = ctx.Err() != nil
+	if outcome.silent = ctx.Err() != nil; outcome.silent && outcome.err != nil {
+		outcome.err = errSilent
+	}
 	outcome.fatal = outcome.fatal || errors.Is(outcome.err, table.ErrPartitionGone) || errors.Is(outcome.err, table.ErrBadRecord)
 	return outcome
 }

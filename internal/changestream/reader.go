@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
-	"k8s.io/klog/v2"
 
+	"github.com/spannerstore/spannerstore/internal/dblog"
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/schema"
@@ -39,18 +39,16 @@ type Receiver interface {
 type Reader struct {
 	*Poller
 	receiver Receiver
-	logger   klog.Logger
-	// Every record has the same fault, so one line says it all.
-	complain, prune rate.Sometimes
+	prune    rate.Sometimes
 
 	mu        sync.Mutex
 	assembler assembler
 }
 
 // NewReader returns a reader of the transactions at or after start.
-func NewReader(client table.Client, m *metrics.Set, logger klog.Logger, start revision.Timestamp, receiver Receiver) *Reader {
-	r := &Reader{receiver: receiver, logger: logger, complain: rate.Sometimes{Interval: time.Minute}, prune: rate.Sometimes{Interval: time.Second}}
-	r.Poller = newPoller(client, m, start, r.receive)
+func NewReader(client table.Client, m *metrics.Set, log *dblog.Log, start revision.Timestamp, receiver Receiver) *Reader {
+	r := &Reader{receiver: receiver, prune: rate.Sometimes{Interval: time.Second}}
+	r.Poller = newPoller(client, m, log, start, r.receive)
 	return r
 }
 
@@ -61,9 +59,7 @@ func (r *Reader) receive(at revision.Timestamp, data *table.DataRecord) error {
 		// A missing old value would pass for an unchanged one, and a selector would miss the object leaving.
 		wanted = noValues
 		r.metrics.StreamErrors.Inc()
-		r.complain.Do(func() {
-			r.logger.Error(errCaptureType, "Ignoring the change stream's values, and reading commits directly", "captureType", data.CaptureType)
-		})
+		r.log.Failure(errCaptureType, "Ignoring the change stream's values, and reading commits directly")
 	case r.receiver.Wants(at):
 		wanted = allValues
 	}

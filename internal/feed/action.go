@@ -15,7 +15,10 @@ type (
 		through revision.Revision
 	}
 	skipChanges struct{ upTo revision.Revision }
-	endWatches  struct{ below revision.Revision }
+	endWatches  struct {
+		below  revision.Revision
+		reason string
+	}
 )
 
 // These ask for reads, whose results come back as events.

@@ -23,7 +23,7 @@ var streamBackoff = wait.Backoff{Duration: 500 * time.Millisecond, Factor: 2, Ji
 // Fetch. This file runs them for the machine, and window.go for a stretch of the past.
 
 func (f *Feed) newReader(start revision.Timestamp, receiver changestream.Receiver) *changestream.Reader {
-	return changestream.NewReader(f.store.Client(), f.metrics, f.logger, start, receiver)
+	return changestream.NewReader(f.store.Client(), f.metrics, f.log, start, receiver)
 }
 
 // readStream lasts as long as the feed, whatever the machine's state.
@@ -35,7 +35,7 @@ func (f *Feed) readStream(ctx context.Context, start revision.Timestamp) {
 		if ctx.Err() != nil {
 			return
 		}
-		f.logger.Error(err, "Reading commits directly until the change stream works again")
+		f.log.Failure(err, "Reading commits directly until the change stream works again")
 		if time.Since(started) > streamBackoff.Cap {
 			pause = streamBackoff.DelayFunc()
 		}
@@ -44,8 +44,13 @@ func (f *Feed) readStream(ctx context.Context, start revision.Timestamp) {
 		}
 		_, read := reader.Progress()
 		earliest := revision.Revision(f.published.Load()).Timestamp().Add(-maxRewind)
+		if errors.Is(err, table.ErrPartitionGone) && read == start {
+			// The stream itself may be younger than that.
+			earliest = f.store.LastHeads().ReadAt
+		}
 		if read < earliest || !errors.Is(err, changestream.ErrRefused) {
-			reader = f.newReader(max(read, earliest, start), streamEvents{f})
+			start = max(read, earliest, start)
+			reader = f.newReader(start, streamEvents{f})
 		}
 	}
 }

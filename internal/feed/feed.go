@@ -20,8 +20,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"k8s.io/klog/v2"
-
+	"github.com/spannerstore/spannerstore/internal/dblog"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -62,7 +61,7 @@ type Options struct {
 type Feed struct {
 	store   *kv.Store
 	metrics *metrics.Set
-	logger  klog.Logger
+	log     *dblog.Log
 	sink    Sink
 	options Options
 	replays *replays
@@ -96,7 +95,7 @@ func Start(ctx context.Context, store *kv.Store, sink Sink, options Options) (*F
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	f := &Feed{
-		store: store, metrics: store.Metrics(), logger: klog.Background().WithValues("database", store.Database()),
+		store: store, metrics: store.Metrics(), log: store.Log(),
 		sink: sink, options: options, events: make(chan func(*machine), 64), closed: ctx.Done(), stop: stop,
 	}
 	f.published.Store(int64(heads.Revision))
@@ -180,6 +179,8 @@ func (f *Feed) perform(next action, reads *reads) {
 	case skipChanges:
 		f.sink.SkipChangesUpTo(a.upTo)
 	case endWatches:
+		f.metrics.Relists.Inc()
+		f.log.Info("Ending every watch, so that clients list again", "reason", a.reason, "revision", a.below)
 		f.sink.EndWatchesBelow(a.below)
 	case readHeads:
 		f.store.RefreshHeads()
@@ -194,7 +195,7 @@ func (f *Feed) perform(next action, reads *reads) {
 			f.options.OnExternalWrite(a.at, a.keys)
 		}
 	case announce:
-		f.logger.Info("The change feed has changed state", "state", a.state, "reason", a.cause)
+		f.log.Info("The change feed has changed state", "state", a.state, "reason", a.cause)
 	}
 }
 
@@ -211,6 +212,7 @@ func (f *Feed) observeLag(changes []table.Change) {
 func (f *Feed) show(m *machine) {
 	f.published.Store(int64(m.published))
 	f.metrics.PendingBytes.Set(float64(m.sequencer.bytes))
+	f.metrics.UnansweredSeconds.Set(max(m.now.Sub(m.heads.ReadAt), 0).Seconds())
 	since := m.waitingSince()
 	f.metrics.StallSeconds.Set(max(m.now.Sub(cmp.Or(since, m.now)), 0).Seconds())
 	f.mu.Lock()

@@ -24,6 +24,7 @@ const (
 
 var (
 	errTooMuchPending = errors.New("too many changes were waiting for earlier ones")
+	errRecreated      = errors.New("the database has been replaced by another")
 	errExternalWrite  = errors.New("the table was written without spannerstore")
 )
 
@@ -138,6 +139,9 @@ func (m *machine) readFailed(err error) {
 func (m *machine) awaited(rev revision.Revision) { m.wanted = max(m.wanted, rev) }
 
 func (m *machine) headsRead(heads *kv.Heads) {
+	if m.heads.Origin != 0 && heads.Origin != m.heads.Origin {
+		m.becomeLost(errRecreated, heads.ReadAt)
+	}
 	m.heads = heads
 	if m.restartAfter == 0 {
 		if err := m.sequencer.addHeads(heads.ReadAt, heads.Lanes); err != nil {
@@ -199,7 +203,7 @@ func (m *machine) publish(changes []table.Change, through revision.Revision) {
 		switch {
 		case change.Key == table.ResetKey:
 			m.do(publish{objects, m.advance(change.Revision - 1)})
-			m.do(endWatches{m.advance(change.Revision)})
+			m.do(endWatches{m.advance(change.Revision), string(change.Value)})
 			objects = objects[len(objects):]
 		case !table.System.Contains(change.Key):
 			objects = append(objects, change)
@@ -249,12 +253,12 @@ func (m *machine) restart(heads *kv.Heads) {
 	}
 	if errors.Is(m.cause, table.ErrVersionsExpired) {
 		if heads.Reset > m.published {
-			m.do(endWatches{m.advance(heads.Reset)})
+			m.do(endWatches{m.advance(heads.Reset), heads.ResetReason})
 		}
 		m.do(skipChanges{m.advance(heads.Revision)})
 	} else {
 		// The write may have moved no revision forward, yet those who are up to date missed it.
-		m.do(endWatches{m.advance(max(heads.Revision, m.published+1))})
+		m.do(endWatches{m.advance(max(heads.Revision, m.published+1)), m.cause.Error()})
 		m.do(reportExternal{at: heads.ReadAt})
 		m.trustedSince = heads.ReadAt
 	}

@@ -167,11 +167,12 @@ func TestFetchesAreLimitedAndTheOldestGoFirst(t *testing.T) {
 func TestResetEndsWatchesBetweenItsNeighbours(t *testing.T) {
 	s := newScript(t, Options{})
 	a, reset, b := s.commit("/a"), s.commit(table.ResetKey), s.commit("/b")
+	reset.Changes[0].Value = []byte("why")
 	s.answerHeads()
 	for _, commit := range []*table.Commit{b, reset, a} {
 		s.stream(commit)
 	}
-	s.expect(publish{a.Changes, revisionOf(reset) - 1}, endWatches{revisionOf(reset)}, published(b))
+	s.expect(publish{a.Changes, revisionOf(reset) - 1}, endWatches{revisionOf(reset), "why"}, published(b))
 }
 
 func TestTooMuchPendingIsCaughtUpInWindows(t *testing.T) {
@@ -227,7 +228,7 @@ func TestExternalWriteEndsWatchesUnlessAResetWill(t *testing.T) {
 			if s.streamed(write); c.ends {
 				s.expect(report, cancelReads{}, announce{lost, errExternalWrite}, readHeads{})
 				s.answerHeads()
-				s.expect(endWatches{2}, reportExternal{at: s.now}, cancelReads{}, announce{live, nil})
+				s.expect(endWatches{2, errExternalWrite.Error()}, reportExternal{at: s.now}, cancelReads{}, announce{live, nil})
 				s.streamed(write)
 			}
 			s.expect(report)

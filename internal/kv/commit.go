@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"k8s.io/klog/v2"
-
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -49,7 +47,7 @@ func (s *Store) commit(ctx context.Context, taken *batch) (again []*pendingWrite
 		// retry of a commit that succeeded. Running the batch again would then
 		// report the writes as conflicts with themselves.
 		s.metrics.UnknownOutcomes.Inc()
-		klog.ErrorS(err, "The outcome of a Spanner commit is unknown", "database", s.database, "writes", len(winners))
+		s.log.Failure(err, "The outcome of a Spanner commit is unknown")
 		failAll(winners, fmt.Errorf("%w: %w", ErrUnknownOutcome, err))
 		return rest
 	}
@@ -104,6 +102,9 @@ func (s *Store) rerun(ctx context.Context, writes []*pendingWrite, cause error) 
 	if aborted {
 		s.metrics.Aborts.Inc()
 		longest = longestAbortPause
+	} else if ctx.Err() == nil {
+		s.metrics.FailedBegins.Inc()
+		s.log.Failure(cause, "A Spanner transaction could not begin, and will be tried again")
 	}
 	reruns := 0
 	for _, w := range writes {

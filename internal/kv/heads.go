@@ -28,6 +28,7 @@ type Heads struct {
 	OriginDatabase string
 	// Reset is the revision of the last reset, and LastCompaction that of the last compaction.
 	Reset, LastCompaction revision.Revision
+	ResetReason           string
 	// Import is the marker of an unfinished import, or nil.
 	Import *table.Row
 
@@ -60,7 +61,7 @@ func (s *Heads) add(row table.Row) {
 		s.LastCompaction = row.Revision
 		s.Floor = max(s.Floor, revision.Revision(table.DecodeNumber(row.Value)))
 	case table.ResetKey:
-		s.Reset = row.Revision
+		s.Reset, s.ResetReason = row.Revision, string(row.Value)
 		s.Floor = max(s.Floor, row.Revision)
 	case table.ImportKey:
 		s.Import = &row
@@ -164,6 +165,8 @@ func (s *Store) readHeadsOnDemand(ctx context.Context) {
 		if err == nil {
 			s.heads.last.Store(state)
 			(*s.observer.Load()).HeadsRead(state)
+		} else if ctx.Err() == nil {
+			s.log.Failure(err, "Spanner has not given the current revision")
 		}
 		if read != nil {
 			read.state, read.err = state, err

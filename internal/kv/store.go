@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/spannerstore/spannerstore/internal/dblog"
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -49,6 +50,7 @@ type Store struct {
 	client   table.Client
 	database string
 	metrics  *metrics.Set
+	log      *dblog.Log
 	observer atomic.Pointer[Observer]
 
 	queue  *queue
@@ -72,6 +74,7 @@ func New(client table.Client, options Options) *Store {
 		client:   client,
 		database: options.Database,
 		metrics:  metrics.For(options.Database),
+		log:      dblog.New(options.Database),
 		lanes:    newLanePicker(options.Seed),
 		heads:    headReader{wanted: make(chan struct{}, 1)},
 		counts:   newCountCache(),
@@ -96,6 +99,9 @@ func (s *Store) Client() table.Client { return s.client }
 
 // Database returns the database's full name.
 func (s *Store) Database() string { return s.database }
+
+// Log returns the database's log.
+func (s *Store) Log() *dblog.Log { return s.log }
 
 // Metrics returns the database's metrics.
 func (s *Store) Metrics() *metrics.Set { return s.metrics }

@@ -5,8 +5,6 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/klog/v2"
-
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -81,8 +79,7 @@ func (e *ExternalWrites) mend(ctx context.Context, store *kv.Store) error {
 	}
 	if needsReset || e.rewritten > 0 {
 		store.Metrics().ExternalWrites.Inc()
-		klog.InfoS("Mended a change that was made to the table without spannerstore",
-			"database", store.Database(), "writtenAt", e.mending.Time(), "rewritten", e.rewritten)
+		store.Log().Info("Mended a change that was made to the table without spannerstore", "writtenAt", e.mending.Time(), "rewritten", e.rewritten)
 	}
 	e.mended, e.rewritten = e.mending, 0
 	return nil

@@ -3,9 +3,8 @@ package maintain
 import (
 	"context"
 	"errors"
+	"regexp"
 	"time"
-
-	"k8s.io/klog/v2"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -30,7 +29,7 @@ func PrepareToWrite(ctx context.Context, store *kv.Store) error {
 		}
 	}
 	first := kv.Write{Key: table.PulseKey, Expect: kv.AnyRevision}
-	if state.OriginDatabase != store.Database() {
+	if state.Origin == 0 || !sameDatabase(state.OriginDatabase, store.Database()) {
 		first = kv.Write{Key: table.OriginKey, Expect: state.Origin, Value: []byte(store.Database())}
 	}
 	// A conflict means that another server has just made the same commit.
@@ -38,9 +37,22 @@ func PrepareToWrite(ctx context.Context, store *kv.Store) error {
 	return err
 }
 
+var projectOf = regexp.MustCompile(`^projects/((\d+)|[^/]+)(/.*)$`)
+
+// sameDatabase takes a project's number to stand for any ID, as nothing here can
+// tell. A restore into another project still shows: the last revision cannot be read there.
+func sameDatabase(a, b string) bool {
+	const project, number, rest = 1, 2, 3
+	x, y := projectOf.FindStringSubmatch(a), projectOf.FindStringSubmatch(b)
+	if x == nil || y == nil {
+		return a == b
+	}
+	return x[rest] == y[rest] && (x[project] == y[project] || (x[number] == "") != (y[number] == ""))
+}
+
 func resetIfHistoryIsBroken(ctx context.Context, store *kv.Store, state *kv.Heads) error {
 	reason := "the data was restored from " + state.OriginDatabase
-	if state.OriginDatabase == store.Database() {
+	if sameDatabase(state.OriginDatabase, store.Database()) {
 		if _, err := store.HeadsAt(ctx, state.Lanes.LastChange().Timestamp()); !errors.Is(err, table.ErrHistoryGone) {
 			return err
 		}
@@ -53,7 +65,7 @@ func resetIfHistoryIsBroken(ctx context.Context, store *kv.Store, state *kv.Head
 // Reset raises the floor to a fresh commit, whose revision it returns. Every
 // watch on every server ends with 410, so that clients list again.
 func Reset(ctx context.Context, store *kv.Store, reason string) (revision.Revision, error) {
-	klog.InfoS("Making every client list again", "database", store.Database(), "reason", reason)
+	store.Log().Info("Making every client list again", "reason", reason)
 	result, err := store.Write(ctx, kv.Write{Key: table.ResetKey, Expect: kv.AnyRevision, Value: []byte(reason)})
 	return result.Revision, err
 }
@@ -88,6 +100,9 @@ func advanceFloor(ctx context.Context, store *kv.Store, compactionInterval time.
 	state := store.LastHeads()
 	var err error
 	switch {
+	case state.Origin == 0:
+		// The database has been dropped and created again.
+		err = PrepareToWrite(ctx, store)
 	case compactionInterval > 0 && state.ReadAt.Sub(max(state.LastCompaction, state.Origin).Timestamp()) >= compactionInterval:
 		err = writeFloor(ctx, store, state, max(state.Floor, state.LastCompaction, state.Origin))
 	case state.ReadAt.Sub(state.Lanes.LastChange().Timestamp()) >= pulseInterval:

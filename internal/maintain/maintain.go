@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/klog/v2"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 )
@@ -33,7 +32,7 @@ func Run(ctx context.Context, store *kv.Store, compactionInterval time.Duration,
 				case <-time.After(wait.Jitter(interval, jitter)):
 				}
 				if err := chore(ctx); err != nil && ctx.Err() == nil {
-					klog.ErrorS(err, "Background work failed, and will run again", "work", name, "database", store.Database())
+					store.Log().Failure(err, "Background work failed, and will run again: "+name)
 				}
 			}
 		})

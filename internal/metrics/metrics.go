@@ -19,6 +19,8 @@ var (
 	watchLag      = histogram("watch_lag_seconds", "Time from a commit to its release to watchers, on Spanner's clock.", seconds)
 
 	aborts          = counter("commit_aborts_total", "Transactions that Spanner aborted and that were run again.")
+	failedBegins    = counter("transaction_failures_total", "Transactions that could not begin, and that were run again.")
+	relists         = counter("relists_total", "Times that this process ended every watch with 410, so that its clients list again.")
 	unknownOutcomes = counter("commit_unknown_outcomes_total", "Commits that failed and may still have been applied.")
 	refusedWrites   = counter("refused_writes_total", "Writes refused because the commit queue was full.")
 	streamedCommits = counter("streamed_commits_total", "Commits that this process first learned of from the change stream.")
@@ -29,12 +31,13 @@ var (
 	externalWrites  = counter("hand_edits_total", "Times that this process mended changes made to the table without this library.")
 	expired         = counter("expired_objects_total", "Objects that this process deleted because their TTL ran out.")
 
-	queuedWrites  = gauge("queued_writes", "Writes that wait for a transaction.")
-	partitions    = gauge("change_stream_partitions", "Change-stream partitions being read.")
-	stallSeconds  = gauge("watch_stall_seconds", "How long watchers have been waiting for a commit that is known to exist.")
-	historyBytes  = gauge("history_buffer_bytes", "Bytes of recent changes kept for watchers.")
-	pendingBytes  = gauge("pending_buffer_bytes", "Bytes of changes that wait for earlier ones.")
-	expiryBacklog = gauge("expiry_backlog", "Objects found past their deadline by the last expiry read, up to its page size.")
+	queuedWrites      = gauge("queued_writes", "Writes that wait for a transaction.")
+	partitions        = gauge("change_stream_partitions", "Change-stream partitions being read.")
+	stallSeconds      = gauge("watch_stall_seconds", "How long watchers have been waiting for a commit that is known to exist.")
+	unansweredSeconds = gauge("unanswered_seconds", "Time since Spanner last answered a read of the current revision.")
+	historyBytes      = gauge("history_buffer_bytes", "Bytes of recent changes kept for watchers.")
+	pendingBytes      = gauge("pending_buffer_bytes", "Bytes of changes that wait for earlier ones.")
+	expiryBacklog     = gauge("expiry_backlog", "Objects found past their deadline by the last expiry read, up to its page size.")
 
 	all      []metrics.Registerable
 	register sync.Once
@@ -46,7 +49,9 @@ type Set struct {
 
 	Aborts, UnknownOutcomes, RefusedWrites, StreamedCommits, Repairs metrics.CounterMetric
 	FetchedCommits, StreamErrors, Replays, ExternalWrites, Expired   metrics.CounterMetric
+	FailedBegins, Relists                                            metrics.CounterMetric
 
+	UnansweredSeconds                                                                 metrics.GaugeMetric
 	QueuedWrites, Partitions, StallSeconds, HistoryBytes, PendingBytes, ExpiryBacklog metrics.GaugeMetric
 }
 
@@ -54,25 +59,28 @@ type Set struct {
 func For(database string) *Set {
 	register.Do(func() { legacyregistry.MustRegister(all...) })
 	return &Set{
-		CommitSeconds:   commitSeconds.WithLabelValues(database),
-		CommitWrites:    commitWrites.WithLabelValues(database),
-		WatchLagSeconds: watchLag.WithLabelValues(database),
-		Aborts:          aborts.WithLabelValues(database),
-		UnknownOutcomes: unknownOutcomes.WithLabelValues(database),
-		RefusedWrites:   refusedWrites.WithLabelValues(database),
-		StreamedCommits: streamedCommits.WithLabelValues(database),
-		Repairs:         repairs.WithLabelValues(database),
-		FetchedCommits:  fetchedCommits.WithLabelValues(database),
-		StreamErrors:    streamErrors.WithLabelValues(database),
-		Replays:         replays.WithLabelValues(database),
-		ExternalWrites:  externalWrites.WithLabelValues(database),
-		Expired:         expired.WithLabelValues(database),
-		QueuedWrites:    queuedWrites.WithLabelValues(database),
-		Partitions:      partitions.WithLabelValues(database),
-		StallSeconds:    stallSeconds.WithLabelValues(database),
-		HistoryBytes:    historyBytes.WithLabelValues(database),
-		PendingBytes:    pendingBytes.WithLabelValues(database),
-		ExpiryBacklog:   expiryBacklog.WithLabelValues(database),
+		CommitSeconds:     commitSeconds.WithLabelValues(database),
+		CommitWrites:      commitWrites.WithLabelValues(database),
+		WatchLagSeconds:   watchLag.WithLabelValues(database),
+		Aborts:            aborts.WithLabelValues(database),
+		FailedBegins:      failedBegins.WithLabelValues(database),
+		Relists:           relists.WithLabelValues(database),
+		UnansweredSeconds: unansweredSeconds.WithLabelValues(database),
+		UnknownOutcomes:   unknownOutcomes.WithLabelValues(database),
+		RefusedWrites:     refusedWrites.WithLabelValues(database),
+		StreamedCommits:   streamedCommits.WithLabelValues(database),
+		Repairs:           repairs.WithLabelValues(database),
+		FetchedCommits:    fetchedCommits.WithLabelValues(database),
+		StreamErrors:      streamErrors.WithLabelValues(database),
+		Replays:           replays.WithLabelValues(database),
+		ExternalWrites:    externalWrites.WithLabelValues(database),
+		Expired:           expired.WithLabelValues(database),
+		QueuedWrites:      queuedWrites.WithLabelValues(database),
+		Partitions:        partitions.WithLabelValues(database),
+		StallSeconds:      stallSeconds.WithLabelValues(database),
+		HistoryBytes:      historyBytes.WithLabelValues(database),
+		PendingBytes:      pendingBytes.WithLabelValues(database),
+		ExpiryBacklog:     expiryBacklog.WithLabelValues(database),
 	}
 }
 

@@ -27,15 +27,18 @@ func (c *Client) Changes(ctx context.Context, query table.StreamQuery, visit fun
 	statement.Params["last"] = query.End.Time()
 	statement.Params["token"] = spanner.NullString{StringVal: query.Partition, Valid: query.Partition != ""}
 	ctx = context.WithValue(ctx, changeQueryKey{}, true)
-	err := c.Spanner.Single().QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: "changes"}).Do(func(row *spanner.Row) error {
-		return VisitRecords(row.ColumnType(0), row.ColumnValue(0), visit)
-	})
-	switch spanner.ErrCode(err) {
-	case codes.OutOfRange, codes.InvalidArgument, codes.NotFound, codes.FailedPrecondition:
-		return fmt.Errorf("%w: %w", table.ErrPartitionGone, err)
-	default:
+	link, release, err := c.links.forQuery()
+	if err != nil {
 		return err
 	}
+	defer release()
+	err = link.spanner.Single().QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: "changes"}).Do(func(row *spanner.Row) error {
+		return VisitRecords(row.ColumnType(0), row.ColumnValue(0), visit)
+	})
+	if link.isAboutTheRequest(ctx, err, codes.OutOfRange, codes.InvalidArgument, codes.NotFound, codes.FailedPrecondition) {
+		return fmt.Errorf("%w: %w", table.ErrPartitionGone, err)
+	}
+	return link.note(err)
 }
 
 // distinctResumeTokens lets the emulator's change records through as they come.

@@ -9,6 +9,7 @@ import (
 	"cloud.google.com/go/spanner"
 	"google.golang.org/api/option"
 	"google.golang.org/grpc"
+	"k8s.io/klog/v2"
 
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -18,16 +19,21 @@ import (
 // retries an unreachable service for an hour, which would look like a hang.
 const StartTimeout = 20 * time.Second
 
-// Client is a connection to one database.
+// Client is the connections to one database.
 type Client struct {
-	// Spanner is the underlying client, for queries outside table.Client.
+	// Spanner is for one-off queries outside table.Client. It is not replaced if it stops working.
 	Spanner *spanner.Client
+
+	links *pool
 }
 
 var _ table.Client = (*Client)(nil)
 
 // OnEmulator reports whether Spanner clients in this process talk to the emulator.
 func OnEmulator() bool { return os.Getenv("SPANNER_EMULATOR_HOST") != "" }
+
+// Emulated reports whether c leads to the emulator, with its limits. Omni is the real engine.
+func (c Connection) Emulated() bool { return OnEmulator() && !c.Omni }
 
 // Connect returns a client of a database whose schema this code can serve.
 func Connect(ctx context.Context, name Name, options ...option.ClientOption) (*Client, error) {
@@ -46,7 +52,7 @@ func Connect(ctx context.Context, name Name, options ...option.ClientOption) (*C
 
 // Dial returns a client without looking at the database.
 func Dial(ctx context.Context, name Name, options ...option.ClientOption) (*Client, error) {
-	if OnEmulator() {
+	if name.Connection.Emulated() {
 		options = append([]option.ClientOption{
 			option.WithGRPCDialOption(grpc.WithChainStreamInterceptor(distinctResumeTokens)),
 		}, options...)
@@ -62,12 +68,18 @@ func Dial(ctx context.Context, name Name, options ...option.ClientOption) (*Clie
 		return nil, err
 	}
 	// The client keeps this context to refresh credentials with.
-	client, err := spanner.NewClientWithConfig(context.WithoutCancel(ctx), name.String(), config, options...)
+	ctx = context.WithoutCancel(ctx)
+	links, err := newPool(klog.Background().WithValues("database", name.String()), func() (l *link, err error) {
+		l = &link{}
+		own := []option.ClientOption{option.WithGRPCConnectionPool(1), option.WithGRPCDialOption(grpc.WithStatsHandler(l))}
+		l.spanner, err = spanner.NewClientWithConfig(ctx, name.String(), config, append(own, options...)...)
+		return l, err
+	})
 	if err != nil {
 		return nil, Explain(name, err)
 	}
-	return &Client{Spanner: client}, nil
+	return &Client{Spanner: links.forCall().spanner, links: links}, nil
 }
 
 // Close releases the connections.
-func (c *Client) Close() { c.Spanner.Close() }
+func (c *Client) Close() { c.links.close() }

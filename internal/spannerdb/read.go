@@ -31,10 +31,11 @@ func (c *Client) Read(ctx context.Context, read table.Read, visit func(table.Row
 	if len(read.Keys) > 0 {
 		keys = keySet(read.Keys)
 	}
-	transaction := c.single(read.At)
+	link := c.links.forCall()
+	transaction := link.single(read.At)
 	rows := transaction.ReadWithOptions(ctx, schema.Table, keys, columns, &spanner.ReadOptions{Limit: read.Limit, RequestTag: read.Tag, Priority: priority(ctx)})
 	if err := visitRows(rows, visit); err != nil {
-		return 0, translateRead(read.At, err)
+		return 0, link.translateRead(ctx, read.At, err)
 	}
 	if read.At != 0 {
 		return read.At, nil
@@ -63,10 +64,11 @@ func (c *Client) aggregate(ctx context.Context, at revision.Timestamp, expressio
 		statement.Params["beyond"] = []byte(keys.End)
 	}
 	var result int64
-	err := c.single(at).QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: tag, Priority: priority(ctx)}).Do(func(row *spanner.Row) error {
+	link := c.links.forCall()
+	err := link.single(at).QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: tag, Priority: priority(ctx)}).Do(func(row *spanner.Row) error {
 		return row.Columns(&result)
 	})
-	return result, translateRead(at, err)
+	return result, link.translateRead(ctx, at, err)
 }
 
 // Expiring is ExpiringBetween from the start of the index.
@@ -80,11 +82,12 @@ func (c *Client) ExpiringBetween(ctx context.Context, from, by revision.Timestam
 	for shard := range shards {
 		shards[shard] = spanner.KeyRange{Start: spanner.Key{shard, int64(from)}, End: spanner.Key{shard, int64(by)}, Kind: spanner.ClosedClosed}
 	}
-	transaction := c.single(0)
+	link := c.links.forCall()
+	transaction := link.single(0)
 	rows, err := collectRows(transaction.ReadWithOptions(ctx, schema.Table, spanner.KeySets(shards...), expiryColumns,
 		&spanner.ReadOptions{Index: schema.ExpiryIndex, Limit: limit, RequestTag: "expiry", Priority: priority(ctx)}))
 	if err != nil {
-		return nil, 0, err
+		return nil, 0, link.note(err)
 	}
 	at, err := transaction.Timestamp()
 	return rows, revision.FromTime(at), err
@@ -98,19 +101,19 @@ func priority(ctx context.Context) spannerpb.RequestOptions_Priority {
 	return spannerpb.RequestOptions_PRIORITY_UNSPECIFIED
 }
 
-func (c *Client) single(at revision.Timestamp) *spanner.ReadOnlyTransaction {
+func (l *link) single(at revision.Timestamp) *spanner.ReadOnlyTransaction {
 	if at == 0 {
-		return c.Spanner.Single()
+		return l.spanner.Single()
 	}
-	return c.Spanner.Single().WithTimestampBound(spanner.ReadTimestamp(at.Time()))
+	return l.spanner.Single().WithTimestampBound(spanner.ReadTimestamp(at.Time()))
 }
 
 // translateRead recognises a read from before version retention, or from before the table.
-func translateRead(at revision.Timestamp, err error) error {
-	if code := spanner.ErrCode(err); at != 0 && (code == codes.FailedPrecondition || code == codes.NotFound) {
+func (l *link) translateRead(ctx context.Context, at revision.Timestamp, err error) error {
+	if at != 0 && l.isAboutTheRequest(ctx, err, codes.FailedPrecondition, codes.NotFound) {
 		return fmt.Errorf("%w: %w", table.ErrVersionsExpired, err)
 	}
-	return err
+	return l.note(err)
 }
 
 func keySet(keys []string) spanner.KeySet {

@@ -33,7 +33,8 @@ type transaction struct {
 
 // Begin implements table.Client.
 func (c *Client) Begin(ctx context.Context, keys []string) (table.Transaction, []table.Row, error) {
-	begun, err := spanner.NewReadWriteStmtBasedTransactionWithOptions(ctx, c.Spanner, spanner.TransactionOptions{
+	link := c.links.forCall()
+	begun, err := spanner.NewReadWriteStmtBasedTransactionWithOptions(ctx, link.spanner, spanner.TransactionOptions{
 		BeginTransactionOption: spanner.InlinedBeginTransaction,
 		IsolationLevel:         spannerpb.TransactionOptions_SERIALIZABLE,
 		// No lock spans the round trip to this process, which may freeze.
@@ -54,7 +55,7 @@ func (c *Client) Begin(ctx context.Context, keys []string) (table.Transaction, [
 		if spanner.ErrCode(err) != codes.Aborted {
 			begun.Rollback(ctx)
 		}
-		return nil, nil, translateAbort(err)
+		return nil, nil, translateAbort(link.note(err))
 	}
 	return transaction{begun}, rows, nil
 }

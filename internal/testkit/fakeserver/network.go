@@ -31,8 +31,6 @@ type Connection struct {
 	net.Conn
 	silent atomic.Bool
 	closed atomic.Bool
-	// Written counts the client's writes.
-	Written atomic.Int64
 }
 
 // StartInMemory serves until the test ends.
@@ -93,7 +91,7 @@ func (c *Connection) Read(buffer []byte) (int, error) {
 }
 
 func (c *Connection) Write(buffer []byte) (int, error) {
-	if c.Written.Add(1); c.silent.Load() {
+	if c.silent.Load() {
 		return len(buffer), nil
 	}
 	return c.Conn.Write(buffer)

@@ -12,6 +12,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -47,9 +48,17 @@ type Server struct {
 // Stats count what only this server does.
 type Stats struct {
 	ChunkedValues, ResumedStreams, RepeatedCommits int
-	// MostTransactions is the most commits that one database's clients had in flight at once.
+	// MostTransactions is the most commits that were in flight at once.
 	MostTransactions int
 	committing       int
+}
+
+// Plus returns the counts of two runs together.
+func (s Stats) Plus(other Stats) Stats {
+	return Stats{
+		ChunkedValues: s.ChunkedValues + other.ChunkedValues, ResumedStreams: s.ResumedStreams + other.ResumedStreams,
+		RepeatedCommits: s.RepeatedCommits + other.RepeatedCommits, MostTransactions: max(s.MostTransactions, other.MostTransactions),
+	}
 }
 
 type session struct {
@@ -91,6 +100,31 @@ func (s *Server) Create(database *fakespanner.Spanner, names ...string) {
 	for _, name := range names {
 		s.databases[name] = database
 	}
+}
+
+var databases atomic.Int64
+
+// NewDatabase adds a database that is quick enough to be used in real time. Its
+// commits tie, and its partitions split and merge until the test ends.
+func (s *Server) NewDatabase(t testing.TB) (name string, database *fakespanner.Spanner) {
+	const ms = time.Millisecond
+	serial := databases.Add(1)
+	name = fmt.Sprint("projects/test-project/instances/fake/databases/served-", serial)
+	database = fakespanner.New(fakespanner.Config{Seed: uint64(serial), Tick: 2 * ms, ReadLatency: ms, CommitLatency: 3 * ms, StreamDelay: 5 * ms, Partitions: 3})
+	s.Create(database, name)
+	var reshaping sync.WaitGroup
+	t.Cleanup(reshaping.Wait)
+	reshaping.Go(func() {
+		for n := 0; ; n++ {
+			select {
+			case <-t.Context().Done():
+				return
+			case <-time.After(700 * ms):
+			}
+			[]func(int){database.Split, database.Merge}[n%2](n)
+		}
+	})
+	return name, database
 }
 
 // Drop removes a database, and its sessions.

@@ -40,6 +40,7 @@ func (c *Client) send(ctx context.Context, tag, label string, bytes int) (*call,
 	k := &call{client: c, tag: tag, label: tag + label, slowdown: 1}
 	s.mu.Lock()
 	c.traffic.Calls[tag]++
+	s.traffic.Calls[tag]++
 	if c.happens(s.faults.SlowCall, "slow", k.label) {
 		k.slowdown = slowFactor
 	}
@@ -61,6 +62,7 @@ func (k *call) download(ctx context.Context, bytes int) error {
 	s := k.client.spanner
 	s.mu.Lock()
 	k.client.traffic.Bytes[k.tag] += int64(bytes)
+	s.traffic.Bytes[k.tag] += int64(bytes)
 	s.mu.Unlock()
 	// Shorter waits would only slow the simulation.
 	if took := s.transferTime(bytes); took >= 100*time.Microsecond {

@@ -33,14 +33,18 @@ type Client struct {
 	hangNext map[string]Hang
 }
 
-// Traffic counts a client's calls, and the bytes that they read, by tag.
+// Traffic counts calls, and the bytes that they read, by tag.
 type Traffic struct{ Calls, Bytes map[string]int64 }
+
+func newTraffic() Traffic { return Traffic{map[string]int64{}, map[string]int64{}} }
+
+func (t Traffic) clone() Traffic { return Traffic{maps.Clone(t.Calls), maps.Clone(t.Bytes)} }
 
 var _ table.Client = (*Client)(nil)
 
 // Connect returns a client. Its name enters the random choices.
 func (s *Spanner) Connect(name string) *Client {
-	return &Client{spanner: s, name: name, traffic: Traffic{map[string]int64{}, map[string]int64{}}, hangNext: map[string]Hang{}}
+	return &Client{spanner: s, name: name, traffic: newTraffic(), hangNext: map[string]Hang{}}
 }
 
 // Freeze delivers nothing to or from the client for d.
@@ -60,7 +64,7 @@ func (c *Client) HangNext(tag string, where Hang) {
 func (c *Client) Traffic() Traffic {
 	c.spanner.mu.Lock()
 	defer c.spanner.mu.Unlock()
-	return Traffic{maps.Clone(c.traffic.Calls), maps.Clone(c.traffic.Bytes)}
+	return c.traffic.clone()
 }
 
 // happens needs the lock, for the chance that its caller reads.

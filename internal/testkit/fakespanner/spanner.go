@@ -87,6 +87,7 @@ type Spanner struct {
 	layouts []layout
 	byToken map[string]*partition
 	stats   Stats
+	traffic Traffic
 }
 
 // Stats count the hazards that have occurred.
@@ -124,7 +125,7 @@ func New(config Config) *Spanner {
 	config.Tick = max(config.Tick, time.Microsecond)
 	s := &Spanner{
 		config: config, versions: map[string][]version{}, expiring: map[string]revision.Timestamp{}, locks: map[string]lock{},
-		capture: table.CaptureType, byToken: map[string]*partition{},
+		capture: table.CaptureType, traffic: newTraffic(), byToken: map[string]*partition{},
 	}
 	s.startPartitions(max(config.Partitions, 1))
 	return s
@@ -160,6 +161,13 @@ func (s *Spanner) LastWritten(key string) revision.Revision {
 		return found.row().Revision
 	}
 	return 0
+}
+
+// Traffic returns the counts of all clients together.
+func (s *Spanner) Traffic() Traffic {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.traffic.clone()
 }
 
 // Stats returns the counts so far.
