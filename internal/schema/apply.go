@@ -32,7 +32,7 @@ func Apply(ctx context.Context, client *spanner.Client, admin *database.Database
 		missing := slices.DeleteFunc(Statements(), func(statement string) bool {
 			return !slices.Contains(state.Missing, created(statement))
 		})
-		switch refusal = update(ctx, admin, client.DatabaseName(), missing); status.Code(refusal) {
+		switch refusal = Update(ctx, admin, client.DatabaseName(), missing); status.Code(refusal) {
 		case codes.OK:
 			return true, Check(ctx, client)
 		case codes.FailedPrecondition, codes.AlreadyExists, codes.Aborted, codes.ResourceExhausted:
@@ -47,10 +47,14 @@ func Apply(ctx context.Context, client *spanner.Client, admin *database.Database
 	return err
 }
 
-func update(ctx context.Context, admin *database.DatabaseAdminClient, name string, statements []string) error {
+// Update applies DDL, and waits for it.
+func Update(ctx context.Context, admin *database.DatabaseAdminClient, name string, statements []string) error {
 	operation, err := admin.UpdateDatabaseDdl(ctx, &databasepb.UpdateDatabaseDdlRequest{Database: name, Statements: statements})
-	if err != nil {
-		return err
+	if err == nil {
+		err = operation.Wait(ctx)
 	}
-	return operation.Wait(ctx)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrDDL, err)
+	}
+	return nil
 }

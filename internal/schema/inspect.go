@@ -8,10 +8,19 @@ import (
 	"strings"
 
 	"cloud.google.com/go/spanner"
+	"google.golang.org/grpc/codes"
+
+	"github.com/spannerstore/spannerstore/internal/diagnosis"
 )
 
-// ErrUnusable is wrapped by every error that says what is wrong with a schema.
-var ErrUnusable = errors.New("unusable schema")
+var (
+	// ErrUnusable is wrapped by every error that says what is wrong with a schema.
+	ErrUnusable = errors.New("unusable schema")
+	// ErrDialect is the ErrUnusable of a database that does not speak GoogleSQL.
+	ErrDialect = fmt.Errorf("%w", ErrUnusable)
+	// ErrDDL is wrapped by Spanner's refusal to change a schema.
+	ErrDDL = errors.New("applying DDL")
+)
 
 // State is what a database has of the schema.
 type State struct {
@@ -61,7 +70,7 @@ func Inspect(ctx context.Context, client *spanner.Client) (State, error) {
 		return nil
 	})
 	if err != nil {
-		return State{}, err
+		return State{}, blameDialect(ctx, client, err)
 	}
 	for name := range present {
 		if digits, ok := strings.CutPrefix(name, versionTablePrefix); ok {
@@ -89,22 +98,22 @@ func Check(ctx context.Context, client *spanner.Client) error {
 
 // Problem returns why this code cannot serve database, and the fix, or nil.
 func (s State) Problem(database string) error {
-	mend := fmt.Sprintf("run `spannerstore init --database %s`, or start with --spanner-create-schema", database)
-	switch {
+	found := &diagnosis.Error{Fix: fmt.Sprintf("run `spannerstore init --database %s`, or start with --spanner-create-schema", database)}
+	switch fault := s.streamFault(); {
 	case s.Version > Version:
-		return fmt.Errorf("%w: %s has schema version %d, and this build knows only version %d: run a newer build "+
-			"(`go get github.com/spannerstore/spannerstore@latest`)", ErrUnusable, database, s.Version, Version)
+		found.Cause = fmt.Sprintf("%s has schema version %d, and this build knows only version %d", database, s.Version, Version)
+		found.Fix = "run a newer build (`go get github.com/spannerstore/spannerstore@latest`)"
 	case len(s.Missing) == len(Statements()):
-		return fmt.Errorf("%w: %s has no spannerstore schema: %s", ErrUnusable, database, mend)
+		found.Cause = database + " has no spannerstore schema"
 	case len(s.Missing) > 0:
-		return fmt.Errorf("%w: %s has a partial schema, without %s: %s",
-			ErrUnusable, database, strings.Join(s.Missing, ", "), mend)
+		found.Cause = database + " has a partial schema, without " + strings.Join(s.Missing, ", ")
+	case fault != "":
+		found.Cause = "change stream " + ChangeStream + " " + fault
+		found.Fix = "apply `DROP CHANGE STREAM " + ChangeStream + "`, then " + found.Fix
+	default:
+		return nil
 	}
-	if fault := s.streamFault(); fault != "" {
-		return fmt.Errorf("%w: change stream %s %s: apply `DROP CHANGE STREAM %s`, then %s",
-			ErrUnusable, ChangeStream, fault, ChangeStream, mend)
-	}
-	return nil
+	return fmt.Errorf("%w: %w", ErrUnusable, found)
 }
 
 // streamFault names a setting under which the stream would hide changes, or send them in another form.
@@ -124,4 +133,23 @@ func (s State) streamFault() string {
 		}
 	}
 	return ""
+}
+
+// dialectQuery means the same in both dialects, which the inventory does not.
+const dialectQuery = "SELECT option_value FROM information_schema.database_options WHERE option_name = 'database_dialect'"
+
+// blameDialect returns the inventory's error, unless the database's dialect accounts for it.
+func blameDialect(ctx context.Context, client *spanner.Client, refusal error) error {
+	if spanner.ErrCode(refusal) != codes.InvalidArgument {
+		return refusal
+	}
+	var dialect string
+	rows := client.Single().QueryWithOptions(ctx, spanner.NewStatement(dialectQuery), spanner.QueryOptions{RequestTag: "schema"})
+	if err := rows.Do(func(row *spanner.Row) error { return row.Columns(&dialect) }); err != nil || dialect != "POSTGRESQL" {
+		return refusal
+	}
+	return fmt.Errorf("%w: %w", ErrDialect, &diagnosis.Error{
+		Cause: client.DatabaseName() + " has the PostgreSQL dialect, which cannot be changed",
+		Fix:   "create another database with `gcloud spanner databases create --database-dialect=GOOGLE_STANDARD_SQL`",
+	})
 }

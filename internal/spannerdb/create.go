@@ -48,6 +48,18 @@ func EnsureSchema(ctx context.Context, name Name, options ...option.ClientOption
 	return Explain(name, schema.Apply(slow, client.Spanner, admin))
 }
 
+// SetVersionRetention sets how long the database keeps old versions of its rows.
+func SetVersionRetention(ctx context.Context, name Name, period time.Duration) error {
+	ctx, cancel := context.WithTimeout(ctx, schemaTimeout)
+	defer cancel()
+	admin, err := dialAdmin(ctx, name, nil)
+	if err != nil {
+		return Explain(name, err)
+	}
+	defer admin.Close()
+	return Explain(name, schema.Update(ctx, admin, name.String(), []string{schema.SetVersionRetention(name.Database, period)}))
+}
+
 // CreateDatabase creates an empty database unless it exists, and on the emulator its instance.
 func CreateDatabase(ctx context.Context, name Name, options ...option.ClientOption) error {
 	if OnEmulator() {

@@ -4,59 +4,101 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 
 	"cloud.google.com/go/auth/credentials"
 	"cloud.google.com/go/spanner"
 	"google.golang.org/grpc/codes"
 
+	"github.com/spannerstore/spannerstore/internal/diagnosis"
 	"github.com/spannerstore/spannerstore/internal/schema"
 )
 
 const credentialsFix = "run `gcloud auth application-default login`, or point GOOGLE_APPLICATION_CREDENTIALS " +
 	"at a credentials file, or set SPANNER_EMULATOR_HOST to use the emulator"
 
+// serverPermissions are all that a server needs. The only predefined role that
+// has them, databaseUser, can also drop the tables.
+const serverPermissions = "spanner.databases.read,spanner.databases.select,spanner.databases.write," +
+	"spanner.databases.beginReadOnlyTransaction,spanner.databases.beginOrRollbackReadWriteTransaction," +
+	"spanner.sessions.create,spanner.sessions.get,spanner.sessions.delete"
+
+var permissionName = regexp.MustCompile(`spanner\.(databases|sessions)\.\w+`)
+
 func findCredentials() error {
 	if _, err := credentials.DetectDefault(&credentials.DetectOptions{Scopes: []string{spanner.Scope}}); err != nil {
-		return fmt.Errorf("no usable Google credentials: %s (%w)", credentialsFix, err)
+		return &diagnosis.Error{Cause: "no usable Google credentials", Fix: credentialsFix, Evidence: err}
 	}
 	return nil
 }
 
 // Explain adds the cause and the fix to an error met while opening a database.
 func Explain(name Name, err error) error {
-	code := spanner.ErrCode(err)
-	switch {
-	case err == nil, errors.Is(err, schema.ErrUnusable):
+	if _, explained := errors.AsType[*diagnosis.Error](err); explained || err == nil {
 		return err
-	case code == codes.NotFound && OnEmulator():
-		return fmt.Errorf("database %s does not exist on the emulator: start with --spanner-create-schema, "+
-			"or run `spannerstore init --database %s` (%w)", name, name, err)
-	case code == codes.NotFound && name.Connection.Omni:
-		return fmt.Errorf("database %s does not exist: check the name, which on Spanner Omni starts with projects/default/instances/default, "+
-			"or run `spanner databases create %s` (%w)", name, name.Database, err)
+	}
+	found := &diagnosis.Error{Evidence: err}
+	switch code := spanner.ErrCode(err); {
 	case code == codes.NotFound:
-		return fmt.Errorf("database %s does not exist: check the name, or run "+
-			"`gcloud spanner databases create %s --instance=%s --project=%s` (%w)", name, name.Database, name.Instance, name.Project, err)
+		found.Cause, found.Fix = explainAbsence(name)
 	case code == codes.PermissionDenied:
-		return fmt.Errorf("permission denied on %s: grant this identity roles/spanner.databaseUser with "+
-			"`gcloud spanner databases add-iam-policy-binding` (%w)", name, err)
+		found.Cause, found.Fix = explainDenial(name, err)
+	case code == codes.Unauthenticated && name.Connection.Omni:
+		found.Cause, found.Fix = "the deployment of Spanner Omni wants a sign-in", "give a client certificate with --spanner-cert-file and --spanner-key-file"
 	case code == codes.Unauthenticated:
-		return fmt.Errorf("the Google credentials were rejected: %s (%w)", credentialsFix, err)
+		found.Cause, found.Fix = "the Google credentials were rejected", credentialsFix
 	case code == codes.Unavailable, code == codes.DeadlineExceeded, errors.Is(err, context.DeadlineExceeded):
-		return explainSilence(name, err)
+		found.Cause, found.Fix = explainSilence(name)
 	default:
 		return fmt.Errorf("opening %s: %w", name, err)
 	}
+	return found
 }
 
-func explainSilence(name Name, err error) error {
-	switch via := name.Connection; {
-	case via.Omni:
-		return fmt.Errorf("no answer from Spanner Omni at %s: check the route, and that the TLS files or --spanner-plain-text "+
-			"match the deployment (%w)", via, err)
-	case OnEmulator() && via.Endpoint == "":
-		return fmt.Errorf("no answer from the Spanner emulator at %s: start it, or correct SPANNER_EMULATOR_HOST (%w)", via, err)
+func explainAbsence(name Name) (cause, fix string) {
+	cause = fmt.Sprintf("database %s does not exist", name)
+	switch {
+	case OnEmulator():
+		return cause + " on the emulator", fmt.Sprintf("start with --spanner-create-schema, or run `spannerstore init --database %s`", name)
+	case name.Connection.Omni:
+		return cause, fmt.Sprintf("check the name, whose instance on Spanner Omni is \"default\", or run `spanner databases create %s`", name.Database)
 	default:
-		return fmt.Errorf("no answer from Spanner for %s: check the route to %s (%w)", name, via, err)
+		return cause, fmt.Sprintf("check the name, or run `gcloud spanner databases create %s %s`", name.Database, name.gcloudFlags())
 	}
 }
+
+// explainDenial goes by the message, as one code stands for all these causes.
+func explainDenial(name Name, err error) (cause, fix string) {
+	message := err.Error()
+	switch {
+	case strings.Contains(message, "insufficient authentication scopes"), strings.Contains(message, "ACCESS_TOKEN_SCOPE_INSUFFICIENT"):
+		return "the credentials have no access scope for Spanner, which no role makes up for",
+			"stop the VM and run `gcloud compute instances set-service-account VM --service-account=ACCOUNT --scopes=cloud-platform`, " +
+				"or give the node pool that scope"
+	case errors.Is(err, schema.ErrDDL):
+		return "permission denied to change the schema of " + name.String(),
+			"run `spannerstore init` as an administrator who has roles/spanner.databaseUser, and start servers without --spanner-create-schema"
+	}
+	cause = "permission denied on " + name.String()
+	if missing := permissionName.FindString(message); missing != "" {
+		cause += ", for want of " + missing
+	}
+	return cause, fmt.Sprintf("run `gcloud iam roles create spannerstoreServer --project=%[1]s --permissions=%[2]s`, then "+
+		"`gcloud spanner databases add-iam-policy-binding %[3]s %[4]s --member=IDENTITY --role=projects/%[1]s/roles/spannerstoreServer`; "+
+		"roles/spanner.databaseReader is enough for commands that only read, and roles/spanner.databaseUser is too much for a server",
+		name.Project, serverPermissions, name.Database, name.gcloudFlags())
+}
+
+func explainSilence(name Name) (cause, fix string) {
+	switch via := name.Connection; {
+	case via.Omni:
+		return "no answer from Spanner Omni at " + via.String(), "check the route, and that the TLS files or --spanner-plain-text match the deployment"
+	case OnEmulator() && via.Endpoint == "":
+		return "no answer from the Spanner emulator at " + via.String(), "start it, or correct SPANNER_EMULATOR_HOST"
+	default:
+		return "no answer from Spanner for " + name.String(), "check the route to " + via.String()
+	}
+}
+
+func (n Name) gcloudFlags() string { return "--instance=" + n.Instance + " --project=" + n.Project }
