@@ -32,8 +32,9 @@ type ExportResult struct {
 
 // Export writes the objects under a prefix, as they were at one moment, to a
 // file in etcd's snapshot format. The file appears, or replaces the one at path,
-// only when it is complete. The database is only read.
+// only when it is complete. The database is only read, at low priority.
 func Export(ctx context.Context, store *kv.Store, path string, options ExportOptions) (ExportResult, error) {
+	ctx = table.AtLowPriority(ctx)
 	database, err := snapshotToExport(ctx, store, options)
 	if err != nil {
 		return ExportResult{}, err

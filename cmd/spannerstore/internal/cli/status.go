@@ -108,7 +108,7 @@ Spanner reads every object to add up the sizes, so do not use it as a probe.`,
 		if err != nil {
 			return err
 		}
-		status, err := readStatus(cmd.Context(), name, prefix.String(), time.Duration(minRetention))
+		status, err := readStatus(table.AtLowPriority(cmd.Context()), name, prefix.String(), time.Duration(minRetention))
 		if err != nil {
 			return err
 		}
