@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"strings"
+	"time"
 
+	"github.com/prometheus/common/model"
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/internal/schema"
@@ -27,7 +30,7 @@ func (r initReport) text() string {
 }
 
 // setUpCommands are those that come before the first apiserver.
-func setUpCommands(g *globals) []*cobra.Command { return []*cobra.Command{newInit(g)} }
+func setUpCommands(g *globals) []*cobra.Command { return []*cobra.Command{newInit(g), newCheck(g)} }
 
 func newInit(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
@@ -38,6 +41,9 @@ func newInit(g *globals) *cobra.Command {
 On the emulator it creates the instance and the database too.`,
 		Example: `  spannerstore init --database projects/acme/instances/prod/databases/cluster
 
+  # Keep a week of versions, for "export --at"
+  spannerstore init --version-retention 7d
+
   # The DDL, for review or for Terraform
   spannerstore init --print`,
 		Args:              takes(0, 0),
@@ -45,13 +51,19 @@ On the emulator it creates the instance and the database too.`,
 	}
 	out := addOutput(cmd, formatText)
 	printOnly := cmd.Flags().Bool("print", false, "print the DDL, and connect to nothing")
+	var retention versionRetention
+	cmd.Flags().Var(&retention, "version-retention", "how long Spanner keeps old versions, from 1h to 7d (default unchanged)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if *printOnly {
+		if *printOnly && retention == 0 {
 			return out.print(cmd, ddlReport{schema.Version, schema.Statements()})
 		}
 		name, err := g.databaseName()
 		if err != nil {
 			return err
+		}
+		if *printOnly {
+			statements := append(schema.Statements(), schema.SetVersionRetention(name.Database, time.Duration(retention)))
+			return out.print(cmd, ddlReport{schema.Version, statements})
 		}
 		if !spannerdb.OnEmulator() {
 			cmd.PrintErrln("Checking the schema. Spanner can take minutes to create what is missing.")
@@ -59,7 +71,27 @@ On the emulator it creates the instance and the database too.`,
 		if err := spannerdb.EnsureSchema(cmd.Context(), name); err != nil {
 			return err
 		}
+		if retention != 0 {
+			if err := spannerdb.SetVersionRetention(cmd.Context(), name, time.Duration(retention)); err != nil {
+				return err
+			}
+		}
 		return out.print(cmd, initReport{name.String(), schema.Version})
 	}
 	return cmd
+}
+
+// versionRetention is the --version-retention flag. It is zero if not given.
+type versionRetention time.Duration
+
+func (*versionRetention) Type() string   { return "period" }
+func (*versionRetention) String() string { return "" }
+
+func (r *versionRetention) Set(text string) error {
+	parsed, err := model.ParseDuration(strings.ToLower(strings.TrimSpace(text)))
+	if period := time.Duration(parsed); err != nil || period < schema.LeastVersionRetention || period > schema.MostVersionRetention {
+		return errors.New("give a period from 1h to 7d, such as 36h or 3d")
+	}
+	*r = versionRetention(parsed)
+	return nil
 }

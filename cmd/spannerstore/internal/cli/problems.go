@@ -9,6 +9,7 @@ import (
 
 	"github.com/prometheus/common/model"
 
+	"github.com/spannerstore/spannerstore/internal/diagnosis"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/schema"
@@ -24,7 +25,7 @@ const (
 	expiryGrace = time.Minute
 )
 
-// observations are what status judges a database by.
+// observations are what status and check judge a database by.
 type observations struct {
 	database spannerdb.Name
 	schema   schema.State
@@ -61,7 +62,12 @@ func (o *observations) problems(minRetention time.Duration) []string {
 	if err := o.schema.Problem(o.database.String()); err != nil {
 		return []string{err.Error()}
 	}
-	problems := o.retentionProblems(minRetention)
+	problems := []string{}
+	for _, err := range []error{o.versionRetentionProblem(minRetention), o.streamRetentionProblem()} {
+		if err != nil {
+			problems = append(problems, err.Error())
+		}
+	}
 	if marker := transfer.MarkerOf(o.heads); marker != nil {
 		return append(problems, fmt.Sprintf("an import into %s has not finished, so no apiserver serves it: "+
 			"if it is not running, run it again to resume, or run `spannerstore import --abort`", marker.Prefix))
@@ -76,26 +82,50 @@ func (o *observations) problems(minRetention time.Duration) []string {
 	return problems
 }
 
-func (o *observations) retentionProblems(minRetention time.Duration) []string {
-	// Spanner's periods, like Prometheus' and unlike Go's, can count in days.
-	versions, err := model.ParseDuration(o.versionRetention())
-	changes, streamErr := model.ParseDuration(o.streamRetention())
-	if err = cmp.Or(err, streamErr); err != nil {
-		return []string{fmt.Sprintf("cannot read a retention period (%v): set it again, in hours", err)}
+func (o *observations) versionRetentionProblem(minRetention time.Duration) error {
+	versions, err := parsePeriod(o.versionRetention())
+	needed := max(minRetention, shortestRetention)
+	if err != nil || versions >= needed {
+		return err
 	}
-	problems := []string{}
-	if needed := max(minRetention, shortestRetention); time.Duration(versions) < needed {
-		problems = append(problems, fmt.Sprintf("versions are kept for only %s: apply the DDL "+
-			"ALTER DATABASE `%s` SET OPTIONS (version_retention_period = '%s')", o.versionRetention(), o.database.Database, wholeHours(needed)))
+	found := &diagnosis.Error{
+		Cause: "versions are kept for only " + o.versionRetention(),
+		Fix:   "apply the DDL " + schema.SetVersionRetention(o.database.Database, needed),
 	}
+	if needed > schema.MostVersionRetention {
+		found.Fix = "lower --min-retention, as Spanner keeps them for 7d at most"
+	}
+	return found
+}
+
+func (o *observations) streamRetentionProblem() error {
+	changes, err := parsePeriod(o.streamRetention())
+	if err != nil {
+		return err
+	}
+	versions, _ := parsePeriod(o.versionRetention()) // That is a problem of its own.
 	// A watch may start from any revision above the floor whose versions remain.
-	uncompacted := o.heads.Revision.Timestamp().Sub(max(o.heads.Floor, o.heads.Origin).Timestamp())
-	if time.Duration(changes) < max(min(uncompacted, time.Duration(versions)), shortestRetention) {
-		problems = append(problems, fmt.Sprintf("changes are kept for only %s, less than watches may ask for: apply the DDL "+
-			"ALTER CHANGE STREAM %s SET OPTIONS (retention_period = '%s')",
-			o.streamRetention(), schema.ChangeStream, wholeHours(max(time.Duration(versions), 24*time.Hour))))
+	var uncompacted time.Duration
+	if oldest := max(o.heads.Floor, o.heads.Origin); oldest != 0 {
+		uncompacted = o.heads.Revision.Timestamp().Sub(oldest.Timestamp())
 	}
-	return problems
+	if changes >= max(min(uncompacted, versions), shortestRetention) {
+		return nil
+	}
+	return &diagnosis.Error{
+		Cause: "changes are kept for only " + o.streamRetention() + ", less than watches may ask for",
+		Fix: fmt.Sprintf("apply the DDL ALTER CHANGE STREAM %s SET OPTIONS (retention_period = '%s')",
+			schema.ChangeStream, wholeHours(max(versions, 24*time.Hour))),
+	}
+}
+
+// parsePeriod reads Spanner's periods, which like Prometheus' and unlike Go's can count in days.
+func parsePeriod(text string) (time.Duration, error) {
+	period, err := model.ParseDuration(text)
+	if err != nil {
+		return 0, &diagnosis.Error{Cause: "cannot read a retention period", Fix: "set it again, in hours", Evidence: err}
+	}
+	return time.Duration(period), nil
 }
 
 func wholeHours(d time.Duration) string { return fmt.Sprintf("%.0fh", math.Ceil(d.Hours())) }

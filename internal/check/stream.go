@@ -1,0 +1,152 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/spannerstore/spannerstore/internal/changestream"
+	"github.com/spannerstore/spannerstore/internal/diagnosis"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/schema"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+const (
+	// streamPatience is how long a record is waited for.
+	streamPatience = 10 * time.Second
+
+	streamFix = "see that the instance's CPU is not busy, and that fewer than 20 readers follow " + schema.ChangeStream +
+		"; meanwhile servers read each other's commits directly, which costs more"
+)
+
+// stream collects the probe's changes from the change stream, read as a server reads it.
+type stream struct {
+	key    string
+	cancel context.CancelFunc
+	// news has a token after an arrival. err is set before ended is closed.
+	news, ended chan struct{}
+	err         error
+
+	mu      sync.Mutex
+	arrived map[revision.Revision]arrival
+}
+
+type arrival struct {
+	table.Change
+	at time.Time
+}
+
+// follow returns once the probe's last write has come through, or failed to, so that
+// the time to open the queries is not taken for delay.
+func follow(ctx context.Context, p *prober) *stream {
+	s := &stream{key: p.key, news: make(chan struct{}, 1), ended: make(chan struct{}), arrived: map[revision.Revision]arrival{}}
+	ctx, s.cancel = context.WithCancel(ctx)
+	reader := changestream.NewReader(p.second, p.store.Metrics(), p.store.Log(), p.lastCommit(), s)
+	go func() {
+		defer close(s.ended)
+		s.err = reader.Follow(ctx, p.store.Now)
+	}()
+	_ = s.await(p.row.Revision) // The measurement meets the same error.
+	return s
+}
+
+func (s *stream) stop() {
+	s.cancel()
+	<-s.ended
+}
+
+func (*stream) Wants(revision.Timestamp) bool        { return true }
+func (*stream) Downloaded(revision.Timestamp, int64) {}
+
+func (s *stream) Streamed(transaction changestream.Transaction) {
+	if transaction.Commit == nil || transaction.Commit.Changes[0].Key != s.key {
+		return
+	}
+	change := transaction.Commit.Changes[0]
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, repeat := s.arrived[change.Revision]; !repeat {
+		s.arrived[change.Revision] = arrival{change, time.Now()}
+	}
+	select {
+	case s.news <- struct{}{}:
+	default:
+	}
+}
+
+func (s *stream) arrivals() map[revision.Revision]arrival {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return maps.Clone(s.arrived)
+}
+
+// await returns when all the changes have arrived, or patience has run out, or with the stream's error.
+func (s *stream) await(changes ...revision.Revision) error {
+	timeout := time.After(streamPatience)
+	for _, rev := range changes {
+		for s.arrivals()[rev].at.IsZero() {
+			select {
+			case <-s.news:
+			case <-timeout:
+				return nil
+			case <-s.ended:
+				return s.err
+			}
+		}
+	}
+	return nil
+}
+
+// streamDelay counts from a commit's acknowledgement, so that it needs no clock but this machine's.
+func (p *prober) streamDelay(context.Context) (string, error) {
+	var awaited []revision.Revision
+	for _, written := range p.history {
+		awaited = append(awaited, written.Revision)
+	}
+	switch err := p.stream.await(awaited...); {
+	case isRefusal(err):
+		return "", err
+	case errors.Is(err, table.ErrBadRecord):
+		p.report.Record(OldValues, "", oldValuesProblem(err))
+		return "", &diagnosis.Error{Cause: "the stream's records cannot be read", Fix: "mend " + string(OldValues) + " first"}
+	case err != nil:
+		return "", &diagnosis.Error{Cause: "the change stream cannot be followed", Fix: streamFix, Evidence: err}
+	}
+	arrived, missing := p.stream.arrivals(), 0
+	delays := make([]time.Duration, len(p.history))
+	for i, written := range p.history {
+		if found, ok := arrived[written.Revision]; ok {
+			delays[i] = max(found.at.Sub(written.acknowledged), 0)
+		} else {
+			delays[i] = time.Since(written.acknowledged)
+			missing++
+		}
+	}
+	// One in a hundred may be missing, as one may be slower than the 99th percentile.
+	if missing*samples > len(delays) {
+		return "", &diagnosis.Error{Cause: fmt.Sprintf("%d of %d changes had not arrived after %s", missing, len(delays), streamPatience), Fix: streamFix}
+	}
+	return p.judge(StreamDelay, delays, p.limits.Stream, streamFix)
+}
+
+func (p *prober) oldValues(context.Context) (string, error) {
+	arrived := p.stream.arrivals()
+	for _, written := range p.history {
+		if found, ok := arrived[written.Revision]; ok && !sameChange(found.Change, written.Change) {
+			return "", oldValuesProblem(nil)
+		}
+	}
+	return "change records have the old value and the new", nil
+}
+
+func oldValuesProblem(evidence error) error {
+	return &diagnosis.Error{
+		Cause:    "change records do not have the values that were written and replaced",
+		Fix:      "apply the DDL ALTER CHANGE STREAM " + schema.ChangeStream + " SET OPTIONS (value_capture_type = '" + table.CaptureType + "')",
+		Evidence: evidence,
+	}
+}
