@@ -6,13 +6,28 @@ import (
 	"fmt"
 	"math"
 
+	"google.golang.org/grpc/codes"
+	grpcstatus "google.golang.org/grpc/status"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+var (
+	// ErrClosed is wrapped by the error of a call that Backend.Close came before, or cut short.
+	ErrClosed = kv.ErrClosed
+	// ErrUnknownOutcome is wrapped by the error of a write whose commit got no clear
+	// answer. It was applied once or not at all, and is never sent again.
+	ErrUnknownOutcome = kv.ErrUnknownOutcome
+	// ErrUnusableSchema is wrapped by the error of Open if the database's schema is
+	// missing, partial, altered or too new, or its dialect is not GoogleSQL. The
+	// message has the fix.
+	ErrUnusableSchema = schema.ErrUnusable
 )
 
 // Clients and upstream's tests match the start of these messages.
@@ -33,7 +48,7 @@ func translate(ctx context.Context, err error) error {
 	case errors.Is(err, table.ErrHistoryGone):
 		return apierrors.NewResourceExpired(listTooOld)
 	case errors.Is(err, kv.ErrValueTooLarge):
-		return apierrors.NewRequestEntityTooLargeError(err.Error())
+		return tooLargeError{apierrors.NewRequestEntityTooLargeError(err.Error())}
 	case errors.Is(err, kv.ErrKeyTooLong):
 		return apierrors.NewBadRequest(err.Error())
 	case errors.Is(err, kv.ErrOverloaded):
@@ -45,6 +60,25 @@ func translate(ctx context.Context, err error) error {
 		// itself would be told that the object already exists.
 		return storage.NewInternalError(err)
 	}
+}
+
+// translate also names a closed backend, of which Spanner's client has its own errors.
+func (s *store) translate(ctx context.Context, err error) error {
+	if err != nil && s.backend.running.Err() != nil && !errors.Is(err, ErrClosed) {
+		err = fmt.Errorf("%w: %w", ErrClosed, err)
+	}
+	return translate(ctx, err)
+}
+
+// tooLargeError is a 413 that upstream's handlers take for etcd's refusal, which
+// makes them try again without managedFields. They do not unwrap it.
+type tooLargeError struct{ *apierrors.StatusError }
+
+func (e tooLargeError) Unwrap() error { return e.StatusError }
+
+// GRPCStatus has the code and the words that the handlers look for.
+func (e tooLargeError) GRPCStatus() *grpcstatus.Status {
+	return grpcstatus.New(codes.ResourceExhausted, "trying to send message larger than max: "+e.Error())
 }
 
 // expiredContinue is the 410 of a list whose snapshot is gone, with a token for the rest.
