@@ -30,7 +30,7 @@ func (s *store) GetList(ctx context.Context, key string, opts storage.ListOption
 	if err != nil {
 		return err
 	}
-	ctx, end := s.trace(ctx, "List", prefix)
+	ctx, end := s.traceList(ctx, key, opts)
 	defer end()
 	page, err := s.newPage(list, opts)
 	if err != nil {
@@ -49,7 +49,9 @@ func (s *store) GetList(ctx context.Context, key string, opts storage.ListOption
 	}
 
 	started := time.Now()
+	page.requested = started
 	snapshot, count, err := page.read(ctx, revision.Revision(exact), keys)
+	page.endRequest(ctx, err)
 	etcdmetrics.RecordListLatency(s.resource, false, started)
 	etcdmetrics.RecordStorageListMetrics(s.resource, "", page.fetched, page.evaluated, page.items.Len())
 	switch {
@@ -58,7 +60,7 @@ func (s *store) GetList(ctx context.Context, key string, opts storage.ListOption
 	case err != nil && ctx.Err() != nil:
 		return storage.NewTimeoutError(prefix, "the list did not finish in time: "+ctx.Err().Error())
 	case err != nil:
-		return translate(ctx, err)
+		return s.translate(ctx, err)
 	}
 	if err := page.unreadable.err(s.resource); err != nil {
 		return err
@@ -94,6 +96,8 @@ type page struct {
 	lastKey            string
 	more               bool
 	fetched, evaluated int
+	// requested is when the current fetch began, moved on by the time spent decoding.
+	requested time.Time
 }
 
 func (s *store) newPage(list runtime.Object, opts storage.ListOptions) (*page, error) {
@@ -153,25 +157,31 @@ func (s *store) snapshotAtLeast(ctx context.Context, minimum revision.Revision) 
 }
 
 func (p *page) fill(ctx context.Context, snapshot *kv.Snapshot, keys table.Range) error {
-	verb := "list"
-	if !p.opts.Recursive {
-		verb = "get"
-	}
 	first, most := min(p.opts.Predicate.Limit, maxFetch), int64(maxFetch)
 	if first <= 0 {
 		first, most = kv.PageRows, kv.PageRows
 	}
 	// The fetch doubles while a predicate rejects rows, so a rare match costs few reads.
 	for fetch := first; ; fetch = min(2*fetch, most) {
-		started := time.Now()
 		var err error
 		p.more, err = snapshot.Scan(ctx, keys, int(fetch), func(row table.Row) error { return p.add(ctx, row) })
-		p.store.record(verb, started, err)
 		if err != nil || !p.more || p.full() || p.unreadable.stopped() {
 			return err
 		}
+		p.endRequest(ctx, nil)
 		keys = keys.After(p.lastKey)
 	}
+}
+
+// endRequest counts what would be one request to etcd: a fetch, with the read of
+// the heads if it is the first, and with the count if it is the last.
+func (p *page) endRequest(ctx context.Context, err error) {
+	verb := "list"
+	if !p.opts.Recursive {
+		verb = "get"
+	}
+	p.store.observe(ctx, verb, p.requested, err)
+	p.requested = time.Now()
 }
 
 func (p *page) full() bool {
@@ -185,6 +195,7 @@ func (p *page) add(ctx context.Context, row table.Row) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
+	defer func(began time.Time) { p.requested = p.requested.Add(time.Since(began)) }(time.Now())
 	p.lastKey = row.Key
 	p.fetched++
 	p.store.noteSize(row.Key, row.Revision, len(row.Value))

@@ -23,8 +23,8 @@ func (s *store) Stats(ctx context.Context) (storage.Stats, error) {
 	}
 	started := time.Now()
 	count, err := s.backend.kv.Count(ctx, 0, table.Prefix(prefix))
-	s.record("listWithCount", started, err)
-	return storage.Stats{ObjectCount: count}, translate(ctx, err)
+	s.observe(ctx, "listWithCount", started, err)
+	return storage.Stats{ObjectCount: count}, s.translate(ctx, err)
 }
 
 func (s *store) EnableResourceSizeEstimation(keys storage.KeysFunc) error {

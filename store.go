@@ -42,11 +42,9 @@ func (s *store) ReadinessCheck() error { return s.backend.servable() }
 func (s *store) CompactRevision() int64 { return int64(s.backend.kv.LastHeads().Floor) }
 
 func (s *store) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
-	started := time.Now()
-	state, err := s.backend.kv.Heads(ctx)
-	s.record("getCurrentResourceVersion", started, err)
+	state, err := s.heads(ctx)
 	if err != nil {
-		return 0, translate(ctx, err)
+		return 0, s.translate(ctx, err)
 	}
 	// The caller is about to wait for the watch cache to get here, and the cache
 	// asks for progress only every 100 ms.
@@ -95,11 +93,11 @@ func (s *store) requireRevision(ctx context.Context, resourceVersion string) err
 	if minimum <= s.backend.kv.LastHeads().Revision {
 		return nil
 	}
-	state, err := s.backend.kv.Heads(ctx)
+	state, err := s.heads(ctx)
 	if err == nil && minimum > state.Revision {
 		err = &kv.FutureRevisionError{Requested: minimum, Current: state.Revision}
 	}
-	return translate(ctx, err)
+	return s.translate(ctx, err)
 }
 
 func (s *store) Create(ctx context.Context, key string, object, out runtime.Object, ttl uint64) error {
@@ -218,11 +216,18 @@ func (s *store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Ob
 	}
 }
 
+func (s *store) heads(ctx context.Context) (*kv.Heads, error) {
+	started := time.Now()
+	state, err := s.backend.kv.Heads(ctx)
+	s.observe(ctx, "getCurrentResourceVersion", started, err)
+	return state, err
+}
+
 func (s *store) read(ctx context.Context, key string) (*table.Row, error) {
 	started := time.Now()
 	row, err := s.backend.kv.Get(ctx, key)
-	s.record("get", started, err)
-	return row, translate(ctx, err)
+	s.observe(ctx, "get", started, err)
+	return row, s.translate(ctx, err)
 }
 
 func (s *store) put(ctx context.Context, verb, key string, old version, plain []byte, ttl uint64) (kv.Result, error) {
@@ -238,8 +243,8 @@ func (s *store) write(ctx context.Context, verb string, write kv.Write) (kv.Resu
 	traceEvent(ctx, "About to commit")
 	result, err := s.backend.kv.Write(ctx, write)
 	traceEvent(ctx, "Commit finished")
-	s.record(verb, started, err)
-	return result, translate(ctx, err)
+	s.observe(ctx, verb, started, err)
+	return result, s.translate(ctx, err)
 }
 
 // version is an object with the bytes and revision that it came from.
