@@ -2,6 +2,8 @@
 // Spanner as a storage backend. A custom build needs only
 //
 //	os.Exit(cli.Run(apiserver.NewCommand()))
+//
+// or [NewCommandWith], to set hooks and the Spanner clients' options.
 package apiserver
 
 import (
@@ -35,9 +37,15 @@ etcd. Without that flag it is the stock server.`
 // SIGTERM, so a process can call it only once.
 //
 // Upstream's command cannot be wrapped, as it keeps its options to itself.
-func NewCommand() *cobra.Command {
+func NewCommand() *cobra.Command { return NewCommandWith(func(*options.Options) {}) }
+
+// NewCommandWith is NewCommand for a build that sets what has no flag, such as
+// Hooks and Config.ClientOptions. configure runs before the flags are parsed, so
+// they override it.
+func NewCommandWith(configure func(*options.Options)) *cobra.Command {
 	kube := kubeoptions.NewServerRunOptions()
 	spanner := options.New(kube.Etcd)
+	configure(spanner)
 
 	cmd := &cobra.Command{
 		Use:          "kube-apiserver",

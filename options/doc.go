@@ -13,6 +13,9 @@
 //	err = recommended.ApplyTo(config)
 //	err = storage.ApplyTo(&config.Config)
 //
+// Before Open, a server may set what has no flag: [Options].Hooks, and the
+// ClientOptions of [Options].Config.
+//
 // Without --storage-backend=spanner these calls change nothing, and the server
 // runs on etcd. examples/notes-apiserver is a complete server.
 package options

@@ -7,16 +7,25 @@ import (
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 	"k8s.io/apiserver/pkg/storage/etcd3"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 )
 
 // StorageBackend is the value of --storage-backend that selects Spanner.
 const StorageBackend = "spanner"
+
+const (
+	deleteWorkersFlag = "delete-collection-workers"
+	// defaultDeleteWorkers fills a commit. Upstream's one worker would wait for a
+	// whole commit for each object, and time out after a few thousand.
+	defaultDeleteWorkers = revision.Slots
+)
 
 // Options holds the Spanner flags of one server.
 type Options struct {
@@ -28,7 +37,13 @@ type Options struct {
 	// group/resource#projects/P/instances/I/databases/D.
 	DatabaseOverrides []string
 
+	// Hooks, if set, is asked for the hooks of each store in Spanner as it is
+	// created. They run below the watch cache, which keeps what they return.
+	Hooks func(resource schema.GroupResource) spannerstore.Hooks
+
 	etcd *genericoptions.EtcdOptions
+	// flags is nil unless AddFlags was called.
+	flags *pflag.FlagSet
 }
 
 // New returns options that extend etcd, which holds --storage-backend and the
@@ -37,9 +52,13 @@ func New(etcd *genericoptions.EtcdOptions) *Options {
 	return &Options{etcd: etcd}
 }
 
-// AddFlags adds the --spanner-* flags. If fs already has --storage-backend, its
-// help gains the new value.
+// AddFlags adds the --spanner-* flags. Give it the set that has upstream's etcd
+// flags, whose help then says what differs on Spanner.
 func (o *Options) AddFlags(fs *pflag.FlagSet) {
+	o.flags = fs
+	if workers := fs.Lookup(deleteWorkersFlag); workers != nil {
+		workers.Usage += fmt.Sprintf(" On Spanner the default is %d.", defaultDeleteWorkers)
+	}
 	if backend := fs.Lookup("storage-backend"); backend != nil {
 		backend.Usage = "Where the server keeps its state: 'etcd3' (default) or 'spanner'."
 	}
@@ -65,6 +84,15 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 // Enabled reports whether --storage-backend selects Spanner.
 func (o *Options) Enabled() bool {
 	return strings.EqualFold(strings.TrimSpace(o.etcd.StorageConfig.Type), StorageBackend)
+}
+
+// deleteWorkers returns how many objects of a collection in Spanner are deleted at once.
+func (o *Options) deleteWorkers() int {
+	const upstreamDefault = 1
+	if o.etcd.DeleteCollectionWorkers != upstreamDefault || o.flags != nil && o.flags.Changed(deleteWorkersFlag) {
+		return o.etcd.DeleteCollectionWorkers
+	}
+	return defaultDeleteWorkers
 }
 
 // Validate names every storage flag that is malformed or that the chosen

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/client-go/kubernetes/scheme"
@@ -14,7 +15,8 @@ import (
 )
 
 func parse(args ...string) (*options.Options, *genericoptions.EtcdOptions, error) {
-	etcd := genericoptions.NewEtcdOptions(storagebackend.NewDefaultConfig("/registry", scheme.Codecs.LegacyCodec(corev1.SchemeGroupVersion)))
+	codec := runtime.NewCodec(scheme.Codecs.LegacyCodec(corev1.SchemeGroupVersion), scheme.Codecs.UniversalDeserializer())
+	etcd := genericoptions.NewEtcdOptions(storagebackend.NewDefaultConfig("/registry", codec))
 	spanner := options.New(etcd)
 	flags := pflag.NewFlagSet("test", pflag.ContinueOnError)
 	etcd.AddFlags(flags)

@@ -48,7 +48,8 @@ func (g restOptionsGetter) GetRESTOptions(resource schema.GroupResource, example
 	if err != nil {
 		return generic.RESTOptions{}, err
 	}
-	opts.Decorator = decorator(location.backend, cached)
+	opts.Decorator = g.storage.decorator(location.backend, cached)
+	opts.DeleteCollectionWorkers = g.storage.deleteWorkers
 	return opts, nil
 }
 
@@ -62,7 +63,7 @@ func watchCacheEnabled(etcd *genericoptions.EtcdOptions, resource schema.GroupRe
 }
 
 // decorator stands in for upstream's two, which can only create etcd stores.
-func decorator(backend *spannerstore.Backend, cached bool) generic.StorageDecorator {
+func (s *Storage) decorator(backend *spannerstore.Backend, cached bool) generic.StorageDecorator {
 	return func(
 		config *storagebackend.ConfigForResource,
 		resourcePrefix string,
@@ -72,7 +73,11 @@ func decorator(backend *spannerstore.Backend, cached bool) generic.StorageDecora
 		triggers storage.IndexerFuncs,
 		indexers *cache.Indexers,
 	) (storage.Interface, factory.DestroyFunc, error) {
-		store, destroyStore, err := backend.Create(*config, newObject, newList, resourcePrefix)
+		var hooks spannerstore.Hooks
+		if s.hooks != nil {
+			hooks = s.hooks(config.GroupResource)
+		}
+		store, destroyStore, err := backend.CreateWithHooks(*config, newObject, newList, resourcePrefix, hooks)
 		if err != nil || !cached {
 			return store, destroyStore, err
 		}

@@ -14,6 +14,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/etcd3/metrics"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
+	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 )
 
@@ -25,6 +26,9 @@ type Storage struct {
 	locations []*location
 	// sizes has one entry for each location, or none if polling is off.
 	sizes []metrics.Monitor
+	// hooks and deleteWorkers apply to the resources that are in Spanner. hooks may be nil.
+	hooks         func(schema.GroupResource) spannerstore.Hooks
+	deleteWorkers int
 
 	mu      sync.Mutex
 	routes  map[schema.GroupResource]*route
@@ -40,7 +44,7 @@ func (o *Options) Open(ctx context.Context) (*Storage, error) {
 	if !o.Enabled() {
 		return &Storage{etcd: o.etcd}, nil
 	}
-	s := &Storage{routes: map[schema.GroupResource]*route{}}
+	s := &Storage{routes: map[schema.GroupResource]*route{}, hooks: o.Hooks, deleteWorkers: o.deleteWorkers()}
 	if err := s.open(ctx, o); err != nil {
 		s.Close()
 		return nil, err
