@@ -103,12 +103,14 @@ func (c *Config) complete() error {
 
 // Hooks let a server that holds many clusters in one cache learn which key each
 // object came from. Both are optional, may run concurrently, and get the whole
-// storage key, prefix included.
+// storage key, prefix included. Get and the writes call neither, since their callers
+// know the key. A list or a watch waits for its hook, so keep them quick.
 type Hooks struct {
 	// WrapWatchObject replaces the object of each ADDED, MODIFIED and DELETED
-	// event, initial ones too, after the watch's predicate has seen it.
+	// event, initial ones too, after the watch's predicate has seen it. Upstream's
+	// watch cache accepts only a replacement of the same type.
 	WrapWatchObject func(object runtime.Object, key string) runtime.Object
 	// ListItemDecoded hears of each item that a list decodes, before the predicate
-	// does. ctx is the list's.
+	// does, and may change it. ctx is the list's.
 	ListItemDecoded func(ctx context.Context, object runtime.Object, key string, revision int64)
 }
