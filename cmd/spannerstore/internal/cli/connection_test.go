@@ -22,7 +22,9 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/client-go/util/keyutil"
 
+	"github.com/spannerstore/spannerstore/internal/check"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakeserver"
 	"github.com/spannerstore/spannerstore/options"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
@@ -120,6 +122,22 @@ func TestConnectionFlagsLeadEveryClientToTheEndpoint(t *testing.T) {
 			}
 		})
 	}
+}
+
+// As Omni, the fake is used as production is: with concurrent transactions and many partitions.
+func TestCheckPassesOnTheFakeBehindTLS(t *testing.T) {
+	server := fakeserver.Start(t)
+	database, fake := server.NewDatabase(t)
+	cert, key := newIdentity(t)
+	hideEmulator(t)
+	report := parse[check.Report](t, operator{t: t, database: database}.run(checkAtAnySpeed("-o", "json",
+		"--spanner-omni", "--spanner-endpoint", startTLSFront(t, server.Host, cert, key),
+		"--spanner-ca-file", cert, "--spanner-cert-file", cert, "--spanner-key-file", key)...))
+	for _, finding := range report.Findings {
+		require.Equal(t, check.OK, finding.Status, finding)
+	}
+	require.Positive(t, fake.Stats().Aborts, "the stale read was refused")
+	require.Empty(t, fake.Log(), "no object changed")
 }
 
 func TestWrongTLSSettingsDoNotConnect(t *testing.T) {
