@@ -82,8 +82,7 @@ func TestEveryCallAfterCloseIsErrClosed(t *testing.T) {
 func TestLostReplyIsErrUnknownOutcome(t *testing.T) {
 	testkit.QuietLogs(t)
 	synctest.Test(t, func(t *testing.T) {
-		fake := fakespanner.New(fakespanner.Production)
-		s := podStore(t, openOn(t, fake.Connect("server"), Config{}))
+		fake, s := simulatedStore(t, Hooks{})
 		fake.SetFaults(fakespanner.Faults{LoseReply: 1})
 		require.ErrorIs(t, s.Create(t.Context(), pods.Key("a"), pods.Pod("a", ""), nil, 0), ErrUnknownOutcome)
 		require.Len(t, pods.List(t, s).Items, 1)

@@ -23,7 +23,7 @@ func TestOnlyAnOldEtcdTurnsProgressSupportOff(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			checker := feature.NewDefaultFeatureSupportChecker()
-			feature.DefaultFeatureSupportChecker = checker //nolint:reassign // Upstream offers no other way.
+			feature.DefaultFeatureSupportChecker = checker
 			meet := func(etcd etcdOfVersion) {
 				if etcd != "" {
 					checker.CheckClient(t.Context(), etcd, storage.RequestWatchProgress)

@@ -24,6 +24,12 @@ import (
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 )
 
+// simulatedStore returns a store of pods on a fake with production's latency.
+func simulatedStore(t *testing.T, hooks Hooks) (*fakespanner.Spanner, *store) {
+	fake := fakespanner.New(fakespanner.Production)
+	return fake, newStore(t, openOn(t, fake.Connect("server"), Config{}), storagebackend.Config{Prefix: "/registry"}, "/pods/", hooks)
+}
+
 // listTotal adds up a metric of lists of pods: a counter's values, or a histogram's observations.
 func listTotal(t *testing.T, name string) (total float64) {
 	families, err := legacyregistry.DefaultGatherer.Gather()
@@ -42,8 +48,8 @@ func TestStorageLatencyIsAuditedWithoutDecoding(t *testing.T) {
 	testkit.QuietLogs(t)
 	synctest.Test(t, func(t *testing.T) {
 		slowly := Hooks{ListItemDecoded: func(context.Context, runtime.Object, string, int64) { time.Sleep(time.Second) }}
-		backend := openOn(t, fakespanner.New(fakespanner.Production).Connect("server"), Config{})
-		s, key := newStore(t, backend, storagebackend.Config{Prefix: "/registry"}, "/pods/", slowly), pods.Key("a")
+		_, s := simulatedStore(t, slowly)
+		key := pods.Key("a")
 		audited := func(call func(context.Context) error) (storageTime, whole time.Duration) {
 			ctx, started := request.WithLatencyTrackers(t.Context()), time.Now()
 			require.NoError(t, call(ctx))
@@ -80,8 +86,7 @@ func TestStorageLatencyIsAuditedWithoutDecoding(t *testing.T) {
 func TestListCountsAFailedReadOfTheHeads(t *testing.T) {
 	testkit.QuietLogs(t)
 	synctest.Test(t, func(t *testing.T) {
-		fake := fakespanner.New(fakespanner.Production)
-		s := podStore(t, openOn(t, fake.Connect("server"), Config{}))
+		fake, s := simulatedStore(t, Hooks{})
 		requests, failures := listTotal(t, "etcd_requests_total"), listTotal(t, "etcd_request_errors_total")
 		pods.List(t, s)
 		fake.SetFaults(fakespanner.Faults{FailRead: 1})
@@ -93,7 +98,8 @@ func TestListCountsAFailedReadOfTheHeads(t *testing.T) {
 
 func TestListSpanHasUpstreamsAttributes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		s, spans := podStore(t, openOn(t, fakespanner.New(fakespanner.Production).Connect("server"), Config{})), tracetest.NewSpanRecorder()
+		_, s := simulatedStore(t, Hooks{})
+		spans := tracetest.NewSpanRecorder()
 		ctx, parent := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)).Tracer("test").Start(t.Context(), "request")
 		defer parent.End()
 		opts := pods.Everything(pods.Create(t, s, "a", "").ResourceVersion)

@@ -252,6 +252,9 @@ func TestAServerDeletesTheRowThatACheckCouldNot(t *testing.T) {
 		server := kv.New(fake.Connect("server"), kv.Options{Database: database.String()})
 		defer server.Close()
 		require.NoError(t, maintain.PrepareToWrite(t.Context(), server))
+		// A whole server's feed would have read them.
+		_, err := server.Heads(t.Context())
+		require.NoError(t, err)
 		ctx, cancel := context.WithTimeout(t.Context(), lifetime+time.Minute)
 		defer cancel()
 		maintain.Run(ctx, server, 0, &maintain.ExternalWrites{})

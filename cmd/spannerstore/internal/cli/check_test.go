@@ -167,7 +167,7 @@ func TestEachRefusalHasItsOwnFixWithoutDDLRights(t *testing.T) {
 
 func TestInitSetsVersionRetention(t *testing.T) {
 	o := operator{t: t, database: spannertest.DatabaseName(t)}
-	for typed, spelled := range map[string]string{"7d": "168h", " 1W\r\n": "168h", "90m": "5400s"} {
+	for spelled, typed := range map[string]string{"48h": "2d", "168h": " 1W\r\n", "5400s": "90m"} {
 		require.Contains(t, o.run("init", "--print", "--version-retention", typed), "(version_retention_period = '"+spelled+"')")
 	}
 	for _, typed := range []string{"8d", "59m", "7", "7 days", ""} {
