@@ -14,6 +14,9 @@ import (
 	"github.com/spannerstore/spannerstore/internal/tuning"
 )
 
+// leastWindowBytes keeps a small history from costing a round of calls for each commit replayed.
+const leastWindowBytes = 64 << 10
+
 // Backend is one process's connection to one database: the client, committer,
 // poller and broadcaster that all its stores share. It is safe for concurrent use.
 type Backend struct {
@@ -83,7 +86,7 @@ func start(ctx context.Context, client table.Client, config Config, tuned tuning
 	b.broadcaster = newBroadcaster(config.HistoryBytes, b.kv.Metrics())
 	external := &maintain.ExternalWrites{}
 	tuned.Feed.NoStandingQuery = config.Poller == PollerWindow
-	tuned.Feed.WindowBytes = cmp.Or(tuned.Feed.WindowBytes, config.HistoryBytes/restingShare)
+	tuned.Feed.WindowBytes = cmp.Or(tuned.Feed.WindowBytes, max(config.HistoryBytes/restingShare, leastWindowBytes))
 	tuned.Feed.OnExternalWrite, tuned.Feed.OnWindowsHeld = external.Report, b.broadcaster.charge
 
 	err := maintain.PrepareToWrite(ctx, b.kv)

@@ -105,8 +105,13 @@ func (f *Feed) endOfWindow(ctx context.Context, start *kv.Heads, last revision.T
 	if err != nil || count(high) <= most {
 		return high, err
 	}
-	for high.ReadAt-low.ReadAt > 1 && 2*count(low) < most {
-		middle, err := f.store.HeadsAt(ctx, low.ReadAt+(high.ReadAt-low.ReadAt)/2)
+	for step := 0; high.ReadAt-low.ReadAt > 1 && 2*count(low) < most; step++ {
+		// Guessing at a steady rate is usually right at once. Halving bounds the search when it is not.
+		span, share := high.ReadAt-low.ReadAt, 0.5
+		if step%2 == 0 {
+			share = (0.75*float64(most) + 0.5 - float64(count(low))) / float64(count(high)-count(low))
+		}
+		middle, err := f.store.HeadsAt(ctx, low.ReadAt+min(max(revision.Timestamp(share*float64(span)), 1), span-1))
 		if err != nil {
 			return nil, err
 		}

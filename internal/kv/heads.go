@@ -2,6 +2,7 @@ package kv
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -29,8 +30,11 @@ type Heads struct {
 	// Reset is the revision of the last reset, and LastCompaction that of the last compaction.
 	Reset, LastCompaction revision.Revision
 	ResetReason           string
-	// Import is the marker of an unfinished import, or nil.
-	Import *table.Row
+	// Import is the marker that the first release knows, or nil. Imports has those of all unfinished imports.
+	Import  *table.Row
+	Imports []table.Row
+	// PrefixFloors are the rows under table.PrefixFloorKey.
+	PrefixFloors []table.Row
 
 	received time.Time
 }
@@ -46,11 +50,18 @@ func (s *Heads) Earliest() revision.Revision {
 
 // Importing reports whether an unfinished import may write keys under prefix.
 func (s *Heads) Importing(prefix string) bool {
-	if s.Import == nil {
-		return false
-	}
-	imported, _, _ := strings.Cut(string(s.Import.Value), "\n")
-	return strings.HasPrefix(prefix, imported) || strings.HasPrefix(imported, prefix)
+	return slices.ContainsFunc(s.Imports, func(marker table.Row) bool {
+		imported, _, _ := strings.Cut(string(marker.Value), "\n")
+		return table.Prefix(imported).Overlaps(table.Prefix(prefix))
+	})
+}
+
+// Serves reports whether keys may be listed at rev or watched from it. A revision
+// from before the origin is another database's, except for 1, which stands for the start.
+func (s *Heads) Serves(rev revision.Revision, keys table.Range) bool {
+	return rev >= s.Floor && (rev <= 1 || rev >= s.Earliest()) && !slices.ContainsFunc(s.PrefixFloors, func(floor table.Row) bool {
+		return rev < floor.Revision && table.Prefix(floor.Key[len(table.PrefixFloorKey):]).Overlaps(keys)
+	})
 }
 
 func (s *Heads) add(row table.Row) {
@@ -63,9 +74,16 @@ func (s *Heads) add(row table.Row) {
 	case table.ResetKey:
 		s.Reset, s.ResetReason = row.Revision, string(row.Value)
 		s.Floor = max(s.Floor, row.Revision)
-	case table.ImportKey:
-		s.Import = &row
 	default:
+		if strings.HasPrefix(row.Key, table.PrefixFloorKey) {
+			s.PrefixFloors = append(s.PrefixFloors, row)
+		}
+		if strings.HasPrefix(row.Key, table.ImportKey) {
+			s.Imports = append(s.Imports, row)
+		}
+		if row.Key == table.ImportKey {
+			s.Import = &row
+		}
 		if lane, ok := table.LaneOf(row.Key); ok {
 			s.Lanes[lane] = table.Head{Sequence: table.DecodeNumber(row.Value), Revision: row.Revision}
 			s.Revision = max(s.Revision, row.Revision)

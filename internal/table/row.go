@@ -57,6 +57,9 @@ func (r Range) Contains(key string) bool {
 	return key >= r.Start && (r.End == "" || key < r.End)
 }
 
+// Overlaps reports whether a key can lie in both ranges.
+func (r Range) Overlaps(other Range) bool { return r.Contains(other.Start) || other.Contains(r.Start) }
+
 // Empty reports whether no key lies in r.
 func (r Range) Empty() bool { return r.End != "" && r.Start >= r.End }
 

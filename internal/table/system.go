@@ -22,7 +22,10 @@ const (
 	ResetKey = "\x00reset"
 	// PulseKey is rewritten to move the current revision without changing an object.
 	PulseKey = "\x00pulse"
-	// ImportKey exists during an import. Its value starts with the key prefix and a newline.
+	// PrefixFloorKey and a key prefix name a row whose revision is a floor for those keys alone.
+	PrefixFloorKey = "\x00floor:"
+	// ImportKey, alone or before a key prefix, exists during an import. Its value starts
+	// with the key prefix and a newline. The first release sees only the one that stands alone.
 	ImportKey = "\x00import"
 
 	lanePrefix = "\x00lane/"
