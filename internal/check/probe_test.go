@@ -207,6 +207,19 @@ func TestEachProbeCanFail(t *testing.T) {
 	}
 }
 
+func TestSilenceAtAnyMomentIsAProblemWithinTheMinute(t *testing.T) {
+	testkit.QuietLogs(t)
+	for after := time.Duration(0); after < 4*time.Second; after += 37 * time.Millisecond {
+		synctest.Test(t, func(t *testing.T) {
+			config := fakespanner.Production
+			config.Partitions = 1
+			fake := fakespanner.New(config)
+			time.AfterFunc(after, func() { fake.SetFaults(fakespanner.Faults{Hang: 1}) })
+			require.NotEmpty(t, probe(t.Context(), t, fake.Connect("check")).Problems(), after)
+		})
+	}
+}
+
 func TestTimingsAreThoseOfTheInstance(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		report := probe(t.Context(), t, fakespanner.New(fakespanner.Production).Connect("check"))
