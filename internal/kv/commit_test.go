@@ -102,7 +102,7 @@ func TestQueueRefusesPastItsBytes(t *testing.T) {
 			refused <- err
 		}()
 		synctest.Wait()
-		require.Positive(f, testkit.Counted(f, f.Metrics().RefusedWrites))
+		require.Positive(f, testkit.Counted(f.T, f.Metrics().RefusedWrites))
 		f.Close()
 		require.ErrorIs(f, <-refused, ErrOverloaded)
 		_, err := f.Write(f.Context(), Write{Key: "/late"})
