@@ -101,7 +101,7 @@ func (m *machine) fetchDue(gap *table.Run) revision.Timestamp {
 		return gap.At.Add(m.options.HeadStart)
 	}
 	// The reply to our own commit is on its way, unless that call hangs.
-	own := gap.First == gap.Last && gap.First == m.inFlight[gap.Lane]
+	own := gap.Last == gap.First && m.inFlight[gap.Lane] == gap.First
 	if !own && (m.withoutStream() || gap.At <= m.wanted.Timestamp()) {
 		return m.now
 	}

@@ -118,7 +118,7 @@ func TestFetchRebuildsCommitsAsTheyWereMade(t *testing.T) {
 	withStore(t, func(f fixture) {
 		random := rand.New(rand.NewPCG(1, 0))
 		for round := range 40 {
-			writes := numbered(1+random.IntN(6), Write{Expect: AnyRevision, Value: []byte(fmt.Sprint(round))})
+			writes := numbered(1+random.IntN(6), Write{Expect: AnyRevision, Value: fmt.Append(nil, round)})
 			for i := 1; i < len(writes); i++ {
 				if random.IntN(3) == 0 {
 					writes[i].Delete, writes[i].Value = true, nil

@@ -11,7 +11,7 @@ import (
 )
 
 // ExecuteStreamingSql implements spannerpb.SpannerServer.
-func (s *Server) ExecuteStreamingSql(request *spannerpb.ExecuteSqlRequest, stream spannerpb.Spanner_ExecuteStreamingSqlServer) error { //nolint:revive // The name is Spanner's.
+func (s *Server) ExecuteStreamingSql(request *spannerpb.ExecuteSqlRequest, stream spannerpb.Spanner_ExecuteStreamingSqlServer) error { //nolint:revive,staticcheck // The name is Spanner's.
 	return s.inSession(stream.Context(), request.GetSession(), func(ctx context.Context, session *session) error {
 		out, err := s.newResults(stream, request.GetResumeToken())
 		if err != nil {
