@@ -89,7 +89,7 @@ func (c *Config) complete() error {
 	switch c.Poller {
 	case PollerFollow, PollerWindow:
 	case PollerAuto:
-		if c.Poller = PollerFollow; spannerdb.OnEmulator() {
+		if c.Poller = PollerFollow; spannerdb.Connection(c.Connection).Emulated() {
 			c.Poller = PollerWindow
 		}
 	default:

@@ -79,7 +79,7 @@ func runSuite(t *testing.T, cases []suiteCase) {
 		t.Setenv("SPANNER_EMULATOR_HOST", server.Host)
 		runCases(t, cases, func(t *testing.T, config *Config) {
 			config.Database, _ = server.NewDatabase(t)
-			config.Connection, config.Poller = Connection{Endpoint: server.Host, Omni: true, PlainText: true}, PollerFollow
+			config.Connection = Connection{Endpoint: server.Host, Omni: true, PlainText: true}
 		})
 	})
 }

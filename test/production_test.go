@@ -1,7 +1,6 @@
 package test
 
 import (
-	"cmp"
 	"context"
 	"net/http"
 	"strings"
@@ -31,7 +30,6 @@ import (
 // asOmni is how a backend is told that it does not have the emulator's limits.
 func asOmni(config spannerstore.Config, endpoint string) spannerstore.Config {
 	config.Connection = spannerstore.Connection{Endpoint: endpoint, Omni: true, PlainText: true}
-	config.Poller = cmp.Or(config.Poller, spannerstore.PollerFollow)
 	return config
 }
 

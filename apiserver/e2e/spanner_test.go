@@ -18,6 +18,6 @@ func onEachSpanner(t *testing.T, emulated func(*testing.T) (string, []string), r
 		fake := fakeserver.Start(t)
 		t.Setenv("SPANNER_EMULATOR_HOST", fake.Host)
 		database, _ := fake.NewDatabase(t)
-		run(t, database, "--spanner-endpoint="+fake.Host, "--spanner-omni", "--spanner-plain-text", "--spanner-poller=follow")
+		run(t, database, "--spanner-endpoint="+fake.Host, "--spanner-omni", "--spanner-plain-text")
 	})
 }

@@ -79,7 +79,7 @@ func TestDeniedPermissionStopsStartUp(t *testing.T) {
 	s.EmulatorHost = listener.Addr().String()
 	message := s.refusal(t)
 	require.Contains(t, message, "spanner.sessions.create")
-	require.Contains(t, message, "roles/spanner.databaseUser")
+	require.Contains(t, message, "roles/spannerstoreServer")
 }
 
 func TestStockServerOnEtcd(t *testing.T) {

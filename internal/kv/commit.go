@@ -13,6 +13,7 @@ import (
 const (
 	longestAbortPause   = 16 * time.Millisecond
 	longestFailurePause = time.Second
+	rollbackTimeout     = time.Second
 )
 
 // commit runs one transaction: a read of the batch's rows and a lane, then a
@@ -25,15 +26,19 @@ func (s *Store) commit(ctx context.Context, taken *batch) (again []*pendingWrite
 		s.lanes.release(lane, false)
 		return s.rerun(ctx, taken.writes, err)
 	}
-	bounded, cancel := context.WithTimeout(ctx, rpcTimeout)
-	defer cancel()
 	winners, rest := s.decide(taken.writes, rows)
 	if len(winners) == 0 {
-		transaction.Rollback(bounded)
+		// The callers have their answers, and may close the store at once. On the
+		// emulator a transaction left open would block other writers and DDL.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), rollbackTimeout)
+		defer cancel()
+		transaction.Rollback(ctx)
 		s.lanes.release(lane, true)
 		return nil
 	}
 
+	bounded, cancel := context.WithTimeout(ctx, rpcTimeout)
+	defer cancel()
 	commit := &table.Commit{Lane: lane, Sequence: sequenceOf(rows[table.LaneKey(lane)]) + 1}
 	observer := *s.observer.Load()
 	observer.Committing(lane, commit.Sequence)
