@@ -23,6 +23,8 @@ const (
 	contested
 	// large writes are slow to send.
 	large
+	// bulk writes come in such numbers that they would fill every transaction.
+	bulk
 	classes
 )
 

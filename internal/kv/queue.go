@@ -80,6 +80,9 @@ func (q *queue) admit(w *pendingWrite) class {
 	if at, ok := q.conflicts.Get(w.Key); ok && time.Since(at.(time.Time)) < contestedFor {
 		return contested
 	}
+	if w.Bulk {
+		return bulk
+	}
 	if w.weight() >= largeWrite {
 		return large
 	}

@@ -41,6 +41,8 @@ type Write struct {
 	TTL time.Duration
 	// Replaces is the size of the old value, if it is known. It only sizes batches.
 	Replaces int
+	// Bulk marks one of a flood of writes, which ordinary ones should not wait behind.
+	Bulk bool
 }
 
 // Seconds returns a TTL of n seconds, without overflow.
