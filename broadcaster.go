@@ -36,8 +36,9 @@ type broadcaster struct {
 	// trimAt is the size at which to look again for what nobody needs.
 	trimAt int64
 
-	// A recursive watch's key ends in a slash, so a change costs one lookup for
-	// each slash in its key, however many subscriptions there are.
+	// A watch of several keys is filed under the longest prefix of them all that is empty
+	// or ends in a slash. So a change costs one lookup for each slash in its key,
+	// however many subscriptions there are.
 	byKey, byPrefix map[string]subscriptions
 	// unread subscriptions may have changes to take. The others are at the frontier.
 	unread subscriptions
@@ -64,14 +65,14 @@ func (b *broadcaster) Publish(changes []table.Change, through revision.Revision)
 	for i := range changes {
 		change := &changes[i]
 		b.bytes += change.Size()
-		b.markUnread(b.byKey[change.Key], change.Revision)
+		b.markUnread(b.byKey[change.Key], change)
 		for end := 0; ; {
+			b.markUnread(b.byPrefix[change.Key[:end]], change)
 			slash := strings.IndexByte(change.Key[end:], '/')
 			if slash < 0 {
 				break
 			}
 			end += slash + 1
-			b.markUnread(b.byPrefix[change.Key[:end]], change.Revision)
 		}
 	}
 	for sub := range b.awaitingProgress {
@@ -80,10 +81,10 @@ func (b *broadcaster) Publish(changes []table.Change, through revision.Revision)
 	b.trim()
 }
 
-func (b *broadcaster) markUnread(matching subscriptions, rev revision.Revision) {
+func (b *broadcaster) markUnread(matching subscriptions, change *table.Change) {
 	for sub := range matching {
-		if !sub.unread && rev > sub.position {
-			sub.unread, sub.position = true, rev-1
+		if !sub.unread && change.Revision > sub.position && sub.keys.Contains(change.Key) {
+			sub.unread, sub.position = true, change.Revision-1
 			b.unread[sub] = struct{}{}
 			sub.wake()
 		}
@@ -164,21 +165,32 @@ func (b *broadcaster) reserve(least, most int64) int64 {
 	return share
 }
 
-// subscribe registers for the changes above start.
-func (b *broadcaster) subscribe(key string, recursive bool, start revision.Revision) *subscription {
+// subscribe registers for the changes to keys above start.
+func (b *broadcaster) subscribe(keys table.Range, start revision.Revision) *subscription {
 	sub := &subscription{
-		broadcaster: b, keys: keysOf(key, recursive), index: b.byKey,
+		broadcaster: b, keys: keys, index: b.byKey, filedAs: keys.Start,
 		start: start, position: start, unread: true, woken: make(chan struct{}, 1),
 	}
-	if recursive {
-		sub.index = b.byPrefix
+	if keys != table.Single(keys.Start) {
+		sub.index, sub.filedAs = b.byPrefix, directoryOf(keys)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if sub.index[key] == nil {
-		sub.index[key] = subscriptions{}
+	if sub.index[sub.filedAs] == nil {
+		sub.index[sub.filedAs] = subscriptions{}
 	}
-	sub.index[key][sub] = struct{}{}
+	sub.index[sub.filedAs][sub] = struct{}{}
 	b.unread[sub] = struct{}{}
 	return sub
+}
+
+// directoryOf returns the longest prefix of all of keys that is empty or ends in a slash.
+func directoryOf(keys table.Range) string {
+	for directory := keys.Start; keys.End != ""; directory = directory[:len(directory)-1] {
+		directory = directory[:strings.LastIndexByte(directory, '/')+1]
+		if directory == "" || keys.End <= table.Prefix(directory).End {
+			return directory
+		}
+	}
+	return ""
 }

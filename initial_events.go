@@ -22,7 +22,7 @@ func (w *watcher) endsInitialEvents() bool {
 }
 
 func (w *watcher) sendInitialEvents(ctx context.Context, snapshot *kv.Snapshot) (err error) {
-	pages := initialPages{watcher: w, snapshot: snapshot, rest: w.subscription.keys}
+	pages := initialPages{watcher: w, snapshot: snapshot, rest: w.cursor.keys}
 	for more := true; more; {
 		if more, err = pages.sendNext(ctx); err != nil {
 			return err

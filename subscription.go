@@ -21,6 +21,7 @@ type subscription struct {
 	broadcaster *broadcaster
 	keys        table.Range
 	index       map[string]subscriptions
+	filedAs     string
 	start       revision.Revision
 	woken       chan struct{}
 
@@ -120,9 +121,8 @@ func (s *subscription) close() {
 	b := s.broadcaster
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	key := s.keys.Start
-	if delete(s.index[key], s); len(s.index[key]) == 0 {
-		delete(s.index, key)
+	if delete(s.index[s.filedAs], s); len(s.index[s.filedAs]) == 0 {
+		delete(s.index, s.filedAs)
 	}
 	delete(b.unread, s)
 	delete(b.awaitingProgress, s)

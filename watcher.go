@@ -35,9 +35,7 @@ type watcher struct {
 	result        chan watch.Event
 	stop          context.CancelFunc
 
-	subscription *subscription
-	// replay is nil unless the watcher is behind the broadcaster's history.
-	replay *feed.Replay
+	cursor *cursor
 	// reported is the revision that the client would resume from.
 	reported revision.Revision
 	// eventBytes is the size of the last change sent. With the old value in it,
@@ -127,12 +125,12 @@ func (w *watcher) watch(ctx context.Context, start revision.Revision) error {
 		start = initial.Revision
 	}
 	// Subscribing first keeps the changes from start on in memory.
-	w.subscription = w.store.backend.broadcaster.subscribe(w.key, w.opts.Recursive, start)
-	defer w.subscription.close()
+	w.cursor = w.store.backend.newCursor(keysOf(w.key, w.opts.Recursive), start, feed.Reader{Audience: w.audience()})
+	defer w.cursor.close()
 	w.reported = start
 	var tick <-chan time.Time
 	if w.opts.ProgressNotify {
-		defer w.store.progress.join(w.subscription)()
+		defer w.store.progress.join(w.cursor.subscription)()
 		ticker := time.NewTicker(w.store.backend.config.ProgressInterval)
 		defer ticker.Stop()
 		tick = ticker.C
@@ -157,52 +155,18 @@ func (w *watcher) requireUncompacted(ctx context.Context, start revision.Revisio
 }
 
 func (w *watcher) follow(ctx context.Context, tick <-chan time.Time) error {
-	buffer := make([]table.Change, 0, takeLimit)
 	for {
-		next, err := w.subscription.take(buffer)
+		next, err := w.cursor.next(ctx, tick)
+		if err == nil {
+			err = w.sendChanges(ctx, next.changes, time.Now())
+		}
+		if err == nil && (next.asked || next.progress > w.reported) {
+			err = w.sendBookmark(ctx, next.progress, false)
+		}
 		if err != nil {
 			return err
 		}
-		if err := w.deliver(ctx, next, buffer); err != nil {
-			return err
-		}
-		clear(buffer[:takeLimit])
-		if !next.idle {
-			continue
-		}
-		w.replay = nil
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-w.subscription.woken:
-		case <-tick:
-			w.subscription.reportProgress()
-		}
 	}
-}
-
-func (w *watcher) deliver(ctx context.Context, next delivery, buffer []table.Change) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	if next.replayFrom != next.replayTo {
-		if w.replay == nil {
-			w.replay = w.store.backend.feed.NewReplay(w.subscription.keys, w.audience())
-		}
-		changes, through, err := w.replay.Next(ctx, next.replayFrom, next.replayTo, buffer)
-		if err != nil {
-			return err
-		}
-		w.subscription.replayed(through)
-		next.changes = changes
-	}
-	if err := w.sendChanges(ctx, next.changes, time.Now()); err != nil {
-		return err
-	}
-	if next.asked || next.progress > w.reported {
-		return w.sendBookmark(ctx, next.progress, false)
-	}
-	return nil
 }
 
 // sendChanges sends the events of changes, in order. received is zero for initial events.

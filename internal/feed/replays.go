@@ -13,13 +13,16 @@ const (
 	// keptWindows times Options.WindowBytes is the most that is kept for replays.
 	keptWindows = 4
 	keptFor     = 10 * time.Second
+	// tenantsAtOnce is how many of an audience's tenants have a window read at one time.
+	// Each read may take one of the few queries that a partition of the stream allows.
+	tenantsAtOnce = 3
 )
 
 // replays reads windows for every Replay, and keeps them a while, so that watches
 // which resume from one period read it once.
 type replays struct {
 	feed *Feed
-	// asked wakes an audience's reader.
+	// asked wakes one of an audience's goroutines.
 	asked [audiences]chan struct{}
 
 	mu sync.Mutex
@@ -28,6 +31,15 @@ type replays struct {
 	bytes int64
 	// Invariant: no kept window answers a waiting request.
 	waiting [audiences]map[*request]bool
+	turns   map[Reader]turn
+	picks   int64
+}
+
+// turn is a reader's last.
+type turn struct {
+	// pick orders turns, so that the reader that has waited longest goes next.
+	pick               int64
+	furthest, underWay bool
 }
 
 type keptWindow struct {
@@ -41,6 +53,7 @@ func (w *keptWindow) answers(from revision.Revision) bool { return w.from <= fro
 
 // request asks for a window with the changes just above from.
 type request struct {
+	reader   Reader
 	from, to revision.Revision
 	size     windowSize
 
@@ -51,18 +64,20 @@ type request struct {
 }
 
 func startReplays(ctx context.Context, f *Feed) *replays {
-	r := &replays{feed: f}
+	r := &replays{feed: f, turns: map[Reader]turn{}}
 	for audience := range audiences {
 		r.asked[audience], r.waiting[audience] = make(chan struct{}, 1), map[*request]bool{}
 	}
 	for audience := range audiences {
-		f.workers.Go(func() { r.serve(ctx, audience) })
+		for range tenantsAtOnce {
+			f.workers.Go(func() { r.serve(ctx, audience) })
+		}
 	}
 	return r
 }
 
 // find returns a kept window, or else queues the request.
-func (r *replays) find(audience Audience, asked request) (*keptWindow, *request) {
+func (r *replays) find(asked request) (*keptWindow, *request) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if i := slices.IndexFunc(r.kept, func(w *keptWindow) bool { return w.answers(asked.from) }); i >= 0 {
@@ -71,25 +86,27 @@ func (r *replays) find(audience Audience, asked request) (*keptWindow, *request)
 		return found, nil
 	}
 	asked.done = make(chan struct{})
-	r.waiting[audience][&asked] = true
+	r.waiting[asked.reader.Audience][&asked] = true
+	r.wake(asked.reader.Audience)
+	return nil, &asked
+}
+
+func (r *replays) wake(audience Audience) {
 	select {
 	case r.asked[audience] <- struct{}{}:
 	default:
 	}
-	return nil, &asked
 }
 
-func (r *replays) withdraw(audience Audience, asked *request) {
+func (r *replays) withdraw(asked *request) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	delete(r.waiting[audience], asked)
+	delete(r.waiting[asked.reader.Audience], asked)
 }
 
-// serve takes turns between the watch furthest behind, whose windows serve all
-// the others on its way, and the nearest, which should not wait for that.
 func (r *replays) serve(ctx context.Context, audience Audience) {
-	for furthest := true; ctx.Err() == nil; {
-		next, found := r.pick(audience, furthest)
+	for ctx.Err() == nil {
+		next, found := r.pick(audience)
 		if !found {
 			select {
 			case <-ctx.Done():
@@ -105,20 +122,33 @@ func (r *replays) serve(ctx context.Context, audience Audience) {
 		}
 		cancel()
 		r.answer(next, read, err)
-		furthest = !furthest
 	}
 }
 
-// pick returns a copy of a request, which stops short of what is kept.
-func (r *replays) pick(audience Audience, furthest bool) (next request, found bool) {
+// pick returns a copy of a request, which stops short of what is kept. A reader's turns
+// alternate between its watch furthest behind, whose windows serve all the others
+// on its way, and its nearest, which should not wait for that.
+func (r *replays) pick(audience Audience) (next request, found bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.trim()
 	for asked := range r.waiting[audience] {
-		if !found || asked.from < next.from == furthest {
-			next, found = request{from: asked.from, to: asked.to, size: asked.size}, true
+		last := r.turns[asked.reader]
+		better := !found || last.pick < r.turns[next.reader].pick
+		if found && asked.reader == next.reader {
+			better = asked.from < next.from != last.furthest
+		}
+		if better && !last.underWay {
+			next, found = request{reader: asked.reader, from: asked.from, to: asked.to, size: asked.size}, true
 		}
 	}
+	if !found {
+		return next, false
+	}
+	r.picks++
+	r.turns[next.reader] = turn{pick: r.picks, furthest: !r.turns[next.reader].furthest, underWay: true}
+	// Another tenant may be waiting too.
+	r.wake(audience)
 	for _, w := range r.kept {
 		if w.from > next.from {
 			next.to = min(next.to, w.from)
@@ -130,6 +160,9 @@ func (r *replays) pick(audience Audience, furthest bool) (next request, found bo
 func (r *replays) answer(picked request, read *window, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	ended := r.turns[picked.reader]
+	ended.underWay = false
+	r.turns[picked.reader] = ended
 	kept := &keptWindow{window: read, nextSize: picked.size, used: time.Now()}
 	if err == nil {
 		r.kept = append(r.kept, kept)

@@ -1,0 +1,256 @@
+package etcdapi_test
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"k8s.io/apiserver/pkg/storage/etcd3"
+
+	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
+)
+
+var withTenants = spannerstore.EtcdConfig{Tenants: true}
+
+func TestTenantReachesOnlyItsPrefix(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		config := withTenants
+		config.Export = func(_ context.Context, prefix, path string) error { return os.WriteFile(path, []byte(prefix), 0o600) }
+		r, ctx := c.start(config), c.Context()
+		a := c.client("a", r)
+		for _, neighbour := range []string{"a.", "a0", "ab", "A"} {
+			c.put(c.client(neighbour, r), "/"+neighbour+"/secret", "theirs")
+		}
+		past := c.put(a, "/a/own", "mine")
+
+		bounds := []string{"\x00", table.TenantFloorPrefix + "ab", "/", "/a", "/a.", "/a/", "/a/../ab/secret", "/a/\xff", "/a0", "/a0\x00", "/ab/secret", "compact_rev_key", "\xff"}
+		for _, key := range bounds {
+			for _, end := range append(bounds, "") {
+				name, within := fmt.Sprintf("%q to %q", key, end), clientv3.WithRange(end)
+				allowed := strings.HasPrefix(key, "/a/") && end != "\x00" && end <= "/a0" || key == "compact_rev_key" && end == ""
+				if allowed {
+					found, err := a.Get(ctx, key, within, clientv3.WithRev(past))
+					require.NoError(c, err, name)
+					require.LessOrEqual(c, found.Count, int64(1), name)
+					require.NotContains(c, fmt.Sprint(found.Kvs), "secret", name)
+					continue
+				}
+				for _, op := range []clientv3.Op{
+					clientv3.OpGet(key, within), clientv3.OpGet(key, within, clientv3.WithCountOnly()),
+					clientv3.OpGet(key, within, clientv3.WithRev(past)), clientv3.OpDelete(key, within),
+				} {
+					_, err := a.Do(ctx, op)
+					require.ErrorIs(c, err, rpctypes.ErrPermissionDenied, name)
+				}
+				stream, err := a.GetStream(ctx, key, within)
+				require.NoError(c, err)
+				chunk := <-stream
+				require.ErrorIs(c, chunk.Err(), rpctypes.ErrPermissionDenied, name)
+				refused := c.next(a.Watch(ctx, key, within, clientv3.WithRev(1)))
+				require.ErrorContains(c, refused.Err(), "permission denied", name)
+			}
+		}
+		_, err := a.Put(ctx, "/ab/secret", "")
+		require.ErrorIs(c, err, rpctypes.ErrPermissionDenied)
+		_, err = a.Txn(ctx).If(clientv3.Compare(clientv3.Value("/ab/secret"), "=", "theirs")).Commit()
+		require.ErrorIs(c, err, rpctypes.ErrPermissionDenied)
+		require.Equal(c, "/a/own", string(c.events(a.Watch(ctx, "/a/", clientv3.WithPrefix(), clientv3.WithRev(1)), 1)[0].Kv.Key))
+
+		snapshot, err := a.SnapshotWithVersion(ctx)
+		require.NoError(c, err)
+		exported, err := io.ReadAll(snapshot.Snapshot)
+		require.NoError(c, err)
+		require.Equal(c, "/a/", string(exported))
+	})
+}
+
+func TestNameThatIsNoTenantsIsRefused(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		r := c.start(withTenants)
+		for _, name := range []string{"", "a/b", "..", "a\n", strings.Repeat("a", 65)} {
+			_, err := c.client(name, r).Get(c.Context(), "/"+name+"/k")
+			require.ErrorIs(c, err, rpctypes.ErrPermissionDenied, name)
+		}
+	})
+}
+
+func TestTenantsCompactApart(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		one, two, ctx := c.start(withTenants), c.start(withTenants), c.Context()
+		a, elsewhere, b := c.client("a", one), c.client("a", two), c.client("b", one)
+		early := c.put(b, "/b/k", "old")
+		late := c.put(a, "/a/k", "")
+		own, others := elsewhere.Watch(ctx, "compact_rev_key"), b.Watch(ctx, "compact_rev_key")
+		_, _, _, err := etcd3.Compact(ctx, a, 0, late)
+		require.NoError(c, err)
+		require.Equal(c, fmt.Sprint(late), string(c.events(own, 1)[0].Kv.Value))
+
+		_, err = elsewhere.Get(ctx, "/a/k", clientv3.WithRev(early))
+		require.ErrorIs(c, err, rpctypes.ErrCompacted)
+		require.Equal(c, late, c.next(elsewhere.Watch(ctx, "/a/k", clientv3.WithRev(early))).CompactRevision)
+		_, err = elsewhere.Compact(ctx, early)
+		require.ErrorIs(c, err, rpctypes.ErrCompacted)
+
+		_, err = b.Get(ctx, "/b/k", clientv3.WithRev(early))
+		require.NoError(c, err)
+		c.events(b.Watch(ctx, "/b/k", clientv3.WithRev(early)), 1)
+		_, _, _, err = etcd3.Compact(ctx, b, 0, early)
+		require.NoError(c, err)
+		first := c.events(others, 1)[0]
+		require.True(c, first.IsCreate())
+		require.Equal(c, fmt.Sprint(early), string(first.Kv.Value))
+	})
+}
+
+func TestOnlyTheOperatorSeesMetricsAndCauses(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		r := c.start(withTenants)
+		// Metrics outlive a test that is run again.
+		name := fmt.Sprint("metered", rand.Uint64())
+		client := c.client(name, r)
+		c.put(client, "/"+name+"/k", strings.Repeat("v", 5000))
+		_, err := client.Get(c.Context(), "/"+name+"/k")
+		require.NoError(c, err)
+		page := httptest.NewRecorder()
+		r.OperatorHandler().ServeHTTP(page, httptest.NewRequest(http.MethodGet, "/metrics", nil))
+		for _, line := range []string{`requests_total\{code="OK",.*method="Put",tenant="%s"\} 1`, `received_bytes_total.*"%s"\} 5\d{3}`, `sent_bytes_total.*"%s"\} 5\d{3}`} {
+			require.Regexp(c, "(?m)^spannerstore_endpoint_"+fmt.Sprintf(line, name)+"$", page.Body.String())
+		}
+		code, _ := c.fetch(r, "/metrics")
+		require.Equal(c, http.StatusNotFound, code)
+
+		c.fake.SetFaults(fakespanner.Faults{FailRead: 1})
+		_, err = client.Get(c.Context(), "/"+name+"/k")
+		code, body := c.fetch(r, "/health")
+		require.Equal(c, http.StatusServiceUnavailable, code)
+		require.Error(c, err)
+		require.NotContains(c, err.Error()+body, fakespanner.ErrInjected.Error())
+	})
+}
+
+func TestIdleTenantsCostSpannerNothing(t *testing.T) {
+	callsWith := func(tenants int) (calls int64) {
+		simulate(t, func(c *cluster) {
+			r := c.start(withTenants)
+			var connecting sync.WaitGroup
+			for i := range tenants {
+				client := c.client(fmt.Sprint("t", i), r)
+				connecting.Go(func() {
+					for resource := range 60 {
+						client.Watch(c.Context(), fmt.Sprintf("/t%d/r%d/", i, resource), clientv3.WithPrefix(), clientv3.WithProgressNotify())
+					}
+				})
+			}
+			connecting.Wait()
+			before := r.spanner.Traffic().Calls
+			time.Sleep(20 * time.Second)
+			for tag, count := range r.spanner.Traffic().Calls {
+				calls += count - before[tag]
+			}
+		})
+		return calls
+	}
+	one, many := callsWith(1), callsWith(20)
+	// The timers of the backend's own work have jitter.
+	require.InEpsilon(t, one, many, 0.05)
+}
+
+// p99s measures a quiet tenant: its writes, the events of those, and watches that resume from Spanner.
+func (c *cluster) p99s(client *clientv3.Client, past []int64) map[string]time.Duration {
+	took := map[string][]time.Duration{}
+	live := client.Watch(c.Context(), "/quiet/live")
+	for i := range 40 {
+		time.Sleep(time.Duration(i%7) * ms)
+		started := time.Now()
+		c.put(client, "/quiet/live", "")
+		took["write"] = append(took["write"], time.Since(started))
+		c.events(live, 1)
+		took["event"] = append(took["event"], time.Since(started))
+	}
+	for _, start := range past {
+		ctx, cancel := context.WithCancel(c.Context())
+		started := time.Now()
+		require.NotEmpty(c, c.next(client.Watch(ctx, "/quiet/past", clientv3.WithRev(start))).Events)
+		took["resume"] = append(took["resume"], time.Since(started))
+		cancel()
+	}
+	p99s := map[string]time.Duration{}
+	for what, all := range took {
+		slices.Sort(all)
+		p99s[what] = all[(len(all)*99+99)/100-1]
+	}
+	return p99s
+}
+
+func TestFloodAtMostDoublesAnotherTenantsP99(t *testing.T) {
+	type flood struct {
+		clients int
+		// historyBytes, if it is small, leaves little room for windows too.
+		historyBytes int64
+		send    func(ctx context.Context, client *clientv3.Client, id int, past []int64)
+	}
+	writes := func(size, keys int) func(context.Context, *clientv3.Client, int, []int64) {
+		value := strings.Repeat("v", size)
+		return func(ctx context.Context, client *clientv3.Client, id int, _ []int64) {
+			_, err := client.Put(ctx, fmt.Sprint("/loud/", id%keys), value)
+			assert.True(t, err == nil || ctx.Err() != nil, err)
+		}
+	}
+	measure := func(f flood) (p99s map[string]time.Duration) {
+		simulate(t, func(c *cluster) {
+			// The history is from another replica, so the measured one has it only in Spanner.
+			c.historyBytes = f.historyBytes
+			old, past := c.client("quiet", c.start(withTenants)), []int64{}
+			for range 300 {
+				past = append(past, c.put(old, "/quiet/past", strings.Repeat("v", 1000)))
+			}
+			r := c.start(withTenants)
+			loud := c.client("loud", r)
+			ctx, stop := context.WithCancel(c.Context())
+			var flooding sync.WaitGroup
+			for id := range f.clients {
+				flooding.Go(func() {
+					for ctx.Err() == nil {
+						f.send(ctx, loud, id, past)
+					}
+				})
+			}
+			time.Sleep(100 * ms)
+			p99s = c.p99s(c.client("quiet", r), []int64{past[150], past[40], past[260], past[100], past[200]})
+			stop()
+			flooding.Wait()
+		})
+		return p99s
+	}
+	for name, f := range map[string]flood{
+		"small writes":      {300, 0, writes(100, 300)},
+		"large writes":      {6, 0, writes(70<<10, 6)},
+		"writes to one key": {100, 0, writes(100, 1)},
+		"resuming watches": {100, 256 << 10, func(ctx context.Context, client *clientv3.Client, id int, past []int64) {
+			ctx, cancel := context.WithTimeout(ctx, time.Second)
+			defer cancel()
+			<-client.Watch(ctx, "/loud/", clientv3.WithPrefix(), clientv3.WithRev(past[3*id]))
+		}},
+	} {
+		alone, flooded := measure(flood{historyBytes: f.historyBytes}), measure(f)
+		t.Logf("%s: %v, and alone %v", name, flooded, alone)
+		for what := range alone {
+			assert.LessOrEqual(t, flooded[what], 2*alone[what], "%s during a flood of %s", what, name)
+		}
+	}
+}

@@ -1,0 +1,199 @@
+package etcdapi_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/maintain"
+	"github.com/spannerstore/spannerstore/internal/testkit"
+)
+
+func (c *cluster) next(w clientv3.WatchChan) clientv3.WatchResponse {
+	c.Helper()
+	select {
+	case response, open := <-w:
+		require.True(c, open, "the watch ended")
+		return response
+	case <-time.After(testkit.Patience):
+		require.FailNow(c, "the watch is silent")
+		return clientv3.WatchResponse{}
+	}
+}
+
+func (c *cluster) events(w clientv3.WatchChan, count int) (events []*clientv3.Event) {
+	c.Helper()
+	for len(events) < count {
+		response := c.next(w)
+		require.NoError(c, response.Err())
+		events = append(events, response.Events...)
+	}
+	require.Len(c, events, count)
+	return events
+}
+
+func (c *cluster) awaitProgress(w clientv3.WatchChan, goal int64) time.Duration {
+	c.Helper()
+	started := time.Now()
+	for reached := int64(0); reached != goal; {
+		response := c.next(w)
+		require.True(c, response.IsProgressNotify())
+		reached = response.Header.Revision
+		require.LessOrEqual(c, reached, goal)
+	}
+	return time.Since(started)
+}
+
+func TestProgressReachesAnotherReplicasWrite(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		here, there := c.client("", c.start(spannerstore.EtcdConfig{})), c.client("", c.start(spannerstore.EtcdConfig{}))
+		w := here.Watch(c.Context(), "/secrets/", clientv3.WithPrefix(), clientv3.WithProgressNotify())
+
+		written := c.put(there, "/pods/a", "")
+		for range 2 {
+			require.NoError(c, here.RequestProgress(c.Context()))
+			require.Less(c, c.awaitProgress(w, written), 50*ms, "on request, news or not")
+		}
+
+		written = c.put(there, "/pods/a", "")
+		_, err := here.Get(c.Context(), "/secrets")
+		require.NoError(c, err)
+		require.Less(c, c.awaitProgress(w, written), 50*ms, "after a read of the resource's own key")
+
+		written = c.put(there, "/pods/a", "")
+		require.LessOrEqual(c, c.awaitProgress(w, written), spannerstore.DefaultProgressInterval, "on the timer")
+	})
+}
+
+func TestWatchFromTheFutureReportsNoEarlierProgress(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		client := c.client("", c.start(spannerstore.EtcdConfig{}))
+		start := c.put(client, "/k", "past") + int64(time.Minute)
+		w := client.Watch(c.Context(), "/k", clientv3.WithRev(start), clientv3.WithProgressNotify())
+		c.put(client, "/k", "too early")
+		require.NoError(c, client.RequestProgress(c.Context()))
+		time.Sleep(61 * time.Second)
+		c.put(client, "/k", "in time")
+		require.Equal(c, "in time", string(c.next(w).Events[0].Kv.Value))
+	})
+}
+
+func TestNewReplicaReplaysFromTheFloor(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		old := c.client("", c.start(spannerstore.EtcdConfig{}))
+		c.put(old, "/k", "one")
+		floor := c.put(old, "/k", "two")
+		_, err := old.Compact(c.Context(), floor)
+		require.NoError(c, err)
+
+		client := c.client("", c.start(spannerstore.EtcdConfig{}))
+		refused := c.next(client.Watch(c.Context(), "/k", clientv3.WithRev(floor-1)))
+		require.ErrorIs(c, refused.Err(), rpctypes.ErrCompacted)
+		require.Equal(c, floor, refused.CompactRevision)
+		event := c.events(client.Watch(c.Context(), "/k", clientv3.WithRev(floor), clientv3.WithPrevKV()), 1)[0]
+		require.Equal(c, "one two", string(event.PrevKv.Value)+" "+string(event.Kv.Value))
+	})
+}
+
+func TestResetEndsWatchesAsCompacted(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		r := c.start(spannerstore.EtcdConfig{})
+		client := c.client("", r)
+		w := client.Watch(c.Context(), "/k")
+		_, err := maintain.Reset(c.Context(), r.store, "a test")
+		require.NoError(c, err)
+		ended := c.next(w)
+		require.ErrorIs(c, ended.Err(), rpctypes.ErrCompacted)
+
+		c.put(client, "/k", "after")
+		c.events(client.Watch(c.Context(), "/k", clientv3.WithRev(ended.CompactRevision)), 1)
+	})
+}
+
+func TestWatchLeavesAReplicaThatIsCutOff(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		a, b := c.start(spannerstore.EtcdConfig{}), c.start(spannerstore.EtcdConfig{})
+		client := c.client("", a)
+		w := client.Watch(c.Context(), "/k")
+		client.SetEndpoints(a.address, b.address)
+		// With nothing left to fetch, only the silence shows that something is wrong.
+		time.Sleep(time.Second)
+		a.spanner.Freeze(time.Hour)
+		c.put(c.client("", b), "/k", "v")
+		c.events(w, 1)
+	})
+}
+
+// rawWatch is a stream that reads only when it is told to.
+type rawWatch struct {
+	*cluster
+	pb.Watch_WatchClient
+}
+
+func (c *cluster) rawWatch(ctx context.Context, client *clientv3.Client) rawWatch {
+	stream, err := pb.NewWatchClient(client.ActiveConnection()).Watch(ctx)
+	require.NoError(c, err)
+	return rawWatch{c, stream}
+}
+
+func (w rawWatch) receive() *pb.WatchResponse {
+	response, err := w.Recv()
+	require.NoError(w.T, err)
+	return response
+}
+
+func (w rawWatch) create(request *pb.WatchCreateRequest) *pb.WatchResponse {
+	require.NoError(w.T, w.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CreateRequest{CreateRequest: request}}))
+	return w.receive()
+}
+
+func TestWatchIDsAndCancellation(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		client := c.client("", c.start(spannerstore.EtcdConfig{}))
+		w := c.rawWatch(c.Context(), client)
+		require.EqualValues(c, 1, w.create(&pb.WatchCreateRequest{Key: []byte("/a"), WatchId: 1}).WatchId)
+		require.Contains(c, w.create(&pb.WatchCreateRequest{Key: []byte("/a"), WatchId: 1}).CancelReason, "duplicate")
+		require.Contains(c, w.create(&pb.WatchCreateRequest{Key: []byte("/b"), RangeEnd: []byte("/a")}).CancelReason, "empty")
+		require.EqualValues(c, 0, w.create(&pb.WatchCreateRequest{Key: []byte("/b")}).WatchId)
+		require.EqualValues(c, 2, w.create(&pb.WatchCreateRequest{Key: []byte("/c")}).WatchId)
+
+		require.NoError(c, w.Send(&pb.WatchRequest{RequestUnion: &pb.WatchRequest_CancelRequest{CancelRequest: &pb.WatchCancelRequest{WatchId: 1}}}))
+		require.True(c, w.receive().Canceled)
+		require.NoError(c, w.CloseSend())
+		c.put(client, "/a", "")
+		c.put(client, "/c", "")
+		require.EqualValues(c, 2, w.receive().WatchId)
+	})
+}
+
+func TestSlowWatchDelaysNobodyAndMissesNothing(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		const count, size = 40, 400 << 10
+		c.historyBytes = 2 << 20
+		r := c.start(spannerstore.EtcdConfig{})
+		slow, client := c.rawWatch(c.Context(), c.client("", r)), c.client("", r)
+		slow.create(&pb.WatchCreateRequest{Key: []byte("/k"), Fragment: true})
+		prompt := client.Watch(c.Context(), "/k")
+		for range count {
+			c.put(client, "/k", strings.Repeat("v", size))
+			started := time.Now()
+			c.events(prompt, 1)
+			require.Less(c, time.Since(started), 50*ms)
+		}
+		for seen := 0; seen < count; {
+			response := slow.receive()
+			require.Less(c, len(response.Events)*size, 1536<<10, "a response is larger than one of etcd's fragments")
+			for _, event := range response.Events {
+				require.EqualValues(c, c.fake.Log()[seen].Revision, event.Kv.ModRevision)
+				seen++
+			}
+		}
+	})
+}
