@@ -69,7 +69,7 @@ SPANNER_EMULATOR_HOST names.`,
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(setUpCommands(g)...)
-	root.AddCommand(newImport(g), newExport(g), newStatus(g), newLs(g), newGet(g), newWatch(g), newRm(g))
+	root.AddCommand(newImport(g), newExport(g), newStatus(g), newLs(g), newGet(g), newWatch(g), newRm(g), newServe(g))
 	return root
 }
 

@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/klog/v2"
+
+	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/etcdapi"
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/transfer"
+)
+
+type serveOptions struct {
+	backend                     spannerstore.Config
+	endpoint                    spannerstore.EtcdConfig
+	listening                   listening
+	shutdownDelay, drainTimeout time.Duration
+}
+
+func newServe(g *globals) *cobra.Command {
+	o := &serveOptions{}
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Serve etcd's protocol, for an unmodified kube-apiserver",
+		Long: `Serve etcd's protocol, for an unmodified kube-apiserver and for etcdctl.
+
+A replica keeps no state, so any number can serve one database. SIGTERM sends
+its clients to the others and lets their requests finish.`,
+		Example: `  spannerstore serve --listen-client-urls http://127.0.0.1:2379
+  kube-apiserver --etcd-servers http://127.0.0.1:2379 ...`,
+		Args: takes(0, 0),
+		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context(), g) },
+	}
+	flags := cmd.Flags()
+	o.listening.addFlags(flags)
+	flags.StringVar(&o.endpoint.Name, "name", "", "this replica's name in the member list (default the host's name)")
+	flags.StringSliceVar(&o.endpoint.ClientURLs, "advertise-client-urls", nil, "the URLs in the member list (default those listened on)")
+	flags.BoolVar(&o.endpoint.Tenants, "tenants", false, "confine each client to the keys under /NAME/, where NAME is its certificate's common name")
+	flags.IntVar(&o.endpoint.MaxRequestBytes, "max-request-bytes", etcdapi.DefaultMaxRequestBytes, "the largest request")
+	flags.IntVar(&o.endpoint.MaxRequests, "max-requests", etcdapi.DefaultMaxRequests, "the most requests in flight, for each tenant")
+	flags.IntVar(&o.endpoint.MaxStreams, "max-streams", etcdapi.DefaultMaxStreams, "the most open streams, for each tenant")
+	flags.IntVar(&o.endpoint.MaxWatches, "max-watches", etcdapi.DefaultMaxWatches, "the most open watches, for each tenant")
+	flags.DurationVar(&o.backend.ProgressInterval, "watch-progress-notify-interval", spannerstore.DefaultProgressInterval,
+		"how often an idle watch that asked for progress hears of it")
+	flags.BoolVar(&o.backend.CreateSchema, "spanner-create-schema", false,
+		"create the schema if it is missing and, on the emulator, the instance and the database too")
+	flags.StringVar((*string)(&o.backend.Poller), "spanner-poller", string(spannerstore.PollerAuto), "how to read the change stream: auto, follow or window")
+	flags.Int64Var(&o.backend.HistoryBytes, "watch-history-bytes", spannerstore.DefaultHistoryBytes, "the most memory for recent changes")
+	flags.DurationVar(&o.shutdownDelay, "shutdown-delay", 0, "how long to go on serving after SIGTERM, while a load balancer takes this replica out")
+	flags.DurationVar(&o.drainTimeout, "shutdown-timeout", 20*time.Second, "how long the requests in flight then have to finish")
+	logging := flag.NewFlagSet("", flag.ContinueOnError)
+	klog.InitFlags(logging)
+	flags.AddGoFlag(logging.Lookup("v"))
+	return cmd
+}
+
+func (o *serveOptions) validate() error {
+	switch e := &o.endpoint; {
+	case min(e.MaxRequestBytes, e.MaxRequests, e.MaxStreams, e.MaxWatches) < 1:
+		return errors.New("--max-request-bytes, --max-requests, --max-streams and --max-watches must be at least 1")
+	case e.MaxRequestBytes > 2*spannerstore.MaxValueBytes:
+		return fmt.Errorf("--max-request-bytes can be at most %d, as no value may be larger than %d", 2*spannerstore.MaxValueBytes, spannerstore.MaxValueBytes)
+	case o.shutdownDelay < 0 || o.drainTimeout < 0:
+		return errors.New("--shutdown-delay and --shutdown-timeout must not be negative")
+	}
+	return o.listening.validate(o.endpoint.Tenants)
+}
+
+func (o *serveOptions) run(ctx context.Context, g *globals) error {
+	name, err := g.databaseName()
+	if err = cmp.Or(err, o.validate()); err != nil {
+		return err
+	}
+	klog.LogToStderr(true)
+	// A port that is taken shows before the first commit does.
+	listeners, err := o.listening.open(ctx)
+	if err != nil {
+		return err
+	}
+	defer listeners.close()
+	o.backend.Database, o.backend.Connection = name.String(), spannerstore.Connection(name.Connection)
+	backend, err := spannerstore.Open(ctx, o.backend)
+	if err != nil {
+		return err
+	}
+	defer backend.Close()
+
+	host, _ := os.Hostname() // Without one, the endpoint has a default.
+	if o.endpoint.Name = cmp.Or(o.endpoint.Name, host); len(o.endpoint.ClientURLs) == 0 {
+		o.endpoint.ClientURLs = listeners.clientURLs
+	}
+	o.endpoint.Export = g.exportTo
+	klog.InfoS("Serving etcd's protocol", "database", name, "urls", listeners.clientURLs, "tenants", o.endpoint.Tenants)
+	return o.serve(ctx, backend.NewEtcdEndpoint(o.endpoint), listeners)
+}
+
+// serve drains the endpoint when ctx ends or a listener fails.
+func (o *serveOptions) serve(ctx context.Context, endpoint *spannerstore.EtcdEndpoint, listeners *listeners) error {
+	serving, ending := errgroup.WithContext(ctx)
+	for _, listener := range listeners.clients {
+		serving.Go(func() error { return endpoint.Serve(listener) })
+	}
+	operator := &http.Server{Handler: endpoint.OperatorHandler(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	for _, listener := range listeners.metrics {
+		serving.Go(func() error {
+			if err := operator.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+				return err
+			}
+			return nil
+		})
+	}
+	<-ending.Done()
+	klog.InfoS("Shutting down", "delay", o.shutdownDelay, "timeout", o.drainTimeout)
+	time.Sleep(o.shutdownDelay)
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), o.drainTimeout)
+	defer cancel()
+	endpoint.Drain(draining)
+	return errors.Join(operator.Close(), serving.Wait())
+}
+
+// exportTo has a connection of its own, so that no request waits behind its scan.
+func (g *globals) exportTo(ctx context.Context, prefix, path string) error {
+	return g.withStore(ctx, func(store *kv.Store) error {
+		_, err := transfer.Export(table.AtLowPriority(ctx), store, path, transfer.ExportOptions{Prefix: prefix, Progress: noProgress{}})
+		return err
+	})
+}
+
+type noProgress struct{}
+
+func (noProgress) Begin(string, int64) {}
+func (noProgress) Advance(int)         {}

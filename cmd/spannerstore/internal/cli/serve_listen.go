@@ -1,0 +1,136 @@
+package cli
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// listening is the flags that say where to serve, and to whom. They have etcd's names.
+type listening struct {
+	clientURLs, metricsURLs []string
+	allowPlainText          bool
+	tls                     serverTLS
+}
+
+func (l *listening) addFlags(flags *pflag.FlagSet) {
+	flags.StringSliceVar(&l.clientURLs, "listen-client-urls", []string{"http://127.0.0.1:2379"}, "where to serve clients, as http, https, unix or unixs URLs")
+	flags.StringSliceVar(&l.metricsURLs, "listen-metrics-urls", nil, "where else to serve /metrics and the health checks, which show no keys or values")
+	flags.BoolVar(&l.allowPlainText, "allow-plain-text", false, "serve clients over http off loopback, where whoever can connect can read and write every key")
+	l.tls.addFlags(flags)
+}
+
+// address is a URL to listen on.
+type address struct {
+	scheme, network, place string
+	secure, local          bool
+}
+
+func parseAddress(flagName, text string) (address, error) {
+	parsed, err := url.Parse(strings.TrimSpace(text))
+	if err == nil {
+		a := address{scheme: parsed.Scheme, secure: parsed.Scheme == "https" || parsed.Scheme == "unixs"}
+		switch parsed.Scheme {
+		case "unix", "unixs":
+			if a.network, a.place, a.local = "unix", parsed.Host+parsed.Path, true; a.place != "" {
+				return a, nil
+			}
+		case "http", "https":
+			ip := net.ParseIP(parsed.Hostname())
+			a.network, a.place, a.local = "tcp", parsed.Host, ip.IsLoopback() || parsed.Hostname() == "localhost"
+			if (a.local || ip != nil) && parsed.Port() != "" && strings.Trim(parsed.Path, "/") == "" {
+				return a, nil
+			}
+		}
+	}
+	return address{}, fmt.Errorf("%s has %q: write http://IP:PORT, https://IP:PORT or unix:///PATH", flagName, text)
+}
+
+func (l *listening) validate(tenants bool) error {
+	if len(l.clientURLs) == 0 {
+		return errors.New("--listen-client-urls is empty")
+	}
+	if tenants && l.tls.info.TrustedCAFile == "" {
+		return errors.New("--tenants needs client certificates: set --trusted-ca-file, --cert-file and --key-file")
+	}
+	anySecure := false
+	for _, text := range l.clientURLs {
+		a, err := parseAddress("--listen-client-urls", text)
+		switch {
+		case err != nil:
+			return err
+		case !a.secure && tenants:
+			return fmt.Errorf("--tenants cannot tell who connects to %s: use https", text)
+		case !a.secure && !a.local && !l.allowPlainText:
+			return fmt.Errorf("%s is plain text off loopback, where whoever can connect can read every Secret: use https, or pass --allow-plain-text", text)
+		}
+		anySecure = anySecure || a.secure
+	}
+	if !anySecure && l.tls.info.TrustedCAFile != "" {
+		return errors.New("--trusted-ca-file would check nobody, as --listen-client-urls has no https URL")
+	}
+	return l.tls.validate()
+}
+
+type listeners struct {
+	clients, metrics []net.Listener
+	// clientURLs have the ports that the system chose.
+	clientURLs []string
+}
+
+func (l *listening) open(ctx context.Context) (_ *listeners, err error) {
+	opened := &listeners{}
+	defer func() {
+		if err != nil {
+			opened.close()
+		}
+	}()
+	for _, text := range l.clientURLs {
+		listener, bound, err := l.listen(ctx, "--listen-client-urls", text)
+		if err != nil {
+			return nil, err
+		}
+		opened.clients, opened.clientURLs = append(opened.clients, listener), append(opened.clientURLs, bound)
+	}
+	for _, text := range l.metricsURLs {
+		listener, _, err := l.listen(ctx, "--listen-metrics-urls", text)
+		if err != nil {
+			return nil, err
+		}
+		opened.metrics = append(opened.metrics, listener)
+	}
+	return opened, nil
+}
+
+func (l *listening) listen(ctx context.Context, flagName, text string) (listener net.Listener, bound string, err error) {
+	a, err := parseAddress(flagName, text)
+	if err != nil {
+		return nil, "", err
+	}
+	var config *tls.Config
+	if a.secure {
+		if config, err = l.tls.reloading(); err != nil {
+			return nil, "", fmt.Errorf("%s: %w", text, err)
+		}
+	}
+	if listener, err = new(net.ListenConfig).Listen(ctx, a.network, a.place); err != nil {
+		return nil, "", err
+	}
+	if a.secure {
+		listener = tls.NewListener(listener, config)
+	}
+	return listener, a.scheme + "://" + listener.Addr().String(), nil
+}
+
+// close is harmless for a listener that its server has closed.
+func (l *listeners) close() {
+	for _, listener := range append(l.clients, l.metrics...) {
+		_ = listener.Close()
+	}
+}
