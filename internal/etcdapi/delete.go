@@ -32,7 +32,7 @@ func (s *service) DeleteRange(ctx context.Context, request *pb.DeleteRangeReques
 	if err != nil {
 		return nil, err
 	}
-	snapshot, header, err := s.snapshot(ctx, t, 0)
+	snapshot, header, err := s.snapshot(ctx, t, keys, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -70,7 +70,7 @@ func (s *Server) read(ctx context.Context, request *pb.RangeRequest, emit func([
 		return answerGet(s.header(current), request, keyValue(row)), nil
 	}
 
-	snapshot, header, err := s.snapshot(ctx, t, revision.Revision(request.Revision))
+	snapshot, header, err := s.snapshot(ctx, t, keys, revision.Revision(request.Revision))
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +133,7 @@ func answerGet(header *pb.ResponseHeader, request *pb.RangeRequest, found *mvccp
 }
 
 // snapshot returns the keys at a revision, or with zero now, and a header with the current revision.
-func (s *Server) snapshot(ctx context.Context, t *tenant, at revision.Revision) (*kv.Snapshot, *pb.ResponseHeader, error) {
+func (s *Server) snapshot(ctx context.Context, t *tenant, keys table.Range, at revision.Revision) (*kv.Snapshot, *pb.ResponseHeader, error) {
 	if at <= 0 {
 		latest, err := s.store.Latest(ctx)
 		if err != nil {
@@ -149,6 +149,9 @@ func (s *Server) snapshot(ctx context.Context, t *tenant, at revision.Revision) 
 		return nil, nil, table.ErrBelowFloor
 	}
 	past, err := s.store.At(ctx, at)
+	if err == nil && !s.store.LastHeads().Serves(at, keys) {
+		err = table.ErrBelowFloor
+	}
 	return past, s.lastHeader(), err
 }
 

@@ -134,7 +134,7 @@ func (w *watchStream) create(ctx context.Context, request *pb.WatchCreateRequest
 		w.send(&pb.WatchResponse{Header: w.server.lastHeader(), WatchId: noWatch, Created: true, Canceled: true, CancelReason: err.Error()})
 		return nil
 	}
-	current, first, err := w.watchable(ctx, revision.Revision(request.StartRevision))
+	current, first, err := w.watchable(ctx, keys, revision.Revision(request.StartRevision))
 	if err != nil {
 		w.tenant.watches.Release(1)
 		return err
@@ -186,7 +186,7 @@ func (w *watchStream) admit(request *pb.WatchCreateRequest) (keys table.Range, i
 }
 
 // watchable returns the current revision, and a bound that tells whether a watch may begin at start.
-func (w *watchStream) watchable(ctx context.Context, start revision.Revision) (current, first revision.Revision, err error) {
+func (w *watchStream) watchable(ctx context.Context, keys table.Range, start revision.Revision) (current, first revision.Revision, err error) {
 	heads, err := w.server.store.Heads(ctx)
 	if err != nil {
 		return 0, 0, err
@@ -195,7 +195,12 @@ func (w *watchStream) watchable(ctx context.Context, start revision.Revision) (c
 	if 0 < start && start < heads.Revision {
 		own, _, err = w.tenant.ownFloor(ctx)
 	}
-	return heads.Revision, max(firstWatchable(heads), own), err
+	first = max(firstWatchable(heads), own)
+	if start >= first && !heads.Serves(max(start-1, heads.Floor), keys) {
+		// The revision is from before an import, or from another store.
+		first = max(heads.Revision, start) + 1
+	}
+	return heads.Revision, first, err
 }
 
 // cancel answers once the watch has sent its last event. etcd ignores an unknown ID too.

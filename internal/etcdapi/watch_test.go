@@ -117,6 +117,23 @@ func TestResetEndsWatchesAsCompacted(t *testing.T) {
 	})
 }
 
+func TestRevisionsFromBeforeAnImportAreCompacted(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		r := c.start(spannerstore.EtcdConfig{})
+		client := c.client("", r)
+		before := c.put(client, "/other/k", "")
+		require.NoError(c, maintain.RaiseFloorOf(c.Context(), r.store, "/imported/"))
+
+		_, err := client.Get(c.Context(), "/imported/k", clientv3.WithRev(before))
+		require.ErrorIs(c, err, rpctypes.ErrCompacted)
+		refused := c.next(client.Watch(c.Context(), "/imported/k", clientv3.WithRev(before+1)))
+		require.ErrorIs(c, refused.Err(), rpctypes.ErrCompacted)
+		c.put(client, "/imported/k", "")
+		c.events(client.Watch(c.Context(), "/imported/k", clientv3.WithRev(refused.CompactRevision)), 1)
+		c.events(client.Watch(c.Context(), "/other/k", clientv3.WithRev(before)), 1)
+	})
+}
+
 func TestWatchLeavesAReplicaThatIsCutOff(t *testing.T) {
 	simulate(t, func(c *cluster) {
 		a, b := c.start(spannerstore.EtcdConfig{}), c.start(spannerstore.EtcdConfig{})
