@@ -17,7 +17,6 @@ import (
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/etcdapi"
 	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
@@ -132,7 +131,7 @@ func (o *serveOptions) serve(ctx context.Context, endpoint *spannerstore.EtcdEnd
 // exportTo has a connection of its own, so that no request waits behind its scan.
 func (g *globals) exportTo(ctx context.Context, prefix, path string) error {
 	return g.withStore(ctx, func(store *kv.Store) error {
-		_, err := transfer.Export(table.AtLowPriority(ctx), store, path, transfer.ExportOptions{Prefix: prefix, Progress: noProgress{}})
+		_, err := transfer.Export(ctx, store, path, transfer.ExportOptions{Prefix: prefix, Progress: noProgress{}})
 		return err
 	})
 }

@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"crypto/tls"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.uber.org/zap"
+
+	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/certs"
+	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
+	"github.com/spannerstore/spannerstore/spannertest"
+)
+
+func TestServeRefusesBadFlagsBeforeItListens(t *testing.T) {
+	o := operator{t: t, database: "projects/test/instances/test/databases/unused"}
+	for flags, message := range map[string]string{
+		"--listen-client-urls=http://192.0.2.1:2379":                      "--allow-plain-text",
+		"--listen-client-urls=127.0.0.1:2379":                             "write http://IP:PORT",
+		"--listen-client-urls=http://127.0.0.1":                           "write http://IP:PORT",
+		"--listen-client-urls=":                                           "is empty",
+		"--listen-client-urls=https://127.0.0.1:0":                        "needs --cert-file and --key-file",
+		"--listen-client-urls=https://127.0.0.1:0 --client-cert-auth":     "need --trusted-ca-file",
+		"--listen-client-urls=http://127.0.0.1:0 --trusted-ca-file=ca":    "would check nobody",
+		"--listen-client-urls=https://127.0.0.1:0 --tenants":              "needs client certificates",
+		"--listen-client-urls=unix:///s --tenants --trusted-ca-file=ca":   "cannot tell who connects",
+		"--listen-client-urls=http://127.0.0.1:0 --max-watches=0":         "at least 1",
+		"--listen-client-urls=http://127.0.0.1:0 --tls-min-version=TLS10": "--tls-min-version",
+	} {
+		o.fails(message, append([]string{"serve"}, strings.Fields(flags)...)...)
+	}
+	for _, allowed := range []listening{
+		{clientURLs: []string{"http://192.0.2.1:2379"}, allowPlainText: true},
+		{clientURLs: []string{"http://localhost:2379", "http://[::1]:2379", "unix:///run/etcd.sock"}},
+	} {
+		require.NoError(t, allowed.validate(false))
+	}
+}
+
+// serveTLS runs the command until the test ends, and returns its URL.
+func serveTLS(t *testing.T, authority *certs.Authority, dir string, flags ...string) string {
+	files, err := authority.Write(dir, "server")
+	require.NoError(t, err)
+	free, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	require.NoError(t, free.Close())
+	url, cmd, ended := "https://"+free.Addr().String(), New(), make(chan error, 1)
+	cmd.SetArgs(append([]string{"serve", "--database=" + spannertest.NewDatabase(t), "--listen-client-urls=" + url}, append(files.ServerFlags(), flags...)...))
+	go func() { ended <- cmd.ExecuteContext(t.Context()) }()
+	t.Cleanup(func() { assert.NoError(t, <-ended) })
+	testkit.Eventually(t, "the endpoint is ready", func() bool { return askReadiness(url, authority.Config("probe")) == nil })
+	return url
+}
+
+func askReadiness(url string, config *tls.Config) error {
+	response, err := (&http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}).Get(url + "/readyz")
+	if err != nil {
+		return err
+	}
+	return response.Body.Close()
+}
+
+func TestServeFollowsRotatedFiles(t *testing.T) {
+	old, rotated, dir := certs.NewAuthority(), certs.NewAuthority(), t.TempDir()
+	url := serveTLS(t, old, dir)
+	anonymous := old.Config("client")
+	anonymous.Certificates = nil
+	require.Error(t, askReadiness(url, anonymous))
+	require.Error(t, askReadiness(url, rotated.Config("client")))
+
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "server.key"), nil, 0o600))
+	require.NoError(t, askReadiness(url, old.Config("client")), "in the middle of a rotation")
+
+	_, err := rotated.Write(dir, "server")
+	require.NoError(t, err)
+	require.NoError(t, askReadiness(url, rotated.Config("client")))
+	outdated := rotated.Config("client")
+	outdated.Certificates = old.Config("client").Certificates
+	require.Error(t, askReadiness(url, outdated))
+}
+
+func TestTenantsSnapshotAndSizeHaveOnlyItsKeys(t *testing.T) {
+	authority, ctx := certs.NewAuthority(), t.Context()
+	url := serveTLS(t, authority, t.TempDir(), "--tenants")
+	as := func(name string) clientv3.Config {
+		return clientv3.Config{Endpoints: []string{url}, TLS: authority.Config(name), Logger: zap.NewNop()}
+	}
+	for _, name := range []string{"ab", "a"} {
+		client, err := clientv3.New(as(name))
+		require.NoError(t, err)
+		defer client.Close()
+		_, err = client.Put(ctx, "/"+name+"/k", "of "+name)
+		require.NoError(t, err)
+		testkit.Eventually(t, "the size is that of the tenant's own key", func() bool {
+			status, err := client.Status(ctx, url)
+			return err == nil && status.DbSize == int64(len("/"+name+"/k"+"of "+name))
+		})
+	}
+
+	path := filepath.Join(t.TempDir(), "snapshot.db")
+	_, err := snapshot.NewV3(zap.NewNop()).Save(ctx, as("a"), path)
+	require.NoError(t, err)
+	restored, err := etcdtest.Start(t, etcdtest.Restored(t, path, 0)).Get(ctx, "", clientv3.WithPrefix())
+	require.NoError(t, err)
+	require.Len(t, restored.Kvs, 1)
+	require.Equal(t, "of a", string(restored.Kvs[0].Value))
+}
