@@ -7,8 +7,6 @@ import (
 	"net/http"
 	"time"
 
-	"k8s.io/klog/v2"
-
 	"github.com/spannerstore/spannerstore/internal/etcdapi"
 	"github.com/spannerstore/spannerstore/internal/feed"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -70,7 +68,7 @@ func (b *Backend) ServeEtcd(listener net.Listener) (stop func()) {
 	go func() {
 		defer close(done)
 		if err := server.Serve(listener); err != nil {
-			klog.ErrorS(err, "The in-process etcd endpoint stopped", "address", listener.Addr())
+			b.kv.Log().Error(err, "The in-process etcd endpoint stopped", "address", listener.Addr())
 		}
 	}()
 	return func() {

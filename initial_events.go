@@ -50,7 +50,7 @@ func (p *initialPages) sendNext(ctx context.Context) (more bool, err error) {
 	}
 	held := broadcaster.reserve(least, mostPageBytes)
 	defer func() { broadcaster.charge(-held) }()
-	rows := int64(firstPageRows)
+	rows := firstPageRows * held / mostPageBytes
 	if p.rowBytes > 0 {
 		// Aiming a little under a page spares small objects round trips, and
 		// large ones reads that are thrown away.

@@ -126,7 +126,10 @@ func (s *store) newPage(list runtime.Object, opts storage.ListOptions) (*page, e
 // read fills the page. It counts keys only if the response will say how many remain.
 func (p *page) read(ctx context.Context, exact revision.Revision, keys table.Range) (snapshot *kv.Snapshot, count int64, err error) {
 	if exact != 0 {
-		snapshot, err = p.store.backend.kv.At(ctx, exact)
+		// At has just read the heads.
+		if snapshot, err = p.store.backend.kv.At(ctx, exact); err == nil && !p.store.backend.kv.LastHeads().Serves(exact, keys) {
+			err = table.ErrBelowFloor
+		}
 	} else {
 		// ValidateListOptions has refused a malformed version.
 		minimum, _ := parseRevision(p.opts.ResourceVersion)

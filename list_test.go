@@ -45,12 +45,12 @@ func TestListHookHearsOfEveryDecodedItem(t *testing.T) {
 
 func FuzzContinueToken(f *testing.F) {
 	for _, start := range []string{`ns/b\u0000`, `/ns/a`, `../pods0/`, `ns/../../podr/`, `\ud800`, ``, strings.Repeat("z", 2*MaxKeyBytes)} {
-		for _, rev := range []int64{-1, 0, 1, fuzzEpoch + 2500, math.MinInt64, math.MaxInt64} {
+		for _, rev := range []int64{-1, 0, 1, 12345, fuzzEpoch + 2500, math.MinInt64, math.MaxInt64} {
 			f.Add(fmt.Sprintf(`{"v":"meta.k8s.io/v1","rv":%d,"start":"%s"}`, rev, start))
 		}
 	}
 	f.Fuzz(func(t *testing.T, content string) {
-		withThreePods(t, func(ctx context.Context, t *testing.T, s *store, created []example.Pod) {
+		withThreePods(t, func(ctx context.Context, t *testing.T, s *store, created []example.Pod, origin revision.Revision) {
 			opts, listed := pods.Everything(""), []example.Pod{}
 			opts.Predicate.Limit, opts.Predicate.Continue = 1, base64.RawURLEncoding.EncodeToString([]byte(content))
 			from, rev, malformed := storage.DecodeContinue(opts.Predicate.Continue, "/pods/")
@@ -58,15 +58,19 @@ func FuzzContinueToken(f *testing.F) {
 				list := &example.PodList{}
 				if err := s.GetList(ctx, "/pods/", opts, list); err != nil {
 					require.Zero(t, page, "a token of our own was refused: %v", err)
-					if malformed != nil {
+					switch {
+					case malformed != nil:
 						require.True(t, apierrors.IsBadRequest(err), "got %v", err)
-					} else {
+					case isForeign(revision.Revision(rev), origin):
+						require.True(t, apierrors.IsResourceExpired(err), "got %v", err)
+					default:
 						require.True(t, storage.IsTooLargeResourceVersion(err), "got %v", err)
 						require.Greater(t, revision.Revision(rev), pods.RevisionOf(pods.List(t, s)))
 					}
 					return
 				}
 				require.NoError(t, malformed)
+				require.False(t, isForeign(revision.Revision(rev), origin))
 				listed, opts.Predicate.Continue = append(listed, list.Items...), list.Continue
 			}
 			if rev > 0 {

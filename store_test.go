@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,6 +28,7 @@ import (
 	"k8s.io/component-base/featuregate"
 
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 	"github.com/spannerstore/spannerstore/internal/tuning"
@@ -188,9 +190,12 @@ func TestOversizedWritesAreRefusedAndHarmNoOther(t *testing.T) {
 // fuzzEpoch is about the first revision in a bubble, whose clock starts in 2000.
 const fuzzEpoch = 946684800_000000_000
 
+// isForeign reports whether rev is from before the database's first commit, and so from another store.
+func isForeign(rev, origin revision.Revision) bool { return rev > 1 && rev < origin }
+
 // withThreePods runs check on a backend that started after three pods were
 // created, beside objects of other resources. No call may take a virtual minute.
-func withThreePods(t *testing.T, check func(context.Context, *testing.T, *store, []example.Pod)) {
+func withThreePods(t *testing.T, check func(context.Context, *testing.T, *store, []example.Pod, revision.Revision)) {
 	synctest.Test(t, func(t *testing.T) {
 		fake := fakespanner.New(fakespanner.Config{Seed: 1})
 		start := func(name string) *store {
@@ -207,7 +212,7 @@ func withThreePods(t *testing.T, check func(context.Context, *testing.T, *store,
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		check(ctx, t, start("later"), created)
+		check(ctx, t, start("later"), created, fake.LastWritten(table.OriginKey))
 		require.NoError(t, ctx.Err(), "a call blocked")
 	})
 }
@@ -224,7 +229,7 @@ func FuzzResourceVersion(f *testing.F) {
 		f.Add(fmt.Sprint(seed))
 	}
 	f.Fuzz(func(t *testing.T, resourceVersion string) {
-		withThreePods(t, func(ctx context.Context, t *testing.T, s *store, created []example.Pod) {
+		withThreePods(t, func(ctx context.Context, t *testing.T, s *store, created []example.Pod, origin revision.Revision) {
 			exact, list := pods.Everything(resourceVersion), &example.PodList{}
 			exact.ResourceVersionMatch = metav1.ResourceVersionMatchExact
 			getErr := s.Get(ctx, pods.Key("a"), storage.GetOptions{ResourceVersion: resourceVersion}, &example.Pod{})
@@ -239,6 +244,12 @@ func FuzzResourceVersion(f *testing.F) {
 				return
 			}
 			asked := revision.Revision(min(number, math.MaxInt64))
+			if isForeign(asked, origin) {
+				require.NoError(t, errors.Join(getErr, watchErr))
+				require.True(t, apierrors.IsResourceExpired(listErr), "got %v", listErr)
+				pods.RequireEnd(t, w, http.StatusGone)
+				return
+			}
 			if asked > pods.RevisionOf(pods.List(t, s)) {
 				require.True(t, storage.IsTooLargeResourceVersion(getErr), "got %v", getErr)
 				require.True(t, storage.IsTooLargeResourceVersion(listErr), "got %v", listErr)

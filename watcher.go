@@ -110,7 +110,7 @@ func (w *watcher) run(wanted context.Context, start revision.Revision) {
 		}
 		return
 	}
-	klog.V(2).InfoS("A watch is ending in an error", "key", w.key, "err", err)
+	klog.V(2).InfoS("A watch is ending in an error", "database", w.store.backend.config.Database, "key", w.key, "err", err)
 	_ = w.send(ctx, watch.Event{Type: watch.Error, Object: watchStatus(ctx, err)}) // There is nobody else to tell.
 }
 
@@ -148,7 +148,7 @@ func (w *watcher) watch(ctx context.Context, start revision.Revision) error {
 
 func (w *watcher) requireUncompacted(ctx context.Context, start revision.Revision) error {
 	state, err := w.store.backend.kv.Heads(ctx)
-	if err == nil && start < state.Floor {
+	if err == nil && !state.Serves(start, w.cursor.keys) {
 		return table.ErrBelowFloor
 	}
 	return err

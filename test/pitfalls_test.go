@@ -3,6 +3,7 @@ package test
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -10,12 +11,15 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/apis/example"
 	storagetesting "k8s.io/apiserver/pkg/storage/testing"
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
@@ -128,4 +132,23 @@ func TestThreeServersExpireTenThousandObjectsOnceEach(t *testing.T) {
 	expired := func() int { return testkit.Counted(t, stores[0].kv.Metrics().Expired) }
 	testkit.Eventually(t, "every expiry is counted", func() bool { return expired() >= objects })
 	require.Equal(t, objects, expired())
+}
+
+func TestFloorOfOnePrefixRefusesOnlyItsOwnOldRevisions(t *testing.T) {
+	inSimulation(t, fakespanner.Production, func(t *testing.T, sim *simulated) {
+		s := sim.start(spannerstore.Config{}, tuning.Tuning{})
+		other := pods.NewStore(t, s.backend, "/other")
+		old := pods.Everything(pods.Create(t, other, "first", "").ResourceVersion)
+		running := pods.Watch(t, other, old)
+		require.NoError(t, maintain.RaiseFloorOf(t.Context(), s.kv, prefix+"/"))
+
+		pods.RequireEnd(t, pods.Watch(t, s, old), http.StatusGone)
+		resumed, events := pods.Watch(t, other, old), pods.LifeOf(t, other, "a")
+		pods.RequireEvents(t, running, events)
+		pods.RequireEvents(t, resumed, events)
+		old.ResourceVersionMatch = metav1.ResourceVersionMatchExact
+		require.NoError(t, other.GetList(t.Context(), "/pods/", old, &example.PodList{}))
+		err := s.GetList(t.Context(), "/pods/", old, &example.PodList{})
+		require.True(t, apierrors.IsResourceExpired(err), "got %v", err)
+	})
 }
