@@ -149,10 +149,11 @@ func TestScaleOneHungCallHoldsUpOnlyItsCommit(t *testing.T) {
 					load := usualLoad(sim)
 					stop := load.listThroughCaches()
 					time.AfterFunc(300*ms, func() { load.servers[0].client.HangNext(tag, where) })
-					var lists *delays
-					time.AfterFunc(*scaleTime, func() { lists = stop() })
-					load.run(*scaleTime + 200*ms)
-					synctest.Wait()
+					// The load may go on waiting for a hung commit, with nothing more to measure.
+					listed := make(chan *delays)
+					time.AfterFunc(*scaleTime, func() { listed <- stop() })
+					load.run(*scaleTime)
+					lists := <-listed
 					t.Logf("%d writes were in the commit; the longest other took %s, event %s, and list %s",
 						load.unknown.count(), load.writes.percentile(100), load.events.percentile(100), lists.percentile(100))
 					require.Equal(t, 1, sim.spanner.Stats().Hangs)
