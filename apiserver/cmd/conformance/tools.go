@@ -6,5 +6,7 @@ package main
 // build tag keeps them out of every other build.
 import (
 	_ "k8s.io/kubernetes/cmd/kube-controller-manager/app"
+	_ "k8s.io/kubernetes/cmd/kube-scheduler/app"
 	_ "k8s.io/kubernetes/test/e2e"
+	_ "sigs.k8s.io/kwok/pkg/kwok/cmd"
 )
