@@ -6,7 +6,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
-	"google.golang.org/grpc/codes"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -19,19 +19,20 @@ const (
 	pageBytes     = 4 << 20
 )
 
-var errResponseTooLarge = refuse(codes.ResourceExhausted, "the response would be larger than gRPC's 2 GiB; set a limit")
-
 // Range reads one key or a range of them, at the current revision or a past one.
 func (s *service) Range(ctx context.Context, request *pb.RangeRequest) (*pb.RangeResponse, error) {
 	var earlier []*mvccpb.KeyValue
-	bytes := 0
+	gathering, held := tenantOf(ctx).gatheredBytes, int64(0)
+	defer func() { gathering.Release(held) }()
 	response, err := s.read(ctx, request, func(page []*mvccpb.KeyValue) error {
+		bytes := int64(0)
 		for _, shown := range page {
-			bytes += len(shown.Key) + len(shown.Value)
+			bytes += int64(len(shown.Key) + len(shown.Value))
 		}
-		if earlier = append(earlier, page...); bytes > math.MaxInt32 {
-			return errResponseTooLarge
+		if !gathering.TryAcquire(bytes) {
+			return refusal{rpctypes.ErrGRPCRequestTooManyRequests}
 		}
+		earlier, held = append(earlier, page...), held+bytes
 		return nil
 	})
 	if err == nil && earlier != nil {

@@ -18,6 +18,8 @@ import (
 const (
 	// maxRequestBytesInFlight is the memory that one tenant's requests may hold.
 	maxRequestBytesInFlight = 256 << 20
+	// maxGatheredBytes is what its ranges of several pages may hold together. It is also gRPC's largest message.
+	maxGatheredBytes = 2 << 30
 
 	// A confined tenant has at most three full transactions' writes, or committerShare
 	// bytes, in the committer. The rest wait in its own line.
@@ -39,7 +41,7 @@ type tenant struct {
 	metrics      *metrics.Tenant
 	guardImports bool
 
-	requests, requestBytes, streams, watches, snapshots *semaphore.Weighted
+	requests, requestBytes, gatheredBytes, streams, watches, snapshots *semaphore.Weighted
 
 	committing                          *semaphore.Weighted
 	outstandingWrites, outstandingBytes atomic.Int64
@@ -70,13 +72,14 @@ func (s *Server) identify(ctx context.Context) (*tenant, error) {
 	}
 	s.tenants[name] = &tenant{
 		name: name, prefix: prefix, store: s.store, metrics: metrics.ForTenant(s.store.Database(), name),
-		guardImports: s.backend.GuardImports,
-		requests:     semaphore.NewWeighted(int64(s.options.MaxRequests)),
-		requestBytes: semaphore.NewWeighted(maxRequestBytesInFlight),
-		streams:      semaphore.NewWeighted(int64(s.options.MaxStreams)),
-		watches:      semaphore.NewWeighted(int64(s.options.MaxWatches)),
-		snapshots:    semaphore.NewWeighted(1),
-		committing:   semaphore.NewWeighted(committerShare),
+		guardImports:  s.backend.GuardImports,
+		requests:      semaphore.NewWeighted(int64(s.options.MaxRequests)),
+		requestBytes:  semaphore.NewWeighted(maxRequestBytesInFlight),
+		gatheredBytes: semaphore.NewWeighted(maxGatheredBytes),
+		streams:       semaphore.NewWeighted(int64(s.options.MaxStreams)),
+		watches:       semaphore.NewWeighted(int64(s.options.MaxWatches)),
+		snapshots:     semaphore.NewWeighted(1),
+		committing:    semaphore.NewWeighted(committerShare),
 	}
 	return s.tenants[name], nil
 }

@@ -202,7 +202,7 @@ func TestFloodAtMostDoublesAnotherTenantsP99(t *testing.T) {
 		clients int
 		// historyBytes, if it is small, leaves little room for windows too.
 		historyBytes int64
-		send    func(ctx context.Context, client *clientv3.Client, id int, past []int64)
+		send         func(ctx context.Context, client *clientv3.Client, id int, past []int64)
 	}
 	writes := func(size, keys int) func(context.Context, *clientv3.Client, int, []int64) {
 		value := strings.Repeat("v", size)
