@@ -1,8 +1,8 @@
 package table
 
 // The etcd endpoint keeps two rows for each tenant. They are not system rows,
-// which every read of the heads fetches and no watch sees. To the rest of the
-// library they are objects under a prefix that no store has.
+// which every read of the heads fetches and no watch sees. The feed carries them
+// as it does objects, under a prefix that no store has.
 const (
 	// CompactRevKeyPrefix and a tenant's name hold its compact_rev_key: the
 	// version in decimal, a space, and the value.

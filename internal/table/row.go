@@ -37,10 +37,10 @@ type Range struct{ Start, End string }
 func Single(key string) Range { return Range{Start: key, End: key + "\x00"} }
 
 // Prefix returns the range of the keys that begin with prefix. The empty prefix
-// gives all object keys, and no system rows.
+// gives all object keys: no system rows, and none of the etcd endpoint's own.
 func Prefix(prefix string) Range {
 	if prefix == "" {
-		return Range{Start: System.End}
+		return Range{Start: FirstClientKey}
 	}
 	end := []byte(prefix)
 	for len(end) > 0 && end[len(end)-1] == 0xff {

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+	"os"
 	"strings"
+	"syscall"
 
 	"github.com/spf13/pflag"
 )
@@ -119,6 +121,9 @@ func (l *listening) listen(ctx context.Context, flagName, text string) (listener
 			return nil, "", fmt.Errorf("%s: %w", text, err)
 		}
 	}
+	if a.network == "unix" {
+		removeDeadSocket(ctx, a.place)
+	}
 	if listener, err = new(net.ListenConfig).Listen(ctx, a.network, a.place); err != nil {
 		return nil, "", err
 	}
@@ -126,6 +131,18 @@ func (l *listening) listen(ctx context.Context, flagName, text string) (listener
 		listener = tls.NewListener(listener, config)
 	}
 	return listener, a.scheme + "://" + listener.Addr().String(), nil
+}
+
+// removeDeadSocket clears what a killed replica left. If anything else is at path, listening fails and says so.
+func removeDeadSocket(ctx context.Context, path string) {
+	if info, err := os.Lstat(path); err != nil || info.Mode().Type() != os.ModeSocket {
+		return
+	}
+	if conn, err := new(net.Dialer).DialContext(ctx, "unix", path); err == nil {
+		_ = conn.Close()
+	} else if errors.Is(err, syscall.ECONNREFUSED) {
+		_ = os.Remove(path)
+	}
 }
 
 // close is harmless for a listener that its server has closed.

@@ -46,6 +46,27 @@ func TestServeRefusesBadFlagsBeforeItListens(t *testing.T) {
 	}
 }
 
+func TestServeTakesOverOnlyADeadSocket(t *testing.T) {
+	t.Chdir(t.TempDir()) // A socket's path must be short.
+	l := listening{clientURLs: []string{"unix://etcd.sock"}}
+	first, err := l.open(t.Context())
+	require.NoError(t, err)
+	_, err = l.open(t.Context())
+	require.ErrorContains(t, err, "in use")
+
+	first.clients[0].(*net.UnixListener).SetUnlinkOnClose(false)
+	first.close()
+	require.FileExists(t, "etcd.sock")
+	second, err := l.open(t.Context())
+	require.NoError(t, err)
+	second.close()
+
+	require.NoError(t, os.WriteFile("etcd.sock", nil, 0o600))
+	_, err = l.open(t.Context())
+	require.ErrorContains(t, err, "in use")
+	require.FileExists(t, "etcd.sock")
+}
+
 // serveTLS runs the command until the test ends, and returns its URL.
 func serveTLS(t *testing.T, authority *certs.Authority, dir string, flags ...string) string {
 	files, err := authority.Write(dir, "server")
@@ -105,12 +126,37 @@ func TestTenantsSnapshotAndSizeHaveOnlyItsKeys(t *testing.T) {
 			return err == nil && status.DbSize == int64(len("/"+name+"/k"+"of "+name))
 		})
 	}
+	require.Equal(t, map[string]string{"/a/k": "of a"}, savedAndRestored(t, as("a")))
+}
 
+func TestSnapshotAndSizeLeaveOutTheEndpointsOwnRows(t *testing.T) {
+	authority, ctx := certs.NewAuthority(), t.Context()
+	url := serveTLS(t, authority, t.TempDir())
+	config := clientv3.Config{Endpoints: []string{url}, TLS: authority.Config("client"), Logger: zap.NewNop()}
+	client, err := clientv3.New(config)
+	require.NoError(t, err)
+	defer client.Close()
+	for _, key := range []string{"compact_rev_key", "plain"} {
+		_, err = client.Put(ctx, key, "1")
+		require.NoError(t, err)
+	}
+	testkit.Eventually(t, "the size is that of the one plain key", func() bool {
+		status, err := client.Status(ctx, url)
+		return err == nil && status.DbSize == int64(len("plain"+"1"))
+	})
+	require.Equal(t, map[string]string{"plain": "1"}, savedAndRestored(t, config))
+}
+
+// savedAndRestored returns what a real etcd holds once it is restored from the endpoint's snapshot.
+func savedAndRestored(t *testing.T, config clientv3.Config) map[string]string {
 	path := filepath.Join(t.TempDir(), "snapshot.db")
-	_, err := snapshot.NewV3(zap.NewNop()).Save(ctx, as("a"), path)
+	_, err := snapshot.NewV3(zap.NewNop()).Save(t.Context(), config, path)
 	require.NoError(t, err)
-	restored, err := etcdtest.Start(t, etcdtest.Restored(t, path, 0)).Get(ctx, "", clientv3.WithPrefix())
+	restored, err := etcdtest.Start(t, etcdtest.Restored(t, path, 0)).Get(t.Context(), "", clientv3.WithPrefix())
 	require.NoError(t, err)
-	require.Len(t, restored.Kvs, 1)
-	require.Equal(t, "of a", string(restored.Kvs[0].Value))
+	values := map[string]string{}
+	for _, found := range restored.Kvs {
+		values[string(found.Key)] = string(found.Value)
+	}
+	return values
 }
