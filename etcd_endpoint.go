@@ -26,6 +26,8 @@ type EtcdConfig struct {
 	// MaxRequests, MaxStreams and MaxWatches are the most that each tenant, or without
 	// tenants all clients together, may have open. The defaults are 5,000, 5,000 and 20,000.
 	MaxRequests, MaxStreams, MaxWatches int
+	// DrainDelay is how long Drain goes on serving with /readyz failing, so that a load balancer notices.
+	DrainDelay time.Duration
 	// Export writes the keys under prefix, which may be empty, to a file in etcd's
 	// snapshot format. If it is nil, snapshots are refused.
 	Export func(ctx context.Context, prefix, path string) error
@@ -52,7 +54,8 @@ func (e *EtcdEndpoint) Serve(listener net.Listener) error { return e.server.Serv
 // OperatorHandler serves the health checks and the metrics, which Serve withholds from tenants.
 func (e *EtcdEndpoint) OperatorHandler() http.Handler { return e.server.OperatorHandler() }
 
-// Drain sends clients elsewhere, and closes the endpoint once the requests in flight have finished or ctx has ended.
+// Drain waits for DrainDelay, sends clients elsewhere, and closes the endpoint
+// once the requests in flight have finished or ctx has ended.
 func (e *EtcdEndpoint) Drain(ctx context.Context) { e.server.Drain(ctx) }
 
 // Close cancels the requests in flight, and returns once the endpoint's goroutines have ended.

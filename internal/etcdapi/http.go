@@ -55,7 +55,7 @@ func (s *Server) handler(forOperator bool) http.Handler {
 }
 
 func (s *Server) ready(ctx context.Context) error {
-	if s.draining.Err() != nil {
+	if s.leaving.Load() || s.draining.Err() != nil {
 		return errors.New("the server is shutting down")
 	}
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)

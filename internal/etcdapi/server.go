@@ -16,6 +16,7 @@ import (
 	"net"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -51,6 +52,7 @@ type Options struct {
 	MaxRequests     int
 	MaxStreams      int
 	MaxWatches      int
+	DrainDelay      time.Duration
 	Export          func(ctx context.Context, prefix, path string) error
 }
 
@@ -89,7 +91,8 @@ type Server struct {
 
 	grpc *grpc.Server
 	http *http.Server
-	// draining ends when Drain or Close begins.
+	// leaving is set as Drain begins, and draining ends after its delay or as Close begins.
+	leaving       atomic.Bool
 	draining      context.Context
 	startDraining context.CancelFunc
 	goroutines    sync.WaitGroup
@@ -155,8 +158,14 @@ func (s *Server) Serve(listener net.Listener) error {
 	return nil
 }
 
-// Drain sends clients elsewhere, lets the requests in flight finish or ctx end, and closes the server.
+// Drain fails the health checks, and after DrainDelay sends clients elsewhere. It
+// lets the requests in flight finish or ctx end, and closes the server.
 func (s *Server) Drain(ctx context.Context) {
+	s.leaving.Store(true)
+	select {
+	case <-ctx.Done():
+	case <-time.After(s.options.DrainDelay):
+	}
 	s.startDraining()
 	var drained sync.WaitGroup
 	drained.Go(s.grpc.GracefulStop)

@@ -168,6 +168,26 @@ func TestDrainFailsNoRequestAndLosesNoEvent(t *testing.T) {
 	})
 }
 
+func TestDrainDelayServesWhileUnready(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		r := c.start(spannerstore.EtcdConfig{DrainDelay: 10 * time.Second})
+		var draining sync.WaitGroup
+		started := time.Now()
+		draining.Go(func() { r.Drain(c.Context()) })
+		synctest.Wait()
+		code, body := c.fetch(r, "/readyz")
+		require.Equal(c, http.StatusServiceUnavailable, code)
+		require.Contains(c, body, "shutting down")
+
+		client := c.client("", r)
+		w := client.Watch(c.Context(), "/k")
+		c.put(client, "/k", "v")
+		c.events(w, 1)
+		draining.Wait()
+		require.GreaterOrEqual(c, time.Since(started), 10*time.Second)
+	})
+}
+
 func TestDrainGivesUpAtItsDeadline(t *testing.T) {
 	simulate(t, func(c *cluster) {
 		r := c.start(spannerstore.EtcdConfig{})

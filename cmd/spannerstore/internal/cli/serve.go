@@ -21,10 +21,10 @@ import (
 )
 
 type serveOptions struct {
-	backend                     spannerstore.Config
-	endpoint                    spannerstore.EtcdConfig
-	listening                   listening
-	shutdownDelay, drainTimeout time.Duration
+	backend      spannerstore.Config
+	endpoint     spannerstore.EtcdConfig
+	listening    listening
+	drainTimeout time.Duration
 }
 
 func newServe(g *globals) *cobra.Command {
@@ -56,7 +56,8 @@ its clients to the others and lets their requests finish.`,
 		"create the schema if it is missing and, on the emulator, the instance and the database too")
 	flags.StringVar((*string)(&o.backend.Poller), "spanner-poller", string(spannerstore.PollerAuto), "how to read the change stream: auto, follow or window")
 	flags.Int64Var(&o.backend.HistoryBytes, "watch-history-bytes", spannerstore.DefaultHistoryBytes, "the most memory for recent changes")
-	flags.DurationVar(&o.shutdownDelay, "shutdown-delay", 0, "how long to go on serving after SIGTERM, while a load balancer takes this replica out")
+	flags.DurationVar(&o.endpoint.DrainDelay, "shutdown-delay", 0,
+		"how long to go on serving after SIGTERM, with /readyz failing, while a load balancer takes this replica out")
 	flags.DurationVar(&o.drainTimeout, "shutdown-timeout", 20*time.Second, "how long the requests in flight then have to finish")
 	logging := flag.NewFlagSet("", flag.ContinueOnError)
 	klog.InitFlags(logging)
@@ -70,7 +71,7 @@ func (o *serveOptions) validate() error {
 		return errors.New("--max-request-bytes, --max-requests, --max-streams and --max-watches must be at least 1")
 	case e.MaxRequestBytes > 2*spannerstore.MaxValueBytes:
 		return fmt.Errorf("--max-request-bytes can be at most %d, as no value may be larger than %d", 2*spannerstore.MaxValueBytes, spannerstore.MaxValueBytes)
-	case o.shutdownDelay < 0 || o.drainTimeout < 0:
+	case e.DrainDelay < 0 || o.drainTimeout < 0:
 		return errors.New("--shutdown-delay and --shutdown-timeout must not be negative")
 	}
 	return o.listening.validate(o.endpoint.Tenants)
@@ -120,9 +121,8 @@ func (o *serveOptions) serve(ctx context.Context, endpoint *spannerstore.EtcdEnd
 		})
 	}
 	<-ending.Done()
-	klog.InfoS("Shutting down", "delay", o.shutdownDelay, "timeout", o.drainTimeout)
-	time.Sleep(o.shutdownDelay)
-	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), o.drainTimeout)
+	klog.InfoS("Shutting down", "delay", o.endpoint.DrainDelay, "timeout", o.drainTimeout)
+	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), o.endpoint.DrainDelay+o.drainTimeout)
 	defer cancel()
 	endpoint.Drain(draining)
 	return errors.Join(operator.Close(), serving.Wait())
