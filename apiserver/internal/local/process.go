@@ -1,5 +1,5 @@
-// Package local runs a control plane's processes on loopback, for `make run`,
-// the end-to-end tests and the conformance run.
+// Package local runs a control plane's processes on loopback, for `make run` and
+// `make cluster`, the end-to-end tests, the benchmarks and the conformance run.
 package local
 
 import (

@@ -1,0 +1,85 @@
+package local
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
+)
+
+// Peer is a running etcd or kine, which Spanner is compared with.
+type Peer struct {
+	*Process
+	// Flag puts an apiserver on it.
+	Flag string
+}
+
+// StartEtcd starts one empty member, with its files in dir.
+func StartEtcd(ctx context.Context, binaries, dir string) (*Peer, error) {
+	members, err := freeURL(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return startPeer(ctx, binaries, "etcd", dir, func(address string) []string {
+		return []string{
+			"--listen-client-urls=http://" + address, "--advertise-client-urls=http://" + address,
+			"--listen-peer-urls=" + members, "--initial-advertise-peer-urls=" + members, "--initial-cluster=default=" + members,
+		}
+	})
+}
+
+// StartKine starts an empty kine on SQLite, with its files in dir.
+func StartKine(ctx context.Context, binaries, dir string) (*Peer, error) {
+	return startPeer(ctx, binaries, "kine", dir, func(address string) []string {
+		return []string{"--listen-address=" + address, "--metrics-bind-address=0"}
+	})
+}
+
+// startPeer relies on both servers keeping their data in the working directory.
+func startPeer(ctx context.Context, binaries, name, dir string, flags func(address string) []string) (*Peer, error) {
+	binary, err := filepath.Abs(filepath.Join(binaries, name))
+	if err != nil {
+		return nil, err
+	}
+	port, err := FreePort(ctx)
+	if err != nil {
+		return nil, err
+	}
+	address := fmt.Sprint(loopback, ":", port)
+	cmd := exec.Command(binary, flags(address)...) // Its owner kills it.
+	cmd.Dir = filepath.Join(dir, name)
+	if err := os.RemoveAll(cmd.Dir); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(cmd.Dir, 0o700); err != nil {
+		return nil, err
+	}
+	process, err := StartProcess(cmd, filepath.Join(cmd.Dir, name+".log"))
+	if err != nil {
+		return nil, fmt.Errorf("%w: run `make bench-tools`", err)
+	}
+	err = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
+		select {
+		case <-process.Exited():
+			return false, process.Failure()
+		default:
+			conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+			return err == nil && conn.Close() == nil, nil
+		}
+	})
+	if err != nil {
+		process.Kill()
+		return nil, err
+	}
+	return &Peer{Process: process, Flag: "--etcd-servers=http://" + address}, nil
+}
+
+func freeURL(ctx context.Context) (string, error) {
+	port, err := FreePort(ctx)
+	return fmt.Sprint("http://", loopback, ":", port), err
+}
