@@ -29,14 +29,17 @@ const (
 	Other Encoding = "other"
 )
 
-const encryptedPrefix = "k8s:enc:"
+const (
+	encryptedPrefix = "k8s:enc:"
+	protobufPrefix  = "k8s\x00"
+)
 
 // EncodingOf returns the encoding of value.
 func EncodingOf(value []byte) Encoding {
 	switch {
 	case bytes.HasPrefix(value, []byte(encryptedPrefix)):
 		return Encrypted
-	case bytes.HasPrefix(value, []byte("k8s\x00")):
+	case bytes.HasPrefix(value, []byte(protobufPrefix)):
 		return Protobuf
 	case bytes.HasPrefix(value, []byte("\xd9\xd9\xf7")):
 		return CBOR

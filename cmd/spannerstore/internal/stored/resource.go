@@ -3,10 +3,6 @@ package stored
 import (
 	"slices"
 	"strings"
-
-	"k8s.io/apimachinery/pkg/api/meta"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes/scheme"
 )
 
 // Resource is a kind of object and the place of its keys.
@@ -19,6 +15,9 @@ type Resource struct {
 
 // CustomResourceDefinitions is where the names of custom resources are found.
 var CustomResourceDefinitions = Named("customresourcedefinitions.apiextensions.k8s.io")
+
+// Namespaces and Pods are the resources of those names.
+var Namespaces, Pods = Named("namespaces"), Named("pods")
 
 // irregular are the built-in resources whose path is not their name.
 var irregular = []Resource{
@@ -56,18 +55,43 @@ func ResourceOf(relativeKey string) Resource {
 	return Resource{Name: segments[0], Path: segments[0]}
 }
 
-// BuiltIn returns Kubernetes' own resources, some of them more than once.
-func BuiltIn() []Resource {
-	resources := []Resource{CustomResourceDefinitions, Named("apiservices.apiregistration.k8s.io")}
-	for kind := range scheme.Scheme.AllKnownTypes() {
-		// Kinds without a list, such as options and reviews, are never stored.
-		if kind.Version != runtime.APIVersionInternal && scheme.Scheme.Recognizes(kind.GroupVersion().WithKind(kind.Kind+"List")) {
-			plural, _ := meta.UnsafeGuessKindToResource(kind)
-			resources = append(resources, Named(plural.Resource))
-		}
+// ResourceOfRow is ResourceOf where the key may be another cluster's, under a
+// prefix that looks like an API group. Such a prefix counts as one resource.
+func ResourceOfRow(prefix, key string, value []byte) Resource {
+	resource := ResourceOf(key[len(prefix):])
+	segment, _, _ := strings.Cut(resource.Path, "/")
+	if resource.group() == "" {
+		return resource
 	}
-	return resources
+	// Without an object to ask: what lies directly under the root is a cluster.
+	isGroup := prefix != "/"
+	if metadata, err := MetadataOf(value); err == nil {
+		isGroup = metadata.GroupVersionKind().Group == segment
+	}
+	if isGroup {
+		return resource
+	}
+	return Resource{Name: segment, Path: segment}
 }
 
-// IsBuiltInGroup reports whether group is Kubernetes' own, and so left out of keys.
-func IsBuiltInGroup(group string) bool { return scheme.Scheme.IsGroupRegistered(group) }
+// group returns the API group in the resource's path, which a built-in one lacks.
+func (r Resource) group() string {
+	_, group, _ := strings.Cut(r.Name, ".")
+	return group
+}
+
+// Location is what a key says of its object.
+type Location struct {
+	Resource        Resource
+	Namespace, Name string
+}
+
+// Locate takes the part of a key after the cluster's prefix.
+func Locate(relativeKey string) Location {
+	resource := ResourceOf(relativeKey)
+	rest := strings.TrimPrefix(relativeKey[len(resource.Path):], "/")
+	if namespace, name, namespaced := strings.Cut(rest, "/"); namespaced {
+		return Location{resource, namespace, name}
+	}
+	return Location{Resource: resource, Name: rest}
+}

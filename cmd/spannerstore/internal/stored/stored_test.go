@@ -1,7 +1,6 @@
 package stored
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/cbor"
 	"k8s.io/apimachinery/pkg/runtime/serializer/json"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes/scheme"
 )
 
@@ -75,10 +75,27 @@ func TestKeysAndNamesAgreeOnTheResource(t *testing.T) {
 	}
 }
 
-func TestBuiltInListsStoredResourcesOnly(t *testing.T) {
-	resources := BuiltIn()
-	for _, name := range []string{"pods", "nodes", "ingresses", "endpoints", "networkpolicies", "storageclasses"} {
-		require.Contains(t, resources, Named(name))
+func TestMetadataAndUIDsInEveryMediaType(t *testing.T) {
+	const old, renewed = "11111111-1111-4111-8111-111111111111", "22222222-2222-4222-8222-222222222222"
+	for encoding, encoder := range map[Encoding]runtime.Encoder{
+		Protobuf: protobuf.NewSerializer(scheme.Scheme, scheme.Scheme),
+		CBOR:     cbor.NewSerializer(scheme.Scheme, scheme.Scheme),
+		JSON:     json.NewSerializerWithOptions(json.DefaultMetaFactory, scheme.Scheme, scheme.Scheme, json.SerializerOptions{}),
+	} {
+		object := configMap("v1", "ConfigMap")
+		object.OwnerReferences = []metav1.OwnerReference{{Name: "owner", UID: old}}
+		object.Data = map[string]string{"volume": "pvc-" + old, "path": old + "/data", "quoted": `{"uid":"` + old + `"}`, "script": "echo $" + old}
+		value, err := runtime.Encode(encoder, object)
+		require.NoError(t, err)
+		metadata, err := MetadataOf(value)
+		require.NoError(t, err)
+		require.Equal(t, object.OwnerReferences, metadata.OwnerReferences, encoding)
+		require.Equal(t, "ConfigMap", metadata.Kind, encoding)
+
+		replaced := ReplaceUIDs(value, func(uid types.UID) types.UID { return map[types.UID]types.UID{old: renewed}[uid] })
+		object.OwnerReferences[0].UID = renewed
+		want, err := runtime.Encode(encoder, object)
+		require.NoError(t, err)
+		require.Equal(t, string(want), string(replaced), encoding)
 	}
-	require.False(t, slices.Contains(resources, Named("tokenreviews")))
 }

@@ -1,0 +1,97 @@
+package stored
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+// Definition is what discovery would say of a resource.
+type Definition struct {
+	Resource
+	// Groups are the API groups that serve it. Events, for one, have two.
+	Groups        []string
+	Kind          string
+	Singular      string
+	ShortNames    []string
+	ClusterScoped bool
+	BuiltIn       bool
+}
+
+// The server's registry has the next two, and this module cannot import it.
+var (
+	shortNames = map[string][]string{
+		"certificatesigningrequests": {"csr"}, "configmaps": {"cm"}, "cronjobs": {"cj"}, "daemonsets": {"ds"}, "deployments": {"deploy"},
+		"endpoints": {"ep"}, "events": {"ev"}, "horizontalpodautoscalers": {"hpa"}, "ingresses": {"ing"}, "ipaddresses": {"ip"},
+		"limitranges": {"limits"}, "namespaces": {"ns"}, "networkpolicies": {"netpol"}, "nodes": {"no"}, "persistentvolumeclaims": {"pvc"},
+		"persistentvolumes": {"pv"}, "poddisruptionbudgets": {"pdb"}, "pods": {"po"}, "priorityclasses": {"pc"}, "replicasets": {"rs"},
+		"replicationcontrollers": {"rc"}, "resourcequotas": {"quota"}, "serviceaccounts": {"sa"}, "services": {"svc"},
+		"statefulsets": {"sts"}, "storageclasses": {"sc"}, "volumeattributesclasses": {"vac"},
+	}
+	clusterScopedKinds = strings.Fields(`CSIDriver CSINode CertificateSigningRequest ClusterRole ClusterRoleBinding ClusterTrustBundle
+		ComponentStatus DeviceClass DeviceTaintRule FlowSchema IPAddress IngressClass MutatingAdmissionPolicy MutatingAdmissionPolicyBinding
+		MutatingWebhookConfiguration Namespace Node PersistentVolume PriorityClass PriorityLevelConfiguration ResourcePoolStatusRequest
+		ResourceSlice RuntimeClass ServiceCIDR StorageClass StorageVersion StorageVersionMigration ValidatingAdmissionPolicy
+		ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration VolumeAttachment VolumeAttributesClass`)
+)
+
+// BuiltIn returns a catalog of Kubernetes' own resources.
+func BuiltIn() Catalog {
+	catalog := Catalog{}
+	for kind := range scheme.Scheme.AllKnownTypes() {
+		// Kinds without a list, such as options and reviews, are never stored.
+		if kind.Version == runtime.APIVersionInternal || !scheme.Scheme.Recognizes(kind.GroupVersion().WithKind(kind.Kind+"List")) {
+			continue
+		}
+		plural, singular := meta.UnsafeGuessKindToResource(kind)
+		catalog[plural.Resource] = Definition{
+			Resource: Named(plural.Resource), Groups: append(catalog[plural.Resource].Groups, kind.Group), Kind: kind.Kind, Singular: singular.Resource,
+			ShortNames: shortNames[plural.Resource], ClusterScoped: slices.Contains(clusterScopedKinds, kind.Kind), BuiltIn: true,
+		}
+	}
+	for _, extension := range []Definition{
+		{Resource: CustomResourceDefinitions, Kind: "CustomResourceDefinition", ShortNames: []string{"crd", "crds"}},
+		{Resource: Named("apiservices.apiregistration.k8s.io"), Kind: "APIService"},
+	} {
+		extension.Groups, extension.ClusterScoped, extension.BuiltIn = []string{extension.group()}, true, true
+		catalog[extension.Name] = extension
+	}
+	return catalog
+}
+
+// Catalog has the definitions of a cluster's resources, by name.
+type Catalog map[string]Definition
+
+// AddStored adds a resource that nothing defines, by one of its keys, less the cluster's prefix.
+func (c Catalog) AddStored(resource Resource, relativeKey string) {
+	if _, defined := c[resource.Name]; !defined {
+		c[resource.Name] = Definition{Resource: resource, Groups: []string{resource.group()}, ClusterScoped: strings.Count(relativeKey[len(resource.Path):], "/") < 2}
+	}
+}
+
+// AddCustom adds the resource of a CustomResourceDefinition. If its value cannot be read, its name is all that is known.
+func (c Catalog) AddCustom(name string, value []byte) {
+	definition := Definition{Resource: Named(name)}
+	definition.Groups = []string{definition.group()}
+	object, err := Decode(value)
+	if err == nil {
+		// A missing field only leaves one name fewer.
+		definition.Kind, _, _ = unstructured.NestedString(object.Object, "spec", "names", "kind")
+		definition.Singular, _, _ = unstructured.NestedString(object.Object, "spec", "names", "singular")
+		definition.ShortNames, _, _ = unstructured.NestedStringSlice(object.Object, "spec", "names", "shortNames")
+		scope, _, _ := unstructured.NestedString(object.Object, "spec", "scope")
+		definition.ClusterScoped = scope == "Cluster"
+	}
+	if known, present := c[name]; !present || err == nil && !known.BuiltIn {
+		c[name] = definition
+	}
+}
+
+func (c Catalog) sorted() []Definition {
+	return slices.SortedFunc(maps.Values(c), func(a, b Definition) int { return strings.Compare(a.Name, b.Name) })
+}
