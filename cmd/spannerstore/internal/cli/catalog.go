@@ -2,14 +2,11 @@ package cli
 
 import (
 	"context"
-	"fmt"
-	"slices"
-	"strings"
-
-	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/past"
+	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -24,12 +21,12 @@ type storedResource struct {
 func storedResources(ctx context.Context, database *kv.Snapshot, prefix string) ([]storedResource, error) {
 	var resources []storedResource
 	for rest := table.Prefix(prefix); ; {
-		var first string
-		if _, err := database.Scan(ctx, rest, 1, func(row table.Row) error { first = row.Key; return nil }); err != nil || first == "" {
+		var first table.Row
+		if _, err := database.Scan(ctx, rest, 1, func(row table.Row) error { first = row; return nil }); err != nil || first.Key == "" {
 			return resources, err
 		}
-		resource := storedResource{stored.ResourceOf(first[len(prefix):]), table.Single(first)}
-		if all := table.Prefix(prefix + resource.Path + "/"); all.Contains(first) {
+		resource := storedResource{stored.ResourceOfRow(prefix, first.Key, first.Value), table.Single(first.Key)}
+		if all := table.Prefix(prefix + resource.Path + "/"); all.Contains(first.Key) {
 			resource.keys.End = all.End
 		}
 		resources = append(resources, resource)
@@ -37,60 +34,32 @@ func storedResources(ctx context.Context, database *kv.Snapshot, prefix string) 
 	}
 }
 
-// knownResources returns the names of the resources that a cluster has or may get, in order.
-func knownResources(ctx context.Context, database *kv.Snapshot, prefix string) ([]string, error) {
+// readCatalog returns the resources that a cluster has or may get.
+func readCatalog(ctx context.Context, database *kv.Snapshot, prefix string) (stored.Catalog, error) {
 	present, err := storedResources(ctx, database, prefix)
 	if err != nil {
 		return nil, err
 	}
-	var names []string
+	catalog := stored.BuiltIn()
 	for _, resource := range present {
-		names = append(names, resource.Name)
+		catalog.AddStored(resource.Resource, resource.keys.Start[len(prefix):])
 	}
-	for _, resource := range stored.BuiltIn() {
-		names = append(names, resource.Name)
-	}
-	definitions := prefix + stored.CustomResourceDefinitions.Path + "/"
-	err = database.Each(ctx, table.Prefix(definitions), func(row table.Row) error {
-		names = append(names, row.Key[len(definitions):])
+	definitions := definitionsOf(prefix)
+	return catalog, database.Each(ctx, table.Prefix(definitions), func(row table.Row) error {
+		catalog.AddCustom(row.Key[len(definitions):], row.Value)
 		return nil
 	})
-	slices.Sort(names)
-	return slices.Compact(names), err
 }
 
-// findResource returns the one of known that typed means. As with kubectl, case
-// does not matter, and the singular and the name without its group will do.
-func findResource(typed string, known []string) (stored.Resource, error) {
-	typed = strings.ToLower(strings.TrimSpace(typed))
-	if slices.Contains(known, typed) {
-		return stored.Named(typed), nil
-	}
-	word, typedGroup, _ := strings.Cut(typed, ".")
-	spellings := []string{word, word + "s", word + "es", strings.TrimSuffix(word, "y") + "ies"}
-	// cobra's "did you mean" compares the names of subcommands.
-	suggester := &cobra.Command{SuggestionsMinimumDistance: 2}
-	var matches []string
-	for _, name := range known {
-		plural, group, _ := strings.Cut(name, ".")
-		suggester.AddCommand(&cobra.Command{Use: plural, Run: func(*cobra.Command, []string) {}})
-		if slices.Contains(spellings, plural) && (typedGroup == "" || typedGroup == group || (group == "" && stored.IsBuiltInGroup(typedGroup))) {
-			matches = append(matches, name)
+// addDeletedDefinitions adds the custom resources whose definition was deleted above a revision.
+func addDeletedDefinitions(ctx context.Context, catalog stored.Catalog, history *past.History, prefix string, after revision.Revision) error {
+	definitions := definitionsOf(prefix)
+	return history.Changes(ctx, history.NotBeforeOrigin(after), table.Prefix(definitions).Contains, func(change past.Change) error {
+		if change.Kind == table.Deleted || change.External {
+			catalog.AddCustom(change.Key[len(definitions):], change.Previous)
 		}
-	}
-	if len(matches) == 1 {
-		return stored.Named(matches[0]), nil
-	}
-	if len(matches) > 1 {
-		return stored.Resource{}, fmt.Errorf("%q could be %s; give the full name", typed, strings.Join(matches, " or "))
-	}
-	similar := suggester.SuggestionsFor(word)
-	suggestions := slices.DeleteFunc(slices.Clone(known), func(name string) bool {
-		plural, _, _ := strings.Cut(name, ".")
-		return word == "" || !slices.Contains(similar, plural)
+		return nil
 	})
-	if len(suggestions) > 0 {
-		return stored.Resource{}, fmt.Errorf("there is no resource %q; did you mean %s?", typed, strings.Join(suggestions, " or "))
-	}
-	return stored.Resource{}, fmt.Errorf("there is no resource %q; `spannerstore ls` lists those that have objects", typed)
 }
+
+func definitionsOf(prefix string) string { return prefix + stored.CustomResourceDefinitions.Path + "/" }

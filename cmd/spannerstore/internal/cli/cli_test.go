@@ -22,7 +22,12 @@ import (
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
-func TestMain(m *testing.M) { os.Exit(spannertest.Run(m)) }
+func TestMain(m *testing.M) {
+	if os.Getenv(asCommandVariable) != "" {
+		os.Exit(Main())
+	}
+	os.Exit(spannertest.Run(m))
+}
 
 // operator runs commands on one database.
 type operator struct {
@@ -161,7 +166,8 @@ func TestMistakesInTheCommandLineAreNamed(t *testing.T) {
 func TestEveryCommandHasExamplesAndJSON(t *testing.T) {
 	for _, cmd := range New().Commands() {
 		require.Contains(t, cmd.Example, "spannerstore "+cmd.Name())
-		require.NoError(t, cmd.Flags().Set("output", "json"), cmd.Name())
+		// serve logs, and has no result to print.
+		require.Equal(t, cmd.Name() == "serve", cmd.Flags().Set("output", "json") != nil, cmd.Name())
 	}
 }
 

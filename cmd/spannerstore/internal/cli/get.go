@@ -11,29 +11,37 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/past"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 func newGet(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "get (RESOURCE NAME | /KEY)",
-		Short: "Print one object as it is stored",
-		Long: `Print one object as it is stored, decoded from protobuf, JSON or CBOR.
+		Use:   "get (RESOURCE [NAME] | /KEY)",
+		Short: "Print objects as they are stored, or as they were",
+		Long: `Print an object as it is stored, decoded from protobuf, JSON or CBOR. Without a
+name, print a List of the resource's objects in one namespace, or with -A in all.
 
 An encrypted value cannot be decoded: the error names its provider and key.`,
 		Example: `  spannerstore get deployments coredns -n kube-system
   spannerstore get nodes worker-1 -o json
+  spannerstore get pods -A
+  spannerstore get cm settings -n shop --at 20m
 
   # The stored bytes
   spannerstore get /registry/secrets/default/token -o raw | hexdump -C`,
 		Args: takes(1, 2),
 	}
 	out := addOutput(cmd, formatYAML, formatRaw)
-	selector := addSelector(cmd, g)
+	selector := addListSelector(cmd, g)
+	selector.from = addTimeFlag(cmd, "at", "read the past")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return g.withStore(cmd.Context(), func(store *kv.Store) error {
-			row, err := selector.object(cmd.Context(), store, args)
+		return selector.withHistory(cmd.Context(), args, func(_ *kv.Store, history *past.History, named target) error {
+			if named.resource != nil && named.name == nil {
+				return printList(cmd, selector, history, selector.inDefaultNamespace(named), out.format)
+			}
+			row, err := selector.object(cmd.Context(), history, named)
 			if err != nil {
 				return err
 			}
@@ -64,11 +72,14 @@ func render(row *table.Row, as format) ([]byte, error) {
 }
 
 // decodeAt adds the resourceVersion, which is never part of the stored value.
+// The change stream does not give that of an old value.
 func decodeAt(value []byte, rev revision.Revision) (*unstructured.Unstructured, error) {
 	object, err := stored.Decode(value)
 	if err != nil {
 		return nil, err
 	}
-	object.SetResourceVersion(strconv.FormatInt(int64(rev), 10))
+	if rev != 0 {
+		object.SetResourceVersion(strconv.FormatInt(int64(rev), 10))
+	}
 	return object, nil
 }

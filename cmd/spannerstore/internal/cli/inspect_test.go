@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/maintain"
@@ -55,26 +57,66 @@ func TestLs(t *testing.T) {
 	require.Equal(t, "widgets.example.com\n:4\n", completions)
 }
 
-func TestFindResource(t *testing.T) {
-	known := []string{"deployments", "ingresses", "networkpolicies", "networkpolicies.crd.example.org", "nodes", "widgets.a.example", "widgets.b.example"}
-	for typed, want := range map[string]string{
-		"Node": "nodes", "ingress": "ingresses", "deployments.apps": "deployments", "widget.b.example": "widgets.b.example", "networkpolicies": "networkpolicies",
+func TestLsTakesKubectlsNamesAndScopes(t *testing.T) {
+	o, store := newCluster(t)
+	require.Equal(t, o.run("ls", "pods"), o.run("ls", "po", "-A"))
+	require.Equal(t, []string{"/registry/minions/worker"}, keysIn(o.run("ls", "nodes.v1.", "-n", "shop")))
+	put(t, store, "/registry/apiextensions.k8s.io/customresourcedefinitions/shelves.example.com", shelfDefinition)
+	put(t, store, "/registry/example.com/shelves/top", "{}")
+	require.Equal(t, []string{"/registry/example.com/shelves/top"}, keysIn(o.run("ls", "shelf", "-n", "shop")))
+	require.Len(t, keysIn(o.run("ls", "crd")), 2)
+
+	put(t, store, "/team.a/pods/default/web", podProtobuf(t, "web"))
+	put(t, store, "/team.a/secrets/default/token", ciphertext)
+	put(t, store, "/team.b/secrets/default/token", ciphertext)
+	require.Equal(t, []string{"registry", "registry2", "team.a", "team.b"}, keysIn(o.run("ls", "--prefix", "/")))
+	require.Equal(t, []string{"pods", "secrets"}, keysIn(o.run("ls", "--prefix", "/team.a")))
+	require.Equal(t, o.run("--version"), o.run("version"))
+}
+
+const shelfDefinition = `{"apiVersion":"apiextensions.k8s.io/v1","kind":"CustomResourceDefinition",` +
+	`"spec":{"scope":"Cluster","names":{"kind":"Shelf","singular":"shelf"}}}`
+
+func TestNamesAreExact(t *testing.T) {
+	o, store := newCluster(t)
+	const plain = "/registry/clusterroles/auditor"
+	put(t, store, plain, "plain")
+	for name, shown := range map[string]string{
+		"auditor ": `auditor "`, " auditor": ` auditor"`, "auditor\t": `auditor\t"`, "auditor\u00a0": `auditor\u00a0"`, "auditor\ufe0f": `auditor\ufe0f"`,
 	} {
-		resource, err := findResource(typed, known)
-		require.NoError(t, err)
-		require.Equal(t, want, resource.Name)
+		shown = `"/registry/clusterroles/` + shown
+		o.fails("no object at "+shown, "rm", "clusterroles", name, "--yes")
+		before := put(t, store, "/registry/clusterroles/"+name, "odd").Revision
+		require.Contains(t, o.run("ls", "clusterroles"), shown)
+		require.Equal(t, "odd", o.run("get", "clusterroles/"+name, "-o", "raw"))
+		require.Contains(t, o.run("rm", "clusterroles", name, "--yes"), shown)
+		require.Equal(t, 2, strings.Count(o.run("history", "clusterroles", name), shown))
+		require.Equal(t, "revive  "+shown+"\n", o.run("restore", "clusterroles", name, "--at", fmt.Sprint(before), "--dry-run"))
+		require.Equal(t, []string{plain}, keysIn(o.run("ls", "clusterroles")))
 	}
-	for typed, want := range map[string]string{
-		"widgets":           "could be widgets.a.example or widgets.b.example",
-		"deploy":            "did you mean deployments?",
-		"widgets.c.example": "did you mean widgets.a.example or widgets.b.example?",
-		"nodes.c.example":   "did you mean nodes?",
-		"giraffes":          "`spannerstore ls` lists",
-		"":                  "`spannerstore ls` lists",
-	} {
-		_, err := findResource(typed, known)
-		require.ErrorContains(t, err, want)
+	o.fails("no object", "rm", "pods", "batch", "-n", "jobs ", "--yes")
+}
+
+func TestGetWithoutANameIsAList(t *testing.T) {
+	o, store := newCluster(t)
+	list := func(args ...string) (names []string) {
+		for _, as := range []string{"json", "yaml"} {
+			var pods corev1.PodList
+			require.NoError(t, yaml.UnmarshalStrict([]byte(o.run(append(args, "-o", as)...)), &pods))
+			require.Equal(t, "List", pods.Kind)
+			for _, pod := range pods.Items {
+				names = append(names, as+":"+pod.Name+pod.Annotations["note"])
+			}
+		}
+		return names
 	}
+	put(t, store, "/registry/pods/jobs/note", `{"apiVersion":"v1","kind":"Pod","metadata":{"annotations":{"note":"a\n\n b\n\n"}}}`)
+	require.Equal(t, []string{"json:web", "yaml:web"}, list("get", "pods"))
+	require.Equal(t, []string{"json:batch", "json:a\n\n b\n\n", "yaml:batch", "yaml:a\n\n b\n\n"}, list("get", "pods", "-n", "jobs"))
+	require.Len(t, list("get", "po", "-A"), 8)
+	require.Empty(t, list("get", "pods", "-n", "none"))
+	o.fails("1 of 1 objects could not be decoded", "get", "secrets")
+	o.fails("give its name", "get", "pods", "-o", "raw")
 }
 
 func TestGet(t *testing.T) {
@@ -92,7 +134,7 @@ func TestGet(t *testing.T) {
 	o.fails("encrypted with aescbc:v1:key1", "get", "secrets", "token")
 	require.Equal(t, ciphertext, o.run("get", "secrets", "token", "-o", "raw"))
 	o.fails("no object at /registry/pods/batch or /registry/pods/default/batch", "get", "pods", "batch")
-	o.fails("name one object", "get", "pods")
+	o.fails("name one object", "rm", "pods", "--yes")
 	o.fails("did you mean", "get", "widgts", "one")
 }
 

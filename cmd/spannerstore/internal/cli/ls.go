@@ -2,12 +2,14 @@ package cli
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/past"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -40,7 +42,11 @@ func describeKey(row table.Row) keyReport {
 
 // text has columns of fixed width, so that lines can be printed as they are read.
 func (r keyReport) text() string {
-	return fmt.Sprintf("%s  %8d  %-9s  %s\n", r.Time.Format(time.RFC3339), r.Bytes, r.Encoding, printable(r.Key))
+	written := "-"
+	if r.Revision != 0 {
+		written = r.Time.Format(time.RFC3339)
+	}
+	return fmt.Sprintf("%-20s  %8d  %-9s  %s\n", written, r.Bytes, r.Encoding, printable(r.Key))
 }
 
 func newLs(g *globals) *cobra.Command {
@@ -53,21 +59,19 @@ Each key comes with the time of its last write, its size in bytes and its encodi
 		Example: `  spannerstore ls
   spannerstore ls pods -n kube-system
   spannerstore ls /registry/masterleases/
+  spannerstore ls deploy -n shop --at 20m
 
   # Which key encrypts each Secret
   spannerstore ls secrets -o json | jq -r '.encryption + " " + .key'`,
 		Args: takes(0, 1),
 	}
 	out := addOutput(cmd, formatText)
-	selector := addSelector(cmd, g)
+	selector := addListSelector(cmd, g)
+	selector.from = addTimeFlag(cmd, "at", "read the past")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		ctx := cmd.Context()
-		return g.withStore(ctx, func(store *kv.Store) error {
-			database, err := store.Latest(ctx)
-			if err != nil {
-				return err
-			}
-			start, err := selector.keysOf(ctx, database, args)
+		return selector.withHistory(ctx, args, func(_ *kv.Store, history *past.History, named target) error {
+			start, err := selector.listed(named)
 			if err != nil {
 				return err
 			}
@@ -77,19 +81,51 @@ Each key comes with the time of its last write, its size in bytes and its encodi
 				return out.print(cmd, r)
 			}
 			if len(args) > 0 {
-				err = database.Each(ctx, table.Prefix(start), func(row table.Row) error { return emit(describeKey(row)) })
+				err = selector.eachRow(cmd, history, start, func(row table.Row) error { return emit(describeKey(row)) })
 			} else {
-				var resources []storedResource
-				resources, err = storedResources(ctx, database, start)
-				for i := 0; i < len(resources) && err == nil; i++ {
-					err = emit(resourceReport{resources[i].Name, start + resources[i].Path})
-				}
+				err = selector.eachResource(cmd, history, func(r stored.Resource) error { return emit(resourceReport{r.Name, start + r.Path}) })
 			}
 			if err == nil && !found {
-				cmd.PrintErrln("There are no keys under " + start)
+				cmd.PrintErrln("There are no keys under " + printable(start))
 			}
 			return err
 		})
 	}
 	return cmd
+}
+
+// eachRow visits the rows under start, and warns of those whose past is unknown.
+func (s *selector) eachRow(cmd *cobra.Command, history *past.History, start string, visit func(table.Row) error) error {
+	keys := table.Prefix(start)
+	state, err := s.stateOf(cmd.Context(), history, keys.Contains)
+	if err != nil {
+		return err
+	}
+	defer state.Close()
+	return state.Each(cmd.Context(), keys, func(row past.Row) error {
+		if row.Unknown {
+			cmd.PrintErrf("Warning: %s is left out: %v.\n", printable(row.Key), errEditedWithSQL)
+			return nil
+		}
+		return visit(row.Row)
+	})
+}
+
+func (s *selector) eachResource(cmd *cobra.Command, history *past.History, visit func(stored.Resource) error) error {
+	prefix := s.prefix.String()
+	if !s.from.given() {
+		resources, err := storedResources(cmd.Context(), history.Present, prefix)
+		for i := 0; i < len(resources) && err == nil; i++ {
+			err = visit(resources[i].Resource)
+		}
+		return err
+	}
+	var last stored.Resource
+	return s.eachRow(cmd, history, prefix, func(row table.Row) error {
+		if strings.HasPrefix(row.Key, prefix+last.Path+"/") {
+			return nil
+		}
+		last = stored.ResourceOfRow(prefix, row.Key, row.Value)
+		return visit(last)
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"text/tabwriter"
 	"time"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
@@ -99,10 +100,13 @@ func columns(lines ...string) string {
 	return aligned.String()
 }
 
-// printable quotes a key that would otherwise break its line or drive the terminal.
+// printable quotes a key that would otherwise pass for another, break its line or drive the terminal.
 func printable(key string) string {
-	if !utf8.ValidString(key) || strings.ContainsFunc(key, func(r rune) bool { return !strconv.IsPrint(r) }) {
-		return strconv.Quote(key)
+	hidden := func(r rune) bool {
+		return r == ' ' || !strconv.IsPrint(r) || unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector)
+	}
+	if !utf8.ValidString(key) || strings.ContainsFunc(key, hidden) {
+		return strconv.QuoteToASCII(key)
 	}
 	return key
 }

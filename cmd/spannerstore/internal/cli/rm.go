@@ -14,6 +14,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
+	"github.com/spannerstore/spannerstore/internal/past"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -41,8 +42,8 @@ It is for an object that kubectl cannot delete. Watchers see the deletion.`,
 	selector := addSelector(cmd, g)
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return g.withStore(cmd.Context(), func(store *kv.Store) error {
-			row, err := selector.object(cmd.Context(), store, args)
+		return selector.withHistory(cmd.Context(), args, func(store *kv.Store, history *past.History, named target) error {
+			row, err := selector.object(cmd.Context(), history, named)
 			if err != nil {
 				return err
 			}

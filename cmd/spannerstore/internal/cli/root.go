@@ -5,35 +5,31 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 )
 
 const databaseVariable = "SPANNERSTORE_DATABASE"
 
-// version is set by the linker. go install records the module's version instead.
-var version string
-
 // Main runs the command with the process's arguments, and returns its exit code.
 func Main() int {
-	// Only errors reach standard error: the library's other logs are a server's.
-	klog.LogToStderr(false)
-	klog.SetOutput(io.Discard)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
-	if err := New().ExecuteContext(ctx); err != nil {
+	root := New()
+	if cmd, _, err := root.Find(os.Args[1:]); err == nil && cmd.Name() != "serve" {
+		klog.SetLogger(klog.New(warningLog{to: os.Stderr, silenced: ctx.Done()}))
+		nameInterruption(cmd)
+	}
+	if err := root.ExecuteContext(ctx); err != nil {
 		return 1
 	}
 	return 0
@@ -58,7 +54,7 @@ SPANNER_EMULATOR_HOST names.`,
   spannerstore init
   spannerstore import snapshot.db
   spannerstore status`,
-		Version:      fmt.Sprintf("%s (schema version %d)", buildVersion(), schema.Version),
+		Version:      thisVersion().String(),
 		SilenceUsage: true,
 	}
 	g := &globals{}
@@ -70,14 +66,8 @@ SPANNER_EMULATOR_HOST names.`,
 	})
 	root.AddCommand(setUpCommands(g)...)
 	root.AddCommand(newImport(g), newExport(g), newStatus(g), newLs(g), newGet(g), newWatch(g), newRm(g), newServe(g))
+	root.AddCommand(newHistory(g), newRestore(g), newVersion())
 	return root
-}
-
-func buildVersion() string {
-	if info, ok := debug.ReadBuildInfo(); ok && version == "" {
-		return info.Main.Version
-	}
-	return version
 }
 
 // takes accepts from least to most arguments, and otherwise shows how to call the command.
@@ -122,7 +112,7 @@ func (g *globals) withStore(ctx context.Context, use func(*kv.Store) error) erro
 
 func newStore(client *spannerdb.Client, name spannerdb.Name) *kv.Store {
 	options := kv.Options{Database: name.String()}
-	if !spannerdb.OnEmulator() {
+	if !name.Connection.Emulated() {
 		// An import has ten commits queued, and waits only for their round trips.
 		options.Transactions = kv.ProductionTransactions
 	}

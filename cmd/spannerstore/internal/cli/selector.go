@@ -9,87 +9,225 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/past"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // completionTimeout keeps an unreachable database from freezing the shell.
 const completionTimeout = 5 * time.Second
 
+const defaultNamespace = "default"
+
 // selector turns kubectl's way of naming objects into keys. An argument that
-// starts with a slash is a key, or the start of keys, already.
+// starts with a slash is a key, or the start of keys, already. The names of
+// objects and namespaces are exact: one may differ from another by a space.
 type selector struct {
 	*globals
-	prefix    *keyPrefix
-	namespace string
+	prefix        *keyPrefix
+	namespace     string
+	allNamespaces bool
+	// from is how far back the command looks, if it does.
+	from *timeFlag
 }
 
 func addSelector(cmd *cobra.Command, g *globals) *selector {
-	s := &selector{globals: g, prefix: addPrefix(cmd, defaultCluster)}
+	s := &selector{globals: g, prefix: addPrefix(cmd, defaultCluster), from: &timeFlag{}}
 	cmd.Flags().StringVarP(&s.namespace, "namespace", "n", "", "the namespace")
 	cmd.ValidArgsFunction = s.complete
 	return s
 }
 
-func isKey(argument string) bool { return strings.HasPrefix(argument, "/") }
-
-var errNamespaceUnused = errors.New("--namespace goes with a resource; a key has its namespace in it")
-
-// keysOf returns the start of the keys that args select: all of the cluster's if
-// there are none, and those of every namespace unless one is given.
-func (s *selector) keysOf(ctx context.Context, database *kv.Snapshot, args []string) (string, error) {
-	if len(args) == 0 || isKey(args[0]) {
-		if s.namespace != "" {
-			return "", errNamespaceUnused
-		}
-		return append(args, s.prefix.String())[0], nil
-	}
-	known, err := knownResources(ctx, database, s.prefix.String())
-	if err != nil {
-		return "", err
-	}
-	resource, err := findResource(args[0], known)
-	if err != nil {
-		return "", err
-	}
-	start := s.prefix.String() + resource.Path + "/"
-	if s.namespace != "" {
-		start += s.namespace + "/"
-	}
-	return start, nil
+// addListSelector is for a command that can cover many objects.
+func addListSelector(cmd *cobra.Command, g *globals) *selector {
+	s := addSelector(cmd, g)
+	cmd.Flags().BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "every namespace")
+	cmd.MarkFlagsMutuallyExclusive("namespace", "all-namespaces")
+	return s
 }
 
-// object returns the one object that args name: KEY, RESOURCE NAME or RESOURCE/NAME.
-func (s *selector) object(ctx context.Context, store *kv.Store, args []string) (*table.Row, error) {
-	if len(args) == 1 && !isKey(args[0]) {
+func isKey(argument string) bool { return strings.HasPrefix(argument, "/") }
+
+var (
+	errNamespaceUnused = errors.New("--namespace goes with a resource; a key has its namespace in it")
+	errNotOneObject    = errors.New("name one object, as RESOURCE NAME or by its whole key")
+)
+
+// target is what the arguments name.
+type target struct {
+	// key is set if they are a key, and resource if they start with one. Without arguments neither is.
+	key      string
+	resource *stored.Definition
+	// name is nil if they name no object.
+	name *string
+	// start begins every key that they can mean, given the namespace.
+	start string
+}
+
+// withHistory runs use on the database's history, with the target of args.
+func (s *selector) withHistory(ctx context.Context, args []string, use func(*kv.Store, *past.History, target) error) error {
+	return s.withStore(ctx, func(store *kv.Store) error {
+		history, err := past.Open(ctx, store)
+		if err != nil {
+			return err
+		}
+		named, err := s.targetOf(ctx, history, args)
+		if err != nil {
+			return err
+		}
+		return use(store, history, named)
+	})
+}
+
+// targetOf takes nothing, KEY, RESOURCE, RESOURCE NAME or RESOURCE/NAME.
+func (s *selector) targetOf(ctx context.Context, history *past.History, args []string) (target, error) {
+	switch {
+	case len(args) == 0:
+		return target{start: s.prefix.String()}, nil
+	case isKey(args[0]) && len(args) > 1:
+		return target{}, errNotOneObject
+	case isKey(args[0]) && s.namespace != "":
+		return target{}, errNamespaceUnused
+	case isKey(args[0]):
+		return target{key: args[0], start: args[0]}, nil
+	case len(args) == 1:
 		args = strings.SplitN(args[0], "/", 2)
 	}
-	if isKey(args[0]) != (len(args) == 1) {
-		return nil, errors.New("name one object, as RESOURCE NAME or by its whole key")
-	}
-	database, err := store.Latest(ctx)
+	resource, err := s.findResource(ctx, history, args[0])
 	if err != nil {
-		return nil, err
+		return target{}, err
 	}
-	start, err := s.keysOf(ctx, database, args[:1])
-	if err != nil {
-		return nil, err
+	named := target{resource: &resource, start: s.prefix.String() + resource.Path + "/"}
+	// As with kubectl, a namespace says nothing of a resource that has none.
+	if s.namespace != "" && !resource.ClusterScoped {
+		named.start += s.namespace + "/"
 	}
-	candidates := []string{start}
 	if len(args) == 2 {
-		name := strings.TrimSpace(args[1])
-		candidates = []string{start + name}
-		// Keys do not say whether a resource has namespaces.
-		if s.namespace == "" {
-			candidates = append(candidates, start+"default/"+name)
-		}
+		named.name = &args[1]
 	}
-	for _, key := range candidates {
-		if row, err := store.Get(ctx, key); row != nil || err != nil {
-			return row, err
-		}
+	if named.name != nil && s.allNamespaces && !resource.ClusterScoped {
+		return target{}, errors.New("a name goes with one namespace, not with --all-namespaces")
 	}
-	return nil, fmt.Errorf("there is no object at %s; `spannerstore ls` shows what there is", strings.Join(candidates, " or "))
+	return named, nil
+}
+
+func (s *selector) findResource(ctx context.Context, history *past.History, typed string) (stored.Definition, error) {
+	// A cluster's definitions can take hundreds of megabytes.
+	if resource, err := stored.BuiltIn().Find(typed); err == nil && resource.Claims(typed) {
+		return resource, nil
+	}
+	catalog, err := readCatalog(ctx, history.Present, s.prefix.String())
+	if err != nil {
+		return stored.Definition{}, err
+	}
+	resource, err := catalog.Find(typed)
+	if !errors.Is(err, stored.ErrUnknownResource) || !s.from.given() {
+		return resource, err
+	}
+	if streamErr := addDeletedDefinitions(ctx, catalog, history, s.prefix.String(), s.from.locate(history.Now())); streamErr != nil {
+		return resource, errors.Join(err, streamErr)
+	}
+	return catalog.Find(typed)
+}
+
+// listed returns the start of the keys that ls and watch cover: those of every namespace unless one is given.
+func (s *selector) listed(named target) (string, error) {
+	switch {
+	case named.name != nil:
+		return "", errors.New("name a resource without an object; `spannerstore get` and `spannerstore history` take one")
+	case named.resource == nil && s.namespace != "":
+		return "", errNamespaceUnused
+	}
+	return named.start, nil
+}
+
+// inDefaultNamespace returns the start of a resource's keys where no namespace means the default one.
+func (s *selector) inDefaultNamespace(named target) string {
+	if s.namespace != "" || s.allNamespaces || named.resource.ClusterScoped {
+		return named.start
+	}
+	return named.start + defaultNamespace + "/"
+}
+
+// objectKeys returns where the one object that is named may be, or nothing if none is named.
+func (s *selector) objectKeys(named target) []string {
+	switch {
+	case named.key != "":
+		return []string{named.key}
+	case named.name == nil:
+		return nil
+	case s.inDefaultNamespace(named) == named.start:
+		return []string{named.start + *named.name}
+	}
+	// A definition that is encrypted does not say whether its resource has namespaces.
+	return []string{named.start + *named.name, s.inDefaultNamespace(named) + *named.name}
+}
+
+// stateOf returns keys as they are at the command's time or now. The caller closes it.
+func (s *selector) stateOf(ctx context.Context, history *past.History, keys func(string) bool) (*past.State, error) {
+	if !s.from.given() {
+		return history.Current(keys), nil
+	}
+	return history.StateAt(ctx, s.from.locate(history.Now()), keys)
+}
+
+// object returns the one object that is named.
+func (s *selector) object(ctx context.Context, history *past.History, named target) (*table.Row, error) {
+	keys := s.objectKeys(named)
+	if keys == nil {
+		return nil, errNotOneObject
+	}
+	state, err := s.stateOf(ctx, history, s.selection(named).contains)
+	if err != nil {
+		return nil, err
+	}
+	defer state.Close()
+	var tried []string
+	for _, key := range keys {
+		switch row, err := state.Get(ctx, key); {
+		case err != nil:
+			return nil, err
+		case row != nil && row.Unknown:
+			return nil, fmt.Errorf("%s: %w", printable(key), errEditedWithSQL)
+		case row != nil:
+			return &row.Row, nil
+		}
+		tried = append(tried, printable(key))
+	}
+	if s.from.given() {
+		return nil, fmt.Errorf("there was no object at %s then; `spannerstore history` shows when there was", strings.Join(tried, " or "))
+	}
+	return nil, fmt.Errorf("there is no object at %s; `spannerstore ls` shows what there is", strings.Join(tried, " or "))
+}
+
+var errEditedWithSQL = errors.New("its next change was made with SQL, so its value is known only within version retention")
+
+// selection is the keys that history and restore cover.
+type selection struct {
+	// within bounds the keys that contains accepts.
+	within   table.Range
+	contains func(key string) bool
+}
+
+// selection takes a key as the start of keys only if it ends in a slash, and a
+// namespace without a resource as all that is in it, with the Namespace itself.
+func (s *selector) selection(named target) selection {
+	if keys := s.objectKeys(named); keys != nil && !strings.HasSuffix(named.key, "/") {
+		first, last := min(keys[0], keys[len(keys)-1]), max(keys[0], keys[len(keys)-1])
+		return selection{table.Range{Start: first, End: table.Single(last).End}, func(key string) bool { return key == first || key == last }}
+	}
+	within := table.Prefix(named.start)
+	if named.resource != nil || s.namespace == "" {
+		return selection{within, within.Contains}
+	}
+	return selection{within, func(key string) bool {
+		if !within.Contains(key) {
+			return false
+		}
+		at := stored.Locate(key[len(named.start):])
+		return at.Namespace == s.namespace || at.Resource == stored.Namespaces && at.Name == s.namespace
+	}}
 }
 
 // complete offers the resources that have objects. The shell shows no errors, so it drops them.

@@ -68,14 +68,13 @@ func (r statusReport) text() string {
 
 func (d *dataStatus) usageTable() string {
 	lines := []string{"RESOURCE\tOBJECTS\tSIZE"}
-	total := resourceUsage{Resource: "all under " + d.Prefix}
+	total := resourceUsage{Resource: "all under " + printable(d.Prefix)}
 	for _, usage := range d.Resources {
 		total.Objects += usage.Objects
 		total.Bytes += usage.Bytes
-	}
-	for _, usage := range append(d.Resources, total) {
 		lines = append(lines, fmt.Sprintf("%s\t%d\t%s", printable(usage.Resource), usage.Objects, byteSize(usage.Bytes)))
 	}
+	lines = append(lines, fmt.Sprintf("%s\t%d\t%s", total.Resource, total.Objects, byteSize(total.Bytes)))
 	if d.Elsewhere > 0 {
 		lines = append(lines, fmt.Sprintf("under other prefixes\t%d\t-", d.Elsewhere))
 	}

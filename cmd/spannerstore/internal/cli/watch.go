@@ -12,8 +12,8 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/feed"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/past"
 	"github.com/spannerstore/spannerstore/internal/revision"
-	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -32,7 +32,7 @@ type changeReport struct {
 	Type watch.EventType `json:"type"`
 	Key  string          `json:"key"`
 	moment
-	Encoding stored.Encoding `json:"encoding"`
+	Encoding stored.Encoding `json:"encoding,omitempty"`
 	// Object is nil if the value cannot be decoded. Of a deletion, it is the last value.
 	Object *unstructured.Unstructured `json:"object,omitempty"`
 }
@@ -66,24 +66,20 @@ It reads the change stream as an apiserver does, and Spanner allows 20 readers.`
 		Args: takes(0, 1),
 	}
 	out := addOutput(cmd, formatText)
-	selector := addSelector(cmd, g)
+	selector := addListSelector(cmd, g)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return g.withStore(cmd.Context(), func(store *kv.Store) error {
-			database, err := store.Latest(cmd.Context())
-			if err != nil {
-				return err
-			}
-			start, err := selector.keysOf(cmd.Context(), database, args)
+		return selector.withHistory(cmd.Context(), args, func(store *kv.Store, _ *past.History, named target) error {
+			start, err := selector.listed(named)
 			if err != nil {
 				return err
 			}
 			queue := newChangeQueue(table.Prefix(start))
-			running, err := feed.Start(cmd.Context(), store, queue, feed.Options{NoStandingQuery: spannerdb.OnEmulator()})
+			running, err := feed.Start(cmd.Context(), store, queue, feed.Options{NoStandingQuery: g.connection.Emulated()})
 			if err != nil {
 				return err
 			}
 			defer running.Close()
-			cmd.PrintErrln("Watching " + start)
+			cmd.PrintErrln("Watching " + printable(start))
 			return queue.drain(cmd.Context(), func(change table.Change) error { return out.print(cmd, describeChange(change, out.format)) })
 		})
 	}
