@@ -27,6 +27,9 @@ const (
 	// ImportKey, alone or before a key prefix, exists during an import. Its value starts
 	// with the key prefix and a newline. The first release sees only the one that stands alone.
 	ImportKey = "\x00import"
+	// LedgerKeyPrefix starts the rows that list what an unfinished import has written. They lie
+	// just outside the system rows, which every server reads twice a second.
+	LedgerKeyPrefix = "\x01import"
 
 	lanePrefix = "\x00lane/"
 )

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"errors"
 	"os"
 
 	bolt "go.etcd.io/bbolt"
@@ -12,6 +13,19 @@ const (
 	batchWrites = 1000
 	batchBytes  = 4 << 20
 )
+
+// createUnlinked returns a private file with no name, so that not even a killed
+// process leaves it behind. An empty directory means TMPDIR.
+func createUnlinked(directory string) (*os.File, error) {
+	file, err := os.CreateTemp(directory, ".spannerstore-")
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Remove(file.Name()); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
+}
 
 // openScratch makes a database of an empty file, and takes ownership of the
 // file. Nothing is synced: a crash only loses work that is then done again.

@@ -80,20 +80,22 @@ type differenceError struct{ key, how string }
 
 func (e *differenceError) Error() string { return fmt.Sprintf("%q %s", e.key, e.how) }
 
-// compare returns the contents of the database under prefix, or a
-// *differenceError. An entry that it lacks counts as present if mayHaveExpired:
-// any apiserver on the database deletes expired rows, whoever wrote them.
-func compare(ctx context.Context, source Source, database *kv.Snapshot, prefix string, mayHaveExpired func(*Entry) bool, progress Progress) (Contents, error) {
+// compare returns the contents of the database under prefix, or a *differenceError.
+// A key on one side only is none if it is excused. An excused entry counts as
+// present, as any apiserver on the database deletes expired rows, whoever wrote them.
+func compare(ctx context.Context, entries iter.Seq2[Entry, error], database *kv.Snapshot, prefix string, progress Progress, excused func(*Entry, *table.Row) bool) (Contents, error) {
 	found := newTally()
-	err := join(ctx, source.Entries(ctx, prefix), database, prefix, func(entry *Entry, row *table.Row) error {
+	err := join(ctx, entries, database, prefix, func(entry *Entry, row *table.Row) error {
 		switch {
+		case entry == nil && excused(nil, row):
+			return nil
 		case entry == nil:
 			return &differenceError{row.Key, "is in the database but not in the source"}
-		case row == nil && entry.TTL > 0 && mayHaveExpired(entry):
+		case row == nil && excused(entry, nil):
 			found.add(entry.Key, entry.Value)
 		case row == nil:
 			return &differenceError{entry.Key, "is in the source but not in the database"}
-		case !bytes.Equal(entry.Value, row.Value) || (entry.TTL > 0) != (row.TTL > 0):
+		case !entry.equals(row):
 			return &differenceError{row.Key, "differs between the source and the database"}
 		default:
 			found.add(row.Key, row.Value)
@@ -102,4 +104,8 @@ func compare(ctx context.Context, source Source, database *kv.Snapshot, prefix s
 		return nil
 	})
 	return found.contents(), err
+}
+
+func (e *Entry) equals(row *table.Row) bool {
+	return bytes.Equal(e.Value, row.Value) && (e.TTL > 0) == (row.TTL > 0)
 }

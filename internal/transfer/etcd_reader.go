@@ -9,15 +9,19 @@ import (
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/status"
 )
 
 const (
 	// etcdTimeout bounds each request, as the client would wait for a lost server for ever.
 	etcdTimeout = time.Minute
+	keepAlive   = 10 * time.Second
 	// kineHasNoLeases is kine's answer to a question about a lease. It keeps
 	// none: the ID that it grants is the TTL that was asked for.
 	kineHasNoLeases = "lease time to live is not supported"
@@ -28,6 +32,9 @@ const (
 type EtcdReader struct {
 	client   *clientv3.Client
 	revision int64
+	// cluster is etcd's ID, and seen is when it answered that revision was current.
+	cluster uint64
+	seen    time.Time
 }
 
 // OpenEtcd connects to endpoints, which are members of one cluster.
@@ -37,6 +44,12 @@ func OpenEtcd(ctx context.Context, endpoints []string, security clientv3.SecureC
 		return nil, fmt.Errorf("loading the TLS files for etcd: %w", err)
 	}
 	config.Logger = zap.NewNop()
+	// A connection that is cut without a word would otherwise be used for ever.
+	config.DialKeepAliveTime, config.DialKeepAliveTimeout = keepAlive, keepAlive
+	// gRPC's pauses between attempts grow to two minutes, which a follower would spend behind.
+	reconnect := backoff.DefaultConfig
+	reconnect.MaxDelay = 2 * time.Second
+	config.DialOptions = append(config.DialOptions, grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: keepAlive}))
 	client, err := clientv3.New(*config)
 	if err != nil {
 		return nil, fmt.Errorf("connecting to etcd: %w", err)
@@ -51,7 +64,45 @@ func OpenEtcd(ctx context.Context, endpoints []string, security clientv3.SecureC
 		return nil, fmt.Errorf("cannot read etcd at %s; check the URL and its scheme, and --cacert, --cert and --key: %s",
 			strings.Join(endpoints, ","), status.Convert(err).Message())
 	}
-	return &EtcdReader{client: client, revision: response.Header.Revision}, nil
+	return &EtcdReader{client: client, revision: response.Header.Revision, cluster: response.Header.ClusterId, seen: time.Now()}, nil
+}
+
+// now returns a reader at the current revision. It shares the connection, and fails at once without one.
+func (r *EtcdReader) now(ctx context.Context) (*EtcdReader, error) {
+	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
+	defer cancel()
+	response, err := etcdserverpb.NewKVClient(r.client.ActiveConnection()).Range(ctx, &etcdserverpb.RangeRequest{Key: []byte("/"), KeysOnly: true})
+	if err != nil {
+		return nil, fmt.Errorf("reading etcd: %s", status.Convert(err).Message())
+	}
+	return &EtcdReader{client: r.client, revision: response.Header.Revision, cluster: response.Header.ClusterId, seen: time.Now()}, nil
+}
+
+// at returns a reader at another revision, on the same connection.
+func (r *EtcdReader) at(revision int64) *EtcdReader {
+	return &EtcdReader{client: r.client, revision: revision, cluster: r.cluster}
+}
+
+func (r *EtcdReader) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
+	defer cancel()
+	response, err := r.client.Get(ctx, key, append(options, clientv3.WithRev(r.revision))...)
+	if errors.Is(err, rpctypes.ErrCompacted) {
+		return nil, fmt.Errorf("%w %d while it was being read", ErrCompacted, r.revision)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading etcd: %w", err)
+	}
+	return response, nil
+}
+
+// Count implements Source.
+func (r *EtcdReader) Count(ctx context.Context, prefix string) (int64, error) {
+	response, err := r.get(ctx, prefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
+	if err != nil {
+		return 0, err
+	}
+	return response.Count, nil
 }
 
 // Revision implements Source.
@@ -60,31 +111,33 @@ func (r *EtcdReader) Revision() int64 { return r.revision }
 // Entries implements Source.
 func (r *EtcdReader) Entries(ctx context.Context, prefix string) iter.Seq2[Entry, error] {
 	return paged(ctx, prefix, func(from string) ([]Entry, bool, error) {
-		ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
-		defer cancel()
-		response, err := r.client.Get(ctx, from,
-			clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithRev(r.revision), clientv3.WithLimit(pageSize))
-		if errors.Is(err, rpctypes.ErrCompacted) {
-			return nil, false, fmt.Errorf("etcd compacted revision %d while it was being read; stop the apiservers that use it, or import a snapshot", r.revision)
-		}
+		response, err := r.get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(pageSize))
 		if err != nil {
-			return nil, false, fmt.Errorf("reading etcd: %w", err)
+			return nil, false, err
 		}
-		page := make([]Entry, len(response.Kvs))
-		ttls := map[int64]time.Duration{0: 0}
+		page, ttls := make([]Entry, len(response.Kvs)), leaseTimes{}
 		for i, kv := range response.Kvs {
-			if _, known := ttls[kv.Lease]; !known {
-				if ttls[kv.Lease], err = r.timeLeft(ctx, kv.Lease); err != nil {
-					return nil, false, err
-				}
+			if page[i], err = r.entryOf(ctx, kv, ttls); err != nil {
+				return nil, false, err
 			}
-			page[i] = Entry{Key: string(kv.Key), Value: kv.Value, TTL: ttls[kv.Lease]}
 		}
 		return page, response.More, nil
 	})
 }
 
+// leaseTimes remembers the time left on leases, for keys that are read together.
+type leaseTimes map[int64]time.Duration
+
+func (r *EtcdReader) entryOf(ctx context.Context, kv *mvccpb.KeyValue, ttls leaseTimes) (entry Entry, err error) {
+	if _, known := ttls[kv.Lease]; !known && kv.Lease != 0 {
+		ttls[kv.Lease], err = r.timeLeft(ctx, kv.Lease)
+	}
+	return Entry{Key: string(kv.Key), Value: kv.Value, TTL: ttls[kv.Lease]}, err
+}
+
 func (r *EtcdReader) timeLeft(ctx context.Context, lease int64) (time.Duration, error) {
+	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
+	defer cancel()
 	response, err := r.client.TimeToLive(ctx, clientv3.LeaseID(lease))
 	switch {
 	case err == nil:

@@ -36,7 +36,7 @@ func openEtcd(t testing.TB, url string, security clientv3.SecureConfig) *EtcdRea
 func TestEtcdIsReadAtOneRevision(t *testing.T) {
 	etcd := etcdtest.Start(t)
 	want := fillEtcd(t, etcd)
-	reader := openEtcd(t, etcd.URL, clientv3.SecureConfig{InsecureTransport: true})
+	reader := openEtcd(t, etcd.URL, plainText)
 	etcd.Set(t, "/registry/pods/default/web", "too late")
 	later := etcd.Set(t, "/registry/pods/default/added", "too late")
 	requireEntries(t, want, collect(t, reader, "/registry/"))
@@ -113,6 +113,6 @@ func TestKineLeaseIDIsTheTTL(t *testing.T) {
 		require.NoError(t, <-served)
 	})
 
-	reader := openEtcd(t, listener.Addr().String(), clientv3.SecureConfig{InsecureTransport: true})
+	reader := openEtcd(t, listener.Addr().String(), plainText)
 	require.Equal(t, []Entry{{Key: "/registry/events/a", TTL: 90 * time.Second}}, collect(t, reader, "/registry/"))
 }

@@ -1,7 +1,10 @@
 package transfer
 
 import (
+	"bytes"
+	"compress/gzip"
 	"context"
+	"io"
 	"os"
 	"path/filepath"
 	"testing"
@@ -11,11 +14,13 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/etcdutl/v3/snapshot"
+	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 )
 
@@ -49,7 +54,7 @@ func TestEtcdRestoresAnExport(t *testing.T) {
 
 	for _, bump := range []uint64{0, 1000} {
 		etcd := etcdtest.Start(t, etcdtest.Restored(t, path, bump))
-		requireEntries(t, want, collect(t, openEtcd(t, etcd.URL, clientv3.SecureConfig{InsecureTransport: true}), "/"))
+		requireEntries(t, want, collect(t, openEtcd(t, etcd.URL, plainText), "/"))
 		got, err := etcd.Get(t.Context(), first.Key)
 		require.NoError(t, err)
 		require.EqualValues(t, first.Revision, got.Kvs[0].ModRevision)
@@ -112,15 +117,51 @@ func TestFailedExportKeepsTheLastBackup(t *testing.T) {
 }
 
 func TestEntriesThatShareARevisionAllSurvive(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "backup.db")
-	writer, err := createSnapshot(path)
-	require.NoError(t, err)
-	defer writer.discard()
 	want := numbered("/registry/", 2, 50)
-	for _, entry := range want {
-		require.NoError(t, writer.add(entry, 5))
-	}
-	_, err = writer.finish(6)
-	require.NoError(t, err)
+	path := writeSnapshotAt(t, want, func(int) int64 { return 3 })
 	require.Equal(t, want, collect(t, openSnapshot(t, path), "/"))
+}
+
+func TestCompressedStreamIsASnapshotThatEtcdRestores(t *testing.T) {
+	want, store := numbered("/registry/", 60, 500), newFakeStore(t)
+	fill(t, store, want)
+	var stream bytes.Buffer
+	result, err := ExportTo(t.Context(), store, &stream, ExportOptions{Prefix: "/", Gzip: true, Progress: Silent{}})
+	require.NoError(t, err)
+	require.EqualValues(t, stream.Len(), result.FileBytes)
+
+	unpacked, err := gzip.NewReader(&stream)
+	require.NoError(t, err)
+	content, err := io.ReadAll(unpacked)
+	require.NoError(t, err)
+	require.Equal(t, want, heldBy(t, etcdtest.Start(t, etcdtest.Restored(t, writeFile(t, content), 0)).Client))
+}
+
+// A real etcd is the oracle: it must refuse an apiserver's update of just the objects that are named.
+func TestExportNamesWhatEtcdCouldNotWriteAgain(t *testing.T) {
+	const limit = 1536 << 10
+	store := newFakeStore(t)
+	entries := []Entry{
+		{Key: "/registry/a", Value: make([]byte, limit-1000)},
+		{Key: "/registry/b", Value: make([]byte, limit-10)},
+		{Key: "/registry/c", Value: make([]byte, table.MaxValueBytes-1000)},
+	}
+	fill(t, store, entries)
+	path := filepath.Join(t.TempDir(), "backup.db")
+	result, err := Export(t.Context(), store, path, ExportOptions{Prefix: "/", Progress: Silent{}})
+	require.NoError(t, err)
+
+	refusedBy := func(etcd *etcdtest.Server) (refused []string) {
+		for _, entry := range entries {
+			_, err := etcd.Txn(t.Context()).If(clientv3.Compare(clientv3.ModRevision(entry.Key), ">", 0)).
+				Then(clientv3.OpPut(entry.Key, string(entry.Value))).Else(clientv3.OpGet(entry.Key)).Commit()
+			if err != nil {
+				refused = append(refused, entry.Key)
+			}
+		}
+		return refused
+	}
+	require.Equal(t, []string{"/registry/b", "/registry/c"}, result.Oversized)
+	require.Equal(t, result.Oversized, refusedBy(etcdtest.Start(t, etcdtest.Restored(t, path, 0))))
+	require.Empty(t, refusedBy(etcdtest.Start(t, etcdtest.Restored(t, path, 0), func(config *embed.Config) { config.MaxRequestBytes = 3 << 20 })))
 }

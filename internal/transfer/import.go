@@ -1,20 +1,23 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// ImportOptions configure Import.
+// ImportOptions configure Import and Follow.
 type ImportOptions struct {
 	// Prefix selects the keys. It starts and ends with a slash.
 	Prefix string
+	// To, if it is set, replaces Prefix in each key.
+	To string
 	// Restart lets this source replace an unfinished import of another.
 	Restart  bool
 	Progress Progress
@@ -22,70 +25,95 @@ type ImportOptions struct {
 
 // ImportResult describes a finished import.
 type ImportResult struct {
+	// Contents are what was verified.
 	Contents
 	// Written is below Objects if an earlier import had written some or all of them.
 	Written int64 `json:"written"`
 	// Revision is the database's revision at the end.
 	Revision revision.Revision `json:"revision,string"`
+	// SourceRevision is the revision of the source that the database now holds.
+	SourceRevision int64 `json:"sourceRevision,string"`
+	// VerifiedRevision is set after Follow, to the revision of the source that had Contents.
+	VerifiedRevision int64 `json:"verifiedRevision,string,omitzero"`
+	Kept             Kept  `json:"kept,omitzero"`
 }
 
 // Import copies the keys under a prefix from source into a database that has
-// none there, verifies them, and makes every client list again. It writes
+// none there, verifies them, and makes the prefix's clients list again. It writes
 // nothing until it has read the whole source once. After any failure, the same
 // call resumes; until then no apiserver serves the prefix.
+//
+// If Follow has been mirroring the source, Import applies only the rest.
 func Import(ctx context.Context, store *kv.Store, source Source, options ImportOptions) (ImportResult, error) {
-	job := importJob{ImportOptions: options, store: store, source: source}
-	var err error
-	if job.contents, err = job.survey(ctx); err != nil {
-		return ImportResult{}, err
-	}
-	state, err := store.Heads(ctx)
+	job, marker, err := newImportJob(ctx, store, source, options)
 	if err != nil {
 		return ImportResult{}, err
 	}
-	result := ImportResult{Contents: job.contents, Revision: state.Revision}
-	marker := Marker{Prefix: options.Prefix, Checksum: job.contents.Checksum}
-	if unfinished := MarkerOf(state); unfinished != nil {
-		if err := job.checkResumable(unfinished); err != nil {
-			return ImportResult{}, err
-		}
-		marker.Revision = unfinished.Revision
-	} else if done, err := job.alreadyDone(ctx); done || err != nil {
-		return result, err
+	if etcd, live := source.(*EtcdReader); live && job.follows(marker, etcd) {
+		return job.cutOver(ctx, etcd, marker.Follow)
 	}
-	if err := job.claim(ctx, &marker); err != nil {
+	contents, err := job.survey(ctx, source)
+	if err != nil {
 		return ImportResult{}, err
 	}
-	options.Progress.Begin("writing", job.contents.Objects)
-	result.Written, err = synchronize(ctx, store, &marker, source.Entries(ctx, options.Prefix), options.Progress)
+	d, err := job.claim(ctx, source, contents, nil)
+	if errors.Is(err, errAlreadyImported) {
+		return ImportResult{Contents: contents, Revision: store.LastHeads().Revision, SourceRevision: source.Revision()}, nil
+	}
+	if err != nil {
+		return ImportResult{}, err
+	}
+	found, kept, err := job.copy(ctx, d, job.keys.entries(ctx, source), contents.Objects)
+	if err == nil && found != contents {
+		err = fmt.Errorf("verification failed: the source had %d objects with checksum %s, and the database has %d with %s",
+			contents.Objects, contents.Checksum, found.Objects, found.Checksum)
+	}
+	result := ImportResult{Contents: contents, Written: d.written, SourceRevision: source.Revision(), Kept: kept}
 	if err == nil {
-		result.Revision, err = job.finish(ctx, &marker)
+		result.Revision, err = d.open(ctx)
 	}
-	if err != nil && !errors.Is(err, errTakenOver) {
-		err = fmt.Errorf("%w; the import is unfinished: run it again to resume, or remove it with `spannerstore import --abort`", err)
-	}
-	return result, err
+	return result, job.unfinished(err)
 }
+
+var errAlreadyImported = errors.New("the database already holds these objects, from an import that has finished")
 
 type importJob struct {
 	ImportOptions
-	store    *kv.Store
-	source   Source
-	contents Contents
+	keys  selection
+	store *kv.Store
+}
+
+// newImportJob also returns the marker of an unfinished import into the same prefix, or nil.
+func newImportJob(ctx context.Context, store *kv.Store, source Source, options ImportOptions) (*importJob, *Marker, error) {
+	job := &importJob{ImportOptions: options, keys: selection{options.Prefix, cmp.Or(options.To, options.Prefix)}, store: store}
+	marker, err := markerAt(ctx, store, job.keys.to)
+	if marker != nil || job.keys != (selection{"/", "/"}) {
+		return job, marker, err
+	}
+	// An import of everything from a source with one cluster leaves the rest of the database free.
+	common, err := commonPrefix(ctx, source)
+	if err != nil {
+		return nil, nil, err
+	}
+	job.keys = selection{common, common}
+	marker, err = markerAt(ctx, store, common)
+	return job, marker, err
+}
+
+func (j *importJob) unfinished(err error) error {
+	if err == nil || errors.Is(err, ErrTakenOver) {
+		return err
+	}
+	return fmt.Errorf("%w; the import is unfinished: run it again to resume, or remove it with `spannerstore import --abort --prefix %s`", err, j.keys.to)
 }
 
 // survey reads the source through, to find whatever would stop the import halfway.
-func (j *importJob) survey(ctx context.Context) (Contents, error) {
+func (j *importJob) survey(ctx context.Context, source Source) (Contents, error) {
 	j.Progress.Begin("checking", -1)
 	found := newTally()
-	for entry, err := range j.source.Entries(ctx, j.Prefix) {
-		switch {
-		case err != nil:
+	for entry, err := range j.keys.entries(ctx, source) {
+		if err != nil {
 			return Contents{}, err
-		case len(entry.Key) > table.MaxKeyBytes:
-			return Contents{}, fmt.Errorf("cannot import %.200q...: %w; delete it from etcd first", entry.Key, kv.ErrKeyTooLong)
-		case len(entry.Value) > table.MaxValueBytes:
-			return Contents{}, fmt.Errorf("cannot import %q: %w; shrink or delete it in etcd first", entry.Key, kv.ErrValueTooLarge)
 		}
 		found.add(entry.Key, entry.Value)
 		j.Progress.Advance(1)
@@ -93,110 +121,67 @@ func (j *importJob) survey(ctx context.Context) (Contents, error) {
 	if found.objects > 0 {
 		return found.contents(), nil
 	}
-	for other, err := range j.source.Entries(ctx, "/") {
-		if err != nil {
-			return Contents{}, err
+	other, err := firstKey(ctx, source)
+	if other != "" {
+		return Contents{}, fmt.Errorf("the source has no keys under %s, but has others, such as %.200q; check --prefix", j.Prefix, other)
+	}
+	return Contents{}, cmp.Or(err, errors.New("the source holds no Kubernetes keys"))
+}
+
+// claim starts an import of a surveyed source, or takes over one that may be resumed with it.
+func (j *importJob) claim(ctx context.Context, source Source, contents Contents, follow *checkpoint) (*destination, error) {
+	return takeOver(ctx, j.store, j.keys.to, func(marker *Marker) (_ *Marker, err error) {
+		switch {
+		case marker == nil:
+			marker, err = &Marker{Prefix: j.keys.to}, j.checkEmpty(ctx, source, contents)
+		case marker.Dropping:
+			err = marker.Unfinished()
+		case marker.Checksum == contents.Checksum:
+			err = inherit(ctx, j.store, marker, j.keys.entries(ctx, source))
+		case j.Restart:
+			err = inherit(ctx, j.store, marker, nil)
+		case marker.Follow != nil:
+			err = fmt.Errorf("an import into %s is following the keys under %s of an etcd; finish it with the command that started it, without --follow, "+
+				"or replace it with this one with --restart", marker.Prefix, marker.From)
+		default:
+			err = fmt.Errorf("an import of other data into %s is unfinished; finish it from its own source, or replace it with this one with --restart", marker.Prefix)
 		}
-		return Contents{}, fmt.Errorf("the source has no keys under %s, but has others, such as %q; check --prefix", j.Prefix, other.Key)
-	}
-	return Contents{}, errors.New("the source holds no Kubernetes keys")
+		marker.From, marker.Checksum, marker.Follow = j.keys.from, contents.Checksum, follow
+		if follow != nil {
+			marker.Checksum = ""
+		}
+		return marker, err
+	})
 }
 
-func (j *importJob) checkResumable(unfinished *Marker) error {
-	switch {
-	case unfinished.Prefix != j.Prefix:
-		return fmt.Errorf("an import of %s is unfinished; finish it with --prefix %[1]s, or remove it with `spannerstore import --abort`", unfinished.Prefix)
-	case unfinished.Checksum != j.contents.Checksum && !j.Restart:
-		return fmt.Errorf("an import of other data into %s is unfinished; finish it from its own source, or replace it with this one with --restart", j.Prefix)
-	default:
-		return nil
+// checkEmpty returns errAlreadyImported if the prefix holds the source's objects.
+func (j *importJob) checkEmpty(ctx context.Context, source Source, contents Contents) error {
+	if occupied, err := hasRows(ctx, j.store, table.Prefix(j.keys.to)); !occupied {
+		return err
 	}
-}
-
-// alreadyDone is false if the prefix is empty, and true if it holds the source's
-// objects. Any other data there is an error.
-func (j *importJob) alreadyDone(ctx context.Context) (bool, error) {
 	database, err := j.store.Latest(ctx)
 	if err != nil {
-		return false, err
+		return err
 	}
-	if occupied, err := hasRows(ctx, database, j.Prefix); !occupied {
-		return false, err
-	}
-	j.Progress.Begin("comparing", j.contents.Objects)
-	_, err = compare(ctx, j.source, database, j.Prefix, func(*Entry) bool { return true }, j.Progress)
+	j.Progress.Begin("comparing", contents.Objects)
+	_, err = compare(ctx, j.keys.entries(ctx, source), database, j.keys.to, j.Progress,
+		func(entry *Entry, _ *table.Row) bool { return entry != nil && entry.TTL > 0 })
 	if difference := (*differenceError)(nil); errors.As(err, &difference) {
-		return false, fmt.Errorf("the database already holds other data under %s (%w); import into a new database, or name one cluster with --prefix", j.Prefix, err)
+		return fmt.Errorf("the database already holds other data under %s (%w); import into a new database, name one cluster with --prefix, "+
+			"or give it another prefix with --to", j.keys.to, err)
 	}
-	return err == nil, err
-}
-
-func (j *importJob) claim(ctx context.Context, marker *Marker) error {
-	resuming := marker.Revision != kv.Absent
-	if err := maintain.PrepareToWrite(ctx, j.store); err != nil {
-		return err
-	}
-	if err := marker.claim(ctx, j.store); err != nil || resuming {
-		return err
-	}
-	// An apiserver may have started since the prefix was found empty.
-	database, err := j.store.Latest(ctx)
 	if err != nil {
 		return err
 	}
-	if occupied, err := hasRows(ctx, database, j.Prefix); !occupied {
-		return err
-	}
-	return errors.Join(
-		fmt.Errorf("something began to write under %s as the import started; stop its apiservers, and import into a new database", j.Prefix),
-		marker.remove(ctx, j.store))
+	return errAlreadyImported
 }
 
-// finish verifies the database and opens it to apiservers. The marker goes last,
-// so that a crash at any point leaves an import that can be resumed.
-func (j *importJob) finish(ctx context.Context, marker *Marker) (revision.Revision, error) {
-	database, err := j.store.Latest(ctx)
-	if err != nil {
-		return 0, err
+// copy writes entries, and reads them back.
+func (j *importJob) copy(ctx context.Context, d *destination, entries iter.Seq2[Entry, error], objects int64) (Contents, Kept, error) {
+	j.Progress.Begin("writing", objects)
+	if err := d.synchronize(ctx, entries, j.Progress); err != nil {
+		return Contents{}, Kept{}, err
 	}
-	// Every row with a TTL was written after the marker.
-	elapsed := database.Timestamp().Sub(marker.Revision.Timestamp())
-	j.Progress.Begin("verifying", j.contents.Objects)
-	found, err := compare(ctx, j.source, database, j.Prefix, func(entry *Entry) bool { return entry.TTL <= elapsed }, j.Progress)
-	if err != nil {
-		return 0, fmt.Errorf("verification failed: %w", err)
-	}
-	if found != j.contents {
-		return 0, fmt.Errorf("verification failed: the source had %d objects with checksum %s, and the database has %d with %s",
-			j.contents.Objects, j.contents.Checksum, found.Objects, found.Checksum)
-	}
-	if _, err := maintain.Reset(ctx, j.store, "an import into "+j.Prefix); err != nil {
-		return 0, err
-	}
-	err = marker.remove(ctx, j.store)
-	return marker.Revision, err
-}
-
-// Abort removes an unfinished import and all that it wrote, and returns its prefix.
-func Abort(ctx context.Context, store *kv.Store, progress Progress) (string, error) {
-	state, err := store.Heads(ctx)
-	if err != nil {
-		return "", err
-	}
-	marker := MarkerOf(state)
-	if marker == nil {
-		return "", errors.New("no import is unfinished, so there is nothing to abort")
-	}
-	if err := marker.claim(ctx, store); err != nil {
-		return "", err
-	}
-	progress.Begin("removing", -1)
-	if _, err := synchronize(ctx, store, marker, func(func(Entry, error) bool) {}, progress); err != nil {
-		return "", err
-	}
-	return marker.Prefix, marker.remove(ctx, store)
-}
-
-func hasRows(ctx context.Context, database *kv.Snapshot, prefix string) (bool, error) {
-	return database.Scan(ctx, table.Prefix(prefix), 1, func(table.Row) error { return kv.ErrStop })
+	j.Progress.Begin("verifying", objects)
+	return d.verify(ctx, entries, j.Progress)
 }

@@ -11,9 +11,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
@@ -29,6 +31,30 @@ func newStore(t testing.TB) *kv.Store {
 	store := kv.New(client, kv.Options{Database: name.String()})
 	t.Cleanup(store.Close)
 	return store
+}
+
+// newFakeStore is much quicker than the emulator.
+func newFakeStore(t testing.TB) *kv.Store {
+	return storeOn(t, fakespanner.New(fakespanner.Config{}))
+}
+
+// storeOn connects as one more process.
+func storeOn(t testing.TB, database *fakespanner.Spanner) *kv.Store {
+	store := kv.New(database.Connect("command"), kv.Options{Database: "fake", Transactions: kv.ProductionTransactions})
+	t.Cleanup(store.Close)
+	return store
+}
+
+// fill writes entries as an apiserver would.
+func fill(t testing.TB, store *kv.Store, entries []Entry) {
+	t.Helper()
+	require.NoError(t, maintain.PrepareToWrite(t.Context(), store))
+	var writes []kv.Write
+	for _, entry := range entries {
+		writes = append(writes, kv.Write{Key: entry.Key, Expect: kv.AnyRevision, Value: entry.Value, TTL: entry.TTL})
+	}
+	_, err := store.WriteAll(t.Context(), writes)
+	require.NoError(t, err)
 }
 
 func heads(t testing.TB, store *kv.Store) *kv.Heads {
@@ -50,10 +76,15 @@ func write(t testing.TB, store *kv.Store, w kv.Write) kv.Result {
 // stored returns every object in the database.
 func stored(t testing.TB, store *kv.Store) []Entry {
 	t.Helper()
+	return storedUnder(t, store, "/")
+}
+
+func storedUnder(t testing.TB, store *kv.Store, prefix string) []Entry {
+	t.Helper()
 	database, err := store.Latest(t.Context())
 	require.NoError(t, err)
 	var entries []Entry
-	require.NoError(t, database.Each(t.Context(), table.Prefix(""), func(row table.Row) error {
+	require.NoError(t, database.Each(t.Context(), table.Prefix(prefix), func(row table.Row) error {
 		entries = append(entries, Entry{Key: row.Key, Value: row.Value, TTL: row.TTL})
 		return nil
 	}))
@@ -65,7 +96,10 @@ func sourceOf(t testing.TB, entries []Entry) Source {
 	return openSnapshot(t, writeSnapshot(t, entries))
 }
 
-var registry = ImportOptions{Prefix: "/registry/", Progress: Silent{}}
+var (
+	registry   = ImportOptions{Prefix: "/registry/", Progress: Silent{}}
+	everything = ImportOptions{Prefix: "/", Progress: Silent{}}
+)
 
 // hook calls run once, when a phase has begun and has counted after objects.
 type hook struct {
@@ -120,16 +154,16 @@ func TestImportKeepsKeysValuesAndTTLs(t *testing.T) {
 	requireEntries(t, append(want, neighbour), stored(t, store))
 
 	state := heads(t, store)
-	require.Nil(t, state.Import)
+	require.Empty(t, state.Imports)
+	require.Empty(t, storedUnder(t, store, table.LedgerKeyPrefix))
 	require.Equal(t, state.Revision, result.Revision)
 	last, err := store.Get(t.Context(), want[len(want)-1].Key)
 	require.NoError(t, err)
-	_, err = store.At(t.Context(), last.Revision)
-	require.ErrorIs(t, err, table.ErrHistoryGone, "no revision from before the end may be served")
+	require.False(t, state.Serves(last.Revision, table.Prefix("/registry/pods/")), "no revision from before the end may be served")
 
 	again, err := Import(t.Context(), store, source, registry)
 	require.NoError(t, err)
-	require.Equal(t, ImportResult{Contents: result.Contents, Revision: result.Revision}, again)
+	require.Equal(t, ImportResult{Contents: result.Contents, Revision: result.Revision, SourceRevision: source.Revision()}, again)
 	require.Equal(t, state.Revision, heads(t, store).Revision)
 }
 
@@ -176,10 +210,11 @@ func TestInterruptedImportResumes(t *testing.T) {
 	interrupt(t, store, source)
 	require.Len(t, stored(t, store), flushWrites)
 
-	_, err := Import(t.Context(), store, source, ImportOptions{Prefix: "/", Progress: Silent{}})
+	_, err := Import(t.Context(), store, source, ImportOptions{Prefix: "/registry/configmaps/", Progress: Silent{}})
 	require.ErrorContains(t, err, "finish it with --prefix /registry/")
 
-	result, err := Import(t.Context(), store, source, registry)
+	// The source has nothing else, so this is the same import.
+	result, err := Import(t.Context(), store, source, everything)
 	require.NoError(t, err)
 	require.EqualValues(t, len(want)-flushWrites, result.Written)
 	require.Equal(t, want, stored(t, store))
@@ -209,14 +244,14 @@ func TestAbortRemovesOnlyTheImportAndStopsIt(t *testing.T) {
 	neighbour := Entry{Key: "/other/a", Value: []byte("kept")}
 	write(t, store, kv.Write{Key: neighbour.Key, Value: neighbour.Value})
 	_, err := Import(t.Context(), store, sourceOf(t, numbered("/registry/", flushWrites+1, 50)), onceWritten(1, func() {
-		prefix, err := Abort(t.Context(), store, Silent{})
+		aborted, err := Abort(t.Context(), store, "/", Silent{})
 		require.NoError(t, err)
-		require.Equal(t, "/registry/", prefix)
+		require.Equal(t, AbortResult{Prefix: "/registry/"}, aborted)
 	}))
-	require.ErrorIs(t, err, errTakenOver)
+	require.ErrorIs(t, err, ErrTakenOver)
 	require.Equal(t, []Entry{neighbour}, stored(t, store))
 
-	_, err = Abort(t.Context(), store, Silent{})
+	_, err = Abort(t.Context(), store, "/", Silent{})
 	require.ErrorContains(t, err, "nothing to abort")
 }
 
@@ -226,7 +261,6 @@ func TestVerificationCatchesWhatChangedUnderTheImport(t *testing.T) {
 	for want, meddling := range map[string]kv.Write{
 		"differs":                  {Key: entries[0].Key, Value: []byte("changed")},
 		"is in the source but not": {Key: entries[1].Key, Delete: true},
-		"is in the database but":   {Key: "/registry/z"},
 	} {
 		source, store := sourceOf(t, entries), newStore(t)
 		_, err := Import(t.Context(), store, source, onceWritten(len(entries), func() { write(t, store, meddling) }))
@@ -234,6 +268,10 @@ func TestVerificationCatchesWhatChangedUnderTheImport(t *testing.T) {
 		require.ErrorContains(t, err, want)
 		require.NotNil(t, heads(t, store).Import)
 
+		// A row that something else wrote is the operator's to delete.
+		if !meddling.Delete {
+			write(t, store, kv.Write{Key: meddling.Key, Delete: true})
+		}
 		_, err = Import(t.Context(), store, source, registry)
 		require.NoError(t, err)
 		requireEntries(t, entries, stored(t, store))

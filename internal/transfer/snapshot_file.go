@@ -42,25 +42,29 @@ var lookalikes = []struct {
 	signature
 	advice string
 }{
-	{signature{0, "\x1f\x8b"}, "it is compressed with gzip; unpack it with gunzip first"},
 	{signature{0, "\x28\xb5\x2f\xfd"}, "it is compressed with zstd; unpack it with unzstd first"},
 	{signature{0, "\xfd7zXZ\x00"}, "it is compressed with xz; unpack it with unxz first"},
 	{signature{0, "BZh"}, "it is compressed with bzip2; unpack it with bunzip2 first"},
-	{signature{0, "PK\x03\x04"}, "it is a zip archive; unpack it with unzip first"},
 	{signature{257, "ustar"}, "it is a tar archive; unpack it with tar -xf first"},
 	{signature{0, "SQLite format 3"}, "it is a SQLite database; if it is kine's, run kine on it and import with --from-etcd"},
+	{signature{0, `[{"etcdEvent"`}, "it is one of Gardener's delta snapshots; import a full one, whose name starts with Full"},
 	{signature{0, "\xff\xfe"}, "it is UTF-16 text, which PowerShell's > makes of any file; copy the snapshot again, byte for byte"},
 }
 
 // openSnapshotFile opens an etcd database for reading, once it has ruled out
-// the damage that bbolt would answer with a crash. It reports whether the file
-// ends in a checksum, which then matched.
-func openSnapshotFile(path string) (db *bolt.DB, checksummed bool, err error) {
-	size, err := identify(path)
+// the damage that bbolt would answer with a crash. It takes ownership of the
+// file, and reports whether that ends in a checksum, which then matched.
+func openSnapshotFile(file *os.File) (db *bolt.DB, checksummed bool, err error) {
+	info, err := file.Stat()
 	if err != nil {
-		return nil, false, err
+		return nil, false, errors.Join(err, file.Close())
 	}
-	db, err = bolt.Open(path, 0, &bolt.Options{ReadOnly: true, Timeout: lockTimeout})
+	size := info.Size()
+	db, err = bolt.Open(file.Name(), 0, &bolt.Options{
+		ReadOnly: true,
+		Timeout:  lockTimeout,
+		OpenFile: func(string, int, os.FileMode) (*os.File, error) { return file, nil },
+	})
 	if errors.Is(err, bolterrors.ErrTimeout) {
 		return nil, false, errors.New("a running etcd holds it; use etcdctl snapshot save, or import with --from-etcd")
 	}
@@ -73,7 +77,7 @@ func openSnapshotFile(path string) (db *bolt.DB, checksummed bool, err error) {
 		case size < tx.Size():
 			return fmt.Errorf("it is truncated: it has %d bytes of at least %d; copy it again", size, tx.Size())
 		case checksummed:
-			if err := verifyChecksum(path, size); err != nil {
+			if err := verifyChecksum(io.NewSectionReader(file, 0, size), size); err != nil {
 				return err
 			}
 		case size%sectorSize != 0:
@@ -87,45 +91,20 @@ func openSnapshotFile(path string) (db *bolt.DB, checksummed bool, err error) {
 	return db, checksummed, nil
 }
 
-// identify returns the size of the bbolt file at path, or says what it is instead.
-func identify(path string) (int64, error) {
-	info, err := os.Stat(path)
-	switch {
-	case err != nil:
-		return 0, errors.Unwrap(err) // The caller names the path.
-	case info.IsDir():
-		return 0, errors.New("it is a directory; in an etcd data directory, the file to import is member/snap/db")
-	case !info.Mode().IsRegular():
-		return 0, errors.New("it is a pipe or a device; save the snapshot to a file first")
-	case info.Size() == 0:
-		return 0, errors.New("it is empty")
-	}
-	file, err := os.Open(path)
-	if err != nil {
-		return 0, errors.Unwrap(err)
-	}
-	defer file.Close()
-	header, err := io.ReadAll(io.LimitReader(file, headerSize))
-	if err != nil {
-		return 0, err
-	}
-	if boltSignature.matches(header) {
-		return info.Size(), nil
+// notASnapshot says what a file with this header is instead.
+func notASnapshot(header []byte) error {
+	if len(header) == 0 {
+		return errors.New("it is empty")
 	}
 	for _, lookalike := range lookalikes {
 		if lookalike.matches(header) {
-			return 0, errors.New(lookalike.advice)
+			return errors.New(lookalike.advice)
 		}
 	}
-	return 0, errors.New("it is not an etcd snapshot; take one with etcdctl snapshot save, or copy member/snap/db")
+	return errors.New("it is not an etcd snapshot; take one with etcdctl snapshot save, or copy member/snap/db")
 }
 
-func verifyChecksum(path string, size int64) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
+func verifyChecksum(file io.Reader, size int64) error {
 	hash := sha256.New()
 	if _, err := io.CopyN(hash, file, size-sha256.Size); err != nil {
 		return err

@@ -1,10 +1,13 @@
 package transfer
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"os"
 	"runtime/debug"
@@ -34,9 +37,27 @@ type SnapshotReader struct {
 }
 
 // OpenSnapshot checks and indexes the file at path: one that etcdctl snapshot
-// save or Export wrote, or a copy of member/snap/db. It never changes the file.
+// save or Export wrote, or a copy of member/snap/db. It may be packed with gzip
+// or zip, and may be a pipe. The file is never changed.
 func OpenSnapshot(ctx context.Context, path string, progress Progress) (*SnapshotReader, error) {
-	snapshot, checksummed, err := openSnapshotFile(path)
+	file, err := openUnpacked(ctx, path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot import %s: %w", path, err)
+	}
+	return indexSnapshot(ctx, path, file, progress)
+}
+
+// ReadSnapshot is OpenSnapshot for a stream, which errors call name.
+func ReadSnapshot(ctx context.Context, name string, stream io.Reader, progress Progress) (*SnapshotReader, error) {
+	file, err := unpack(ctx, stream, mostLayers)
+	if err != nil {
+		return nil, fmt.Errorf("cannot import %s: %w", name, err)
+	}
+	return indexSnapshot(ctx, name, file, progress)
+}
+
+func indexSnapshot(ctx context.Context, path string, file *os.File, progress Progress) (*SnapshotReader, error) {
+	snapshot, checksummed, err := openSnapshotFile(file)
 	if err != nil {
 		return nil, fmt.Errorf("cannot import %s: %w", path, err)
 	}
@@ -52,17 +73,23 @@ func OpenSnapshot(ctx context.Context, path string, progress Progress) (*Snapsho
 	return r, nil
 }
 
-// createIndex returns a database whose file is already unlinked, so that not
-// even a killed process leaves it behind.
 func createIndex() (*bolt.DB, error) {
-	file, err := os.CreateTemp("", "spannerstore-index-")
+	file, err := createUnlinked("")
 	if err != nil {
 		return nil, err
 	}
-	if err := os.Remove(file.Name()); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
 	return openScratch(file)
+}
+
+// indexKey shortens a key that bbolt would refuse. Such keys lose their order
+// among themselves, and the first that is selected ends an import anyway.
+func indexKey(key []byte) []byte {
+	const kept = bolt.MaxKeySize - sha256.Size
+	if len(key) < bolt.MaxKeySize {
+		return key
+	}
+	sum := sha256.Sum256(key)
+	return append(key[:kept:kept], sum[:]...)
 }
 
 func (r *SnapshotReader) buildIndex(ctx context.Context, snapshot *bolt.Tx, progress Progress) error {
@@ -90,9 +117,9 @@ func (r *SnapshotReader) buildIndex(ctx context.Context, snapshot *bolt.Tx, prog
 		case len(version.Key) == 0: // What etcdutl's --bump-revision leaves.
 			return nil
 		case mvcc.IsTombstone(revisionKey):
-			return batch.delete(indexBucket, version.Key)
+			return batch.delete(indexBucket, indexKey(version.Key))
 		default:
-			return batch.put(indexBucket, version.Key, revisionKey)
+			return batch.put(indexBucket, indexKey(version.Key), revisionKey)
 		}
 	})
 	if err != nil {
@@ -137,6 +164,18 @@ func (r *SnapshotReader) Entries(ctx context.Context, prefix string) iter.Seq2[E
 		})
 		return page, more, err
 	})
+}
+
+// Count implements Source.
+func (r *SnapshotReader) Count(_ context.Context, prefix string) (count int64, err error) {
+	err = r.index.View(func(index *bolt.Tx) error {
+		cursor, start := index.Bucket(indexBucket).Cursor(), []byte(prefix)
+		for key, _ := cursor.Seek(start); key != nil && bytes.HasPrefix(key, start); key, _ = cursor.Next() {
+			count++
+		}
+		return nil
+	})
+	return count, err
 }
 
 func readEntry(snapshot *bolt.Tx, revisionKey []byte) (Entry, error) {

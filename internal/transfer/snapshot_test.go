@@ -5,14 +5,15 @@ import (
 	"archive/zip"
 	"bytes"
 	"compress/gzip"
+	"errors"
 	"fmt"
-	"io"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -132,16 +133,21 @@ func numbered(prefix string, count, size int) []Entry {
 // writeSnapshot stores entries at revisions that do not follow their keys.
 func writeSnapshot(t testing.TB, entries []Entry) string {
 	t.Helper()
-	path := filepath.Join(t.TempDir(), "snapshot.db")
-	writer, err := createSnapshot(path)
+	order := rand.New(rand.NewPCG(1, 2)).Perm(len(entries))
+	return writeSnapshotAt(t, entries, func(i int) int64 { return int64(order[i]) + 2 })
+}
+
+func writeSnapshotAt(t testing.TB, entries []Entry, revisionOf func(i int) int64) string {
+	t.Helper()
+	writer, err := createSnapshot(t.TempDir())
 	require.NoError(t, err)
 	defer writer.discard()
-	for i, revision := range rand.New(rand.NewPCG(1, 2)).Perm(len(entries)) {
-		require.NoError(t, writer.add(entries[i], int64(revision)+2))
+	for i, entry := range entries {
+		require.NoError(t, writer.add(entry, revisionOf(i)))
 	}
-	_, err = writer.finish(int64(len(entries)) + 2)
-	require.NoError(t, err)
-	return path
+	var content bytes.Buffer
+	require.NoError(t, writer.finish(int64(len(entries))+2, &content))
+	return writeFile(t, content.Bytes())
 }
 
 func TestSourcesReadAcrossPages(t *testing.T) {
@@ -150,17 +156,89 @@ func TestSourcesReadAcrossPages(t *testing.T) {
 	require.Equal(t, want, collect(t, openSnapshot(t, path), "/registry/"))
 
 	etcd := etcdtest.Start(t, etcdtest.Restored(t, path, 0))
-	require.Equal(t, want, collect(t, openEtcd(t, etcd.URL, clientv3.SecureConfig{InsecureTransport: true}), "/registry/"))
+	require.Equal(t, want, collect(t, openEtcd(t, etcd.URL, plainText), "/registry/"))
 }
 
-func packed(t *testing.T, content []byte, wrap func(io.Writer) (io.Writer, io.Closer)) []byte {
+func gzipped(t *testing.T, content []byte) []byte {
 	t.Helper()
 	var buffer bytes.Buffer
-	writer, closer := wrap(&buffer)
-	_, err := writer.Write(content)
-	require.NoError(t, err)
-	require.NoError(t, closer.Close())
+	compressor := gzip.NewWriter(&buffer)
+	_, err := compressor.Write(content)
+	require.NoError(t, errors.Join(err, compressor.Close()))
 	return buffer.Bytes()
+}
+
+func zipped(t *testing.T, members map[string][]byte) []byte {
+	t.Helper()
+	var buffer bytes.Buffer
+	archive := zip.NewWriter(&buffer)
+	for name, content := range members {
+		member, err := archive.Create(name)
+		require.NoError(t, err)
+		_, err = member.Write(content)
+		require.NoError(t, err)
+	}
+	require.NoError(t, archive.Close())
+	return buffer.Bytes()
+}
+
+func tarred(t *testing.T, content []byte) []byte {
+	t.Helper()
+	var buffer bytes.Buffer
+	archive := tar.NewWriter(&buffer)
+	require.NoError(t, archive.WriteHeader(&tar.Header{Name: "snapshot.db", Size: int64(len(content))}))
+	_, err := archive.Write(content)
+	require.NoError(t, errors.Join(err, archive.Close()))
+	return buffer.Bytes()
+}
+
+func TestPackedAndStreamedSnapshotsReadAlike(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	want := fillEtcd(t, etcd)
+	saved, err := os.ReadFile(etcd.Save(t))
+	require.NoError(t, err)
+	scratch := t.TempDir()
+	t.Setenv("TMPDIR", scratch)
+
+	for name, content := range map[string][]byte{
+		"plain":         saved,
+		"Gardener":      gzipped(t, saved),
+		"k3s":           zipped(t, map[string][]byte{"etcd-snapshot-server-1767225600": saved}),
+		"macOS":         zipped(t, map[string][]byte{"backup/": nil, "backup/snapshot.db": saved, "__MACOSX/backup/._snapshot.db": []byte("attributes")}),
+		"packed twice":  gzipped(t, zipped(t, map[string][]byte{"snapshot.db": saved})),
+		"gzip in parts": append(gzipped(t, saved[:100]), gzipped(t, saved[100:])...),
+	} {
+		streamed, err := ReadSnapshot(t.Context(), name, iotest.HalfReader(bytes.NewReader(content)), Silent{})
+		require.NoError(t, err)
+		for _, reader := range []*SnapshotReader{streamed, openSnapshot(t, writeFile(t, content))} {
+			require.True(t, reader.Checksummed(), name)
+			require.Equal(t, want, collect(t, reader, "/registry/"), name)
+		}
+		left, err := os.ReadDir(scratch)
+		require.NoError(t, err)
+		require.Empty(t, left, "a killed import would leave a copy of the Secrets behind")
+		require.NoError(t, streamed.Close())
+	}
+}
+
+func TestKeyBeyondBoltsLimitMattersOnlyIfItIsImported(t *testing.T) {
+	etcd, long := etcdtest.Start(t), strings.Repeat("k", 40_000)
+	want := fillEtcd(t, etcd)
+	etcd.Set(t, "/registry/clusterroles/"+long, "deleted")
+	etcd.Set(t, "/long/"+long+"-kept", "live")
+	etcd.Set(t, "/long/"+long+"-gone", "deleted")
+	for _, key := range []string{"/registry/clusterroles/" + long, "/long/" + long + "-gone"} {
+		_, err := etcd.Delete(t.Context(), key)
+		require.NoError(t, err)
+	}
+	source, store := openSnapshot(t, etcd.Save(t)), newFakeStore(t)
+
+	_, err := Import(t.Context(), store, source, everything)
+	require.ErrorContains(t, err, `the key of 40011 bytes that starts with "/long/kkk`)
+	require.Less(t, len(err.Error()), 500)
+	_, err = Import(t.Context(), store, source, registry)
+	require.NoError(t, err)
+	requireEntries(t, want, stored(t, store))
 }
 
 // edited returns the bbolt database in content after edit, without a checksum.
@@ -182,6 +260,7 @@ func TestBadFilesAreRefusedByCause(t *testing.T) {
 	require.NoError(t, err)
 	page := os.Getpagesize()
 	bare := good[:len(good)-32]
+	compressed := gzipped(t, good)
 	flipped := bytes.Clone(good)
 	flipped[len(good)/2] ^= 1
 	// Every page that holds this object is lost, and no checksum shows it.
@@ -206,21 +285,14 @@ func TestBadFilesAreRefusedByCause(t *testing.T) {
 		"newline added":       {append(bytes.Clone(good), '\n'), "bytes added"},
 		"one bit flipped":     {flipped, "checksum does not match"},
 		"pages lost":          {holed, "damaged"},
-		"gzip": {packed(t, good, func(w io.Writer) (io.Writer, io.Closer) {
-			compressor := gzip.NewWriter(w)
-			return compressor, compressor
-		}), "gunzip"},
-		"zip": {packed(t, good, func(w io.Writer) (io.Writer, io.Closer) {
-			archive := zip.NewWriter(w)
-			member, err := archive.Create("snapshot.db")
-			require.NoError(t, err)
-			return member, archive
-		}), "unzip"},
-		"tar": {packed(t, good, func(w io.Writer) (io.Writer, io.Closer) {
-			archive := tar.NewWriter(w)
-			require.NoError(t, archive.WriteHeader(&tar.Header{Name: "snapshot.db", Size: int64(len(good))}))
-			return archive, archive
-		}), "tar -xf"},
+		"gzip, cut":           {compressed[:len(compressed)-4], "truncated or damaged"},
+		"gzip of a cut file":  {gzipped(t, good[:4*page]), "truncated: it has"},
+		"zip, cut":            {zipped(t, map[string][]byte{"a": good})[:1000], "truncated or damaged"},
+		"zip of two":          {zipped(t, map[string][]byte{"a": good, "b": good}), "zip archive of 2 files"},
+		"packed without end":  {gzipped(t, gzipped(t, gzipped(t, compressed))), "not an etcd snapshot"},
+		"Gardener's delta":    {gzipped(t, []byte(`[{"etcdEvent":{}}]`)), "delta snapshots"},
+		"tar":                 {tarred(t, good), "tar -xf"},
+		"tar.gz":              {gzipped(t, tarred(t, good)), "once unpacked, it is a tar archive"},
 		"other bbolt": {edited(t, nil, func(tx *bolt.Tx) error {
 			_, err := tx.CreateBucket([]byte("containers"))
 			return err
@@ -239,7 +311,7 @@ func TestBadFilesAreRefusedByCause(t *testing.T) {
 	for path, want := range map[string]string{
 		t.TempDir():                        "member/snap/db",
 		filepath.Join(t.TempDir(), "none"): "no such file",
-		os.DevNull:                         "a pipe or a device",
+		os.DevNull:                         "it is empty",
 	} {
 		_, err := OpenSnapshot(t.Context(), path, Silent{})
 		require.ErrorContains(t, err, want)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"os"
-	"path/filepath"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -19,34 +18,28 @@ import (
 // tombstoneMark follows the revision of a delete. etcd does not export it.
 const tombstoneMark = 't'
 
-// snapshotWriter builds a file in etcd's snapshot format beside its final path.
+// snapshotWriter builds a database in etcd's snapshot format, in an unlinked file.
 //
-// The file records no storage version, like one from before etcd 3.6, so that
-// old and new releases both accept it.
+// It records no storage version, like one from before etcd 3.6, so that old and
+// new releases both accept it.
 type snapshotWriter struct {
-	path    string
-	partial string
-	db      *bolt.DB
-	batch   *boltBatch
-	added   int64
+	file  *os.File
+	db    *bolt.DB
+	batch *boltBatch
+	added int64
 }
 
-// createSnapshot starts a snapshot that only its owner can read. The caller
-// must call discard, after finish or in its place.
-func createSnapshot(path string) (*snapshotWriter, error) {
-	// The rename at the end would replace a link or a device, not write to it.
-	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, errors.New("it is a directory, a link or a device; name a plain file")
-	}
-	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".partial-")
+// createSnapshot starts a snapshot in a directory, or in TMPDIR. The caller must call discard.
+func createSnapshot(directory string) (*snapshotWriter, error) {
+	file, err := createUnlinked(directory)
 	if err != nil {
-		return nil, errors.Unwrap(err) // The temporary name would only confuse.
+		return nil, err
 	}
 	db, err := openScratch(file)
 	if err != nil {
-		return nil, errors.Join(err, os.Remove(file.Name()))
+		return nil, err
 	}
-	return &snapshotWriter{path: path, partial: file.Name(), db: db, batch: newBoltBatch(db)}, nil
+	return &snapshotWriter{file: file, db: db, batch: newBoltBatch(db)}, nil
 }
 
 // add stores entry as written at revision.
@@ -80,11 +73,11 @@ func (w *snapshotWriter) putMessage(bucket, key []byte, message proto.Message) e
 }
 
 // finish makes revision the snapshot's current revision, marks all before it as
-// compacted, and moves the complete file into place. It returns the file's size.
-func (w *snapshotWriter) finish(revision int64) (int64, error) {
+// compacted, and writes the snapshot to out, followed by its checksum.
+func (w *snapshotWriter) finish(revision int64, out io.Writer) error {
 	for _, bucket := range etcdschema.AllBuckets {
 		if _, err := w.batch.bucket(bucket.Name()); err != nil {
-			return 0, err
+			return err
 		}
 	}
 	at := mvcc.RevToBytes(mvcc.Revision{Main: revision}, mvcc.NewRevBytes())
@@ -97,56 +90,26 @@ func (w *snapshotWriter) finish(revision int64) (int64, error) {
 		w.batch.commit(),
 	)
 	if err != nil {
-		return 0, err
-	}
-	var size int64
-	if err := w.db.View(func(tx *bolt.Tx) error { size = tx.Size(); return nil }); err != nil {
-		return 0, err
-	}
-	if err := w.db.Close(); err != nil {
-		return 0, err
-	}
-	if err := appendChecksum(w.partial, size); err != nil {
-		return 0, err
-	}
-	if err := os.Rename(w.partial, w.path); err != nil {
-		return 0, err
-	}
-	return size + sha256.Size, syncDirectory(filepath.Dir(w.path))
-}
-
-// discard removes whatever finish has not moved into place.
-func (w *snapshotWriter) discard() {
-	w.batch.discard()
-	// After finish, there is nothing left to close or remove.
-	_ = w.db.Close()
-	_ = os.Remove(w.partial)
-}
-
-// appendChecksum cuts the file to size, ends it with its SHA-256 and syncs it.
-func appendChecksum(path string, size int64) (err error) {
-	file, err := os.OpenFile(path, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, file.Close()) }()
-	if err := file.Truncate(size); err != nil {
 		return err
 	}
 	hash := sha256.New()
-	if _, err := io.Copy(hash, file); err != nil {
+	err = w.db.View(func(tx *bolt.Tx) error {
+		// The file can be longer than its pages, or end before those that are free.
+		if err := w.file.Truncate(tx.Size()); err != nil {
+			return err
+		}
+		_, err := io.Copy(io.MultiWriter(out, hash), io.NewSectionReader(w.file, 0, tx.Size()))
 		return err
-	}
-	if _, err := file.Write(hash.Sum(nil)); err != nil {
-		return err
-	}
-	return file.Sync()
-}
-
-func syncDirectory(path string) error {
-	directory, err := os.Open(path)
+	})
 	if err != nil {
 		return err
 	}
-	return errors.Join(directory.Sync(), directory.Close())
+	_, err = out.Write(hash.Sum(nil))
+	return err
+}
+
+// discard frees the file.
+func (w *snapshotWriter) discard() {
+	w.batch.discard()
+	_ = w.db.Close() // Nothing in it is needed any more.
 }

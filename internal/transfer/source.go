@@ -1,8 +1,9 @@
 // Package transfer moves objects between etcd and Spanner: it imports a
-// snapshot file or a live etcd, and exports a snapshot file.
+// snapshot file, imports or follows a live etcd, exports a snapshot file, and drops a cluster.
 //
 // Everything streams in key order, so that a source and the database can be
-// compared side by side and memory does not follow their size.
+// compared side by side and memory does not follow their size. Only an import's
+// ledger grows, by a fingerprint for each object.
 package transfer
 
 import (
@@ -28,6 +29,8 @@ type Source interface {
 	// Entries yields the keys under prefix in ascending order, and ends after
 	// the first error. Every call yields the same keys and values.
 	Entries(ctx context.Context, prefix string) iter.Seq2[Entry, error]
+	// Count returns the number of keys under prefix, or of all keys if it is empty.
+	Count(ctx context.Context, prefix string) (int64, error)
 }
 
 // pageSize is the most entries that a source reads at once, as in kubectl's lists.

@@ -3,10 +3,10 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strings"
 	"time"
 
-	"github.com/prometheus/common/model"
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
@@ -21,91 +21,99 @@ type exportReport struct {
 }
 
 func (r exportReport) text() string {
-	return fmt.Sprintf("Exported %d objects (%s) under %s to %s in %.1f s.\n", r.Objects, byteSize(r.Bytes), r.Prefix, r.File, r.Seconds) +
+	file := r.File
+	if file == "-" {
+		file = "standard output"
+	}
+	return fmt.Sprintf("Exported %d objects (%s) under %s to %s in %.1f s.\n", r.Objects, byteSize(r.Bytes), r.Prefix, file, r.Seconds) +
 		columns(
 			"Checksum:\t"+r.Checksum,
 			"As of:\t"+r.Time.Format(time.RFC3339Nano),
 			fmt.Sprintf("Revision in etcd:\t%d", r.EtcdRevision))
 }
 
+type exportCommand struct {
+	*globals
+	out    *output
+	prefix *keyPrefix
+	at     *timeFlag
+	gzip   bool
+}
+
 func newExport(g *globals) *cobra.Command {
+	c := &exportCommand{globals: g}
 	cmd := &cobra.Command{
-		Use:   "export FILE",
+		Use:   "export (FILE | -)",
 		Short: "Write a consistent snapshot in etcd's format",
 		Long: `Write a consistent snapshot in etcd's format, while apiservers run.
 
-"spannerstore import" and "etcdutl snapshot restore" both accept the file. It is
-private to its owner, and appears, or replaces FILE, only when it is complete.`,
+"spannerstore import" and "etcdutl snapshot restore" both accept the file, the
+latter once it is uncompressed. It is private to its owner, and appears, or
+replaces FILE, only when it is complete. With - the snapshot goes to standard
+output, and the report to standard error.`,
 		Example: `  spannerstore export backup.db
+  spannerstore export - --gzip | gcloud storage cp - gs://backups/cluster.db.gz
 
   # One cluster of several, as it was before a mistake
   spannerstore export before.db --prefix /staging --at 20m
   spannerstore export before.db --at 2026-03-01T09:30:00Z`,
 		Args: takes(1, 1),
+		RunE: c.run,
 	}
-	out := addOutput(cmd, formatText)
-	prefix := addPrefix(cmd, allClusters)
-	var at pastTime
-	cmd.Flags().Var(&at, "at", "read the past, within version retention: a time with its zone, or how long ago")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if args[0] == "-" {
-			return errors.New("a snapshot cannot be written to standard output; name a file")
-		}
-		return g.withStore(cmd.Context(), func(store *kv.Store) error {
-			started := time.Now()
-			state, err := store.Heads(cmd.Context())
-			if err != nil {
-				return err
-			}
-			progress := newProgress(cmd.ErrOrStderr())
-			result, err := transfer.Export(cmd.Context(), store, args[0],
-				transfer.ExportOptions{Prefix: prefix.String(), At: at.resolve(state.ReadAt.Time()), Progress: progress})
-			progress.End()
-			if err != nil {
-				return err
-			}
-			return out.print(cmd, exportReport{result, args[0], prefix.String(), time.Since(started).Seconds()})
-		})
-	}
+	c.out = addOutput(cmd, formatText)
+	c.prefix = addPrefix(cmd, allClusters)
+	c.at = addTimeFlag(cmd, "at", "read the past, within version retention")
+	cmd.Flags().BoolVar(&c.gzip, "gzip", false, "compress the snapshot, which is the default if FILE ends in .gz")
 	return cmd
 }
 
-// pastTime is the --at flag. At most one of its fields is set.
-type pastTime struct {
-	instant time.Time
-	ago     time.Duration
-}
-
-// timeLayouts are RFC 3339, and what date, Go and Spanner's console print. All
-// have a zone: a guess would export the wrong hour without a sign.
-var timeLayouts = []string{
-	time.RFC3339, "2006-01-02 15:04:05Z07:00", "2006-01-02T15:04Z07:00", "2006-01-02T15:04:05Z0700",
-	"2006-01-02 15:04:05 Z0700", "2006-01-02 15:04:05 UTC", "2006-01-02 15:04:05 Z0700 UTC",
-}
-
-func (p *pastTime) Type() string   { return "time" }
-func (p *pastTime) String() string { return "" }
-
-func (p *pastTime) Set(text string) error {
-	text = strings.TrimSpace(text)
-	for _, layout := range timeLayouts {
-		if instant, err := time.Parse(layout, strings.ToUpper(text)); err == nil && !instant.IsZero() {
-			*p = pastTime{instant: instant}
-			return nil
-		}
+func (c *exportCommand) run(cmd *cobra.Command, args []string) error {
+	path := args[0]
+	if !cmd.Flags().Changed("gzip") {
+		c.gzip = strings.EqualFold(filepath.Ext(path), ".gz")
 	}
-	ago, err := model.ParseDuration(strings.TrimPrefix(strings.TrimSuffix(text, " ago"), "-"))
+	switch {
+	case strings.Contains(path, "://"):
+		return fmt.Errorf("%s is a URL; pipe the snapshot into the bucket's own tool, as in `spannerstore export - --gzip | gcloud storage cp - URL`", path)
+	case path != "-":
+		return c.export(cmd, path, func(store *kv.Store, options transfer.ExportOptions) (transfer.ExportResult, error) {
+			return transfer.Export(cmd.Context(), store, path, options)
+		})
+	case isTerminal(cmd.OutOrStdout()):
+		return errors.New("standard output is a terminal; pipe the snapshot into another command, or name a file")
+	}
+	stdout := cmd.OutOrStdout()
+	cmd.SetOut(cmd.ErrOrStderr())
+	err := c.export(cmd, path, func(store *kv.Store, options transfer.ExportOptions) (transfer.ExportResult, error) {
+		return transfer.ExportTo(cmd.Context(), store, stdout, options)
+	})
 	if err != nil {
-		return errors.New("give a time with its zone, such as 2026-03-01T09:30:00Z, or how long ago, such as 20m")
+		// The other end of a pipe sees only the end of its input, and stores what it has.
+		return fmt.Errorf("%w; no whole snapshot was written to standard output", err)
 	}
-	*p = pastTime{ago: time.Duration(ago)}
 	return nil
 }
 
-// resolve returns the zero time if the flag was not given.
-func (p *pastTime) resolve(now time.Time) time.Time {
-	if p.ago > 0 {
-		return now.Add(-p.ago)
-	}
-	return p.instant
+func (c *exportCommand) export(cmd *cobra.Command, path string, write func(*kv.Store, transfer.ExportOptions) (transfer.ExportResult, error)) error {
+	return c.withStore(cmd.Context(), func(store *kv.Store) error {
+		started := time.Now()
+		state, err := store.Heads(cmd.Context())
+		if err != nil {
+			return err
+		}
+		progress := newProgress(cmd.ErrOrStderr())
+		result, err := write(store, transfer.ExportOptions{Prefix: c.prefix.String(), At: c.at.resolve(state.ReadAt.Time()), Gzip: c.gzip, Progress: progress})
+		progress.End()
+		if err != nil {
+			return err
+		}
+		if len(result.Oversized) > 0 {
+			cmd.PrintErrf("Warning: %d objects are too large for an etcd with default flags to change or delete, as it takes requests of 1.5 MiB. "+
+				"To restore into etcd, start it with --max-request-bytes=3145728. They are:\n", len(result.Oversized))
+		}
+		for _, key := range result.Oversized {
+			cmd.PrintErrln(" ", printable(key))
+		}
+		return c.out.print(cmd, exportReport{result, path, c.prefix.String(), time.Since(started).Seconds()})
+	})
 }

@@ -1,7 +1,7 @@
 package cli
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -17,33 +17,40 @@ import (
 
 type importCommand struct {
 	*globals
-	out            *output
-	prefix         *keyPrefix
-	endpoints      []string
-	security       clientv3.SecureConfig
-	restart, abort bool
+	out                    *output
+	prefix                 *keyPrefix
+	to                     keyPrefix
+	endpoints              []string
+	security               clientv3.SecureConfig
+	restart, abort, follow bool
 }
 
 func newImport(g *globals) *cobra.Command {
 	c := &importCommand{globals: g}
 	cmd := &cobra.Command{
-		Use:   "import (FILE | --from-etcd URL | --abort)",
+		Use:   "import (FILE | - | --from-etcd URL [--follow] | --abort)",
 		Short: "Load an etcd snapshot, or a running etcd or kine",
 		Long: `Load an etcd snapshot, or a running etcd or kine.
 
 FILE comes from "etcdctl snapshot save" or "spannerstore export", or is a copy of
-member/snap/db. Keys, values and TTLs are kept; deleted keys and old versions are
-not. The database must hold nothing else under the prefix.
+member/snap/db. It may be packed with gzip or zip, and - is standard input. Keys,
+values and TTLs are kept; deleted keys and old versions are not. The database
+must hold nothing else under the prefix.
 
-No apiserver serves the prefix until the import has been verified. If it is
-interrupted, the same command resumes it.`,
+No apiserver serves the prefix until the import has finished. If it is
+interrupted, the same command resumes it. It never changes a row that it did
+not write.
+
+With --follow it copies, verifies, and then mirrors the source while the cluster
+runs. Once the apiservers are stopped, the same command without --follow applies
+the rest and finishes.`,
 		Example: `  etcdctl snapshot save snapshot.db
   spannerstore import snapshot.db
 
-  # One cluster, beside those that the database holds already
-  spannerstore import snapshot.db --prefix /staging
+  # Beside the clusters that the database holds already
+  spannerstore import snapshot.zip --prefix /registry --to /team-a
 
-  spannerstore import --from-etcd https://127.0.0.1:2379 \
+  spannerstore import --from-etcd https://127.0.0.1:2379 --follow \
     --cacert ca.crt --cert client.crt --key client.key`,
 		Args: takes(0, 1),
 		RunE: c.run,
@@ -51,7 +58,9 @@ interrupted, the same command resumes it.`,
 	c.out = addOutput(cmd, formatText)
 	c.prefix = addPrefix(cmd, allClusters)
 	flags := cmd.Flags()
-	flags.StringSliceVar(&c.endpoints, "from-etcd", nil, "read the etcd or kine at these URLs, at one revision")
+	flags.Var(&c.to, "to", "store the keys under this prefix in place of --prefix, which then defaults to /registry")
+	flags.StringSliceVar(&c.endpoints, "from-etcd", nil, "read the etcd or kine at these URLs")
+	flags.BoolVar(&c.follow, "follow", false, "after the copy, mirror the source's changes until interrupted")
 	flags.StringVar(&c.security.Cacert, "cacert", "", "verify etcd's certificate with this CA bundle")
 	flags.StringVar(&c.security.Cert, "cert", "", "identify to etcd with this certificate file")
 	flags.StringVar(&c.security.Key, "key", "", "identify to etcd with this key file")
@@ -60,7 +69,7 @@ interrupted, the same command resumes it.`,
 	flags.BoolVar(&c.restart, "restart", false, "replace an unfinished import of other data")
 	flags.BoolVar(&c.abort, "abort", false, "remove an unfinished import, and all that it wrote")
 	cmd.MarkFlagsRequiredTogether("cert", "key")
-	for _, other := range []string{"from-etcd", "restart", "prefix"} {
+	for _, other := range []string{"from-etcd", "restart", "follow"} {
 		cmd.MarkFlagsMutuallyExclusive("abort", other)
 	}
 	return cmd
@@ -68,42 +77,60 @@ interrupted, the same command resumes it.`,
 
 type importReport struct {
 	transfer.ImportResult
-	Prefix         string  `json:"prefix"`
-	SourceRevision int64   `json:"sourceRevision,string"`
-	Seconds        float64 `json:"seconds"`
+	Prefix  string           `json:"prefix"`
+	To      string           `json:"to,omitempty"`
+	Skipped transfer.Skipped `json:"skipped"`
+	// Missed counts the writes to a running source after the revision that was imported.
+	Missed  int64   `json:"missedWrites"`
+	Seconds float64 `json:"seconds"`
 }
 
 func (r importReport) text() string {
-	summary := fmt.Sprintf("Imported %d objects (%s) under %s in %.1f s.", r.Objects, byteSize(r.Bytes), r.Prefix, r.Seconds)
-	if earlier := r.Objects - r.Written; earlier > 0 {
+	under := cmp.Or(r.To, r.Prefix)
+	summary := fmt.Sprintf("Imported %d objects (%s) under %s in %.1f s.", r.Objects, byteSize(r.Bytes), under, r.Seconds)
+	verified := "Verified checksum:\t" + r.Checksum
+	if r.VerifiedRevision != 0 {
+		summary = fmt.Sprintf("Finished the import under %s in %.1f s, with %d more objects written. Apiservers can start.", under, r.Seconds, r.Written)
+		verified = fmt.Sprintf("Verified:\t%d objects (%s) at source revision %d, and mirrored since", r.Objects, byteSize(r.Bytes), r.VerifiedRevision)
+	} else if earlier := r.Objects - r.Written; earlier > 0 {
 		summary += fmt.Sprintf(" %d of them were there already.", earlier)
 	}
 	return summary + "\n" + columns(
-		"Verified checksum:\t"+r.Checksum,
+		verified,
 		fmt.Sprintf("Source revision:\t%d", r.SourceRevision),
 		fmt.Sprintf("Revision now:\t%d", r.Revision))
 }
 
-type abortReport struct {
-	Aborted string `json:"aborted"`
-}
+type abortReport struct{ transfer.AbortResult }
 
-func (r abortReport) text() string { return "Removed the unfinished import of " + r.Aborted + "\n" }
+func (r abortReport) text() string { return "Removed the unfinished import of " + r.Prefix + "\n" }
 
 func (c *importCommand) run(cmd *cobra.Command, args []string) error {
 	if fromFile := len(args) == 1; fromFile == (len(c.endpoints) > 0 || c.abort) {
 		return errors.New("give exactly one of FILE, --from-etcd URL and --abort")
 	}
+	if c.follow && len(c.endpoints) == 0 {
+		return errors.New("only a running etcd or kine can be followed; give --from-etcd URL in place of FILE")
+	}
+	if c.to != "" && !cmd.Flags().Changed("prefix") {
+		*c.prefix = defaultCluster
+	}
 	ctx, progress := cmd.Context(), newProgress(cmd.ErrOrStderr())
 	var result report
 	err := c.withStore(ctx, func(store *kv.Store) (err error) {
 		defer progress.End()
-		if c.abort {
-			prefix, err := transfer.Abort(ctx, store, progress)
-			result = abortReport{prefix}
+		switch {
+		case c.abort:
+			aborted, err := transfer.Abort(ctx, store, string(cmp.Or(c.to, *c.prefix)), progress)
+			progress.End()
+			warnOfKept(cmd, aborted.Kept)
+			result = abortReport{aborted}
 			return err
+		case c.follow:
+			result, err = c.mirror(cmd, store, progress)
+		default:
+			result, err = c.load(cmd, store, args, progress)
 		}
-		result, err = c.load(cmd, store, args, progress)
 		return err
 	})
 	if err != nil {
@@ -112,9 +139,13 @@ func (c *importCommand) run(cmd *cobra.Command, args []string) error {
 	return c.out.print(cmd, result)
 }
 
+func (c *importCommand) options(progress progress) transfer.ImportOptions {
+	return transfer.ImportOptions{Prefix: c.prefix.String(), To: c.to.String(), Restart: c.restart, Progress: progress}
+}
+
 func (c *importCommand) load(cmd *cobra.Command, store *kv.Store, args []string, progress progress) (report, error) {
-	started := time.Now()
-	source, err := c.open(cmd.Context(), args, progress)
+	ctx, started := cmd.Context(), time.Now()
+	source, err := c.open(cmd, args, progress)
 	if err != nil {
 		return nil, err
 	}
@@ -123,16 +154,56 @@ func (c *importCommand) load(cmd *cobra.Command, store *kv.Store, args []string,
 	if file, ok := source.(*transfer.SnapshotReader); ok && !file.Checksummed() {
 		cmd.PrintErrln("Note: the file has no checksum to verify, which is normal for a copy of member/snap/db.")
 	}
-	result, err := transfer.Import(cmd.Context(), store, source, transfer.ImportOptions{Prefix: c.prefix.String(), Restart: c.restart, Progress: progress})
+	done := importReport{Prefix: c.prefix.String(), To: c.to.String(), Skipped: c.warnOfSkipped(cmd, source)}
+	done.ImportResult, err = transfer.Import(ctx, store, source, c.options(progress))
+	if errors.Is(err, transfer.ErrCompacted) {
+		err = fmt.Errorf("%w. The source is in use: import with --follow, or from a snapshot", err)
+	}
 	if err != nil {
 		return nil, err
 	}
 	progress.End()
+	warnOfKept(cmd, done.Kept)
+	if etcd, ok := source.(*transfer.EtcdReader); ok {
+		done.Missed = c.warnOfMissed(cmd, etcd, done.SourceRevision)
+	}
 	// Only an etcd whose revision was bumped by hand can be ahead of the clock.
-	if source.Revision() > int64(store.Now().Add(time.Second).Last()) {
+	if done.SourceRevision > int64(store.Now().Add(time.Second).Last()) {
 		cmd.PrintErrln("Warning: the source's revision is above the database's, so a client that holds it can miss changes. Restart every controller and kubelet.")
 	}
-	return importReport{result, c.prefix.String(), source.Revision(), time.Since(started).Seconds()}, nil
+	done.Seconds = time.Since(started).Seconds()
+	return done, nil
+}
+
+func (c *importCommand) warnOfSkipped(cmd *cobra.Command, source transfer.Source) transfer.Skipped {
+	skipped, err := transfer.CountSkipped(cmd.Context(), source, c.prefix.String())
+	if err != nil {
+		cmd.PrintErrf("Warning: keys outside %s are not imported, and could not be counted: %v\n", c.prefix, err)
+	}
+	if skipped.OutsidePrefix > 0 {
+		cmd.PrintErrf("Warning: %d keys of the source are outside %s, and are not imported.\n", skipped.OutsidePrefix, c.prefix)
+	}
+	if skipped.WithoutSlash > 0 {
+		cmd.PrintErrf("Warning: %d keys of the source have no leading slash, and are not imported. Another program may be using that etcd.\n", skipped.WithoutSlash)
+	}
+	return skipped
+}
+
+func (c *importCommand) warnOfMissed(cmd *cobra.Command, etcd *transfer.EtcdReader, imported int64) int64 {
+	const advice = "Unless this is a rehearsal, drop the copy, and import again with --follow or with the apiservers stopped."
+	missed, _, err := etcd.WritesSince(cmd.Context(), c.prefix.String(), imported)
+	if err != nil {
+		cmd.PrintErrf("Warning: the source may have been written after revision %d, and the writes could not be counted: %v. %s\n", imported, err, advice)
+	} else if missed > 0 {
+		cmd.PrintErrf("Warning: the source was written meanwhile, and the database lacks %d writes after revision %d. %s\n", missed, imported, advice)
+	}
+	return missed
+}
+
+func warnOfKept(cmd *cobra.Command, kept transfer.Kept) {
+	if kept.Objects > 0 {
+		cmd.PrintErrf("Warning: %d objects under the prefix are not known to be the import's, and were left as they are. The first is %s.\n", kept.Objects, printable(kept.First))
+	}
 }
 
 type closableSource interface {
@@ -140,19 +211,25 @@ type closableSource interface {
 	io.Closer
 }
 
-func (c *importCommand) open(ctx context.Context, args []string, progress progress) (closableSource, error) {
+func (c *importCommand) open(cmd *cobra.Command, args []string, progress progress) (closableSource, error) {
 	if len(args) == 0 {
-		for i, endpoint := range c.endpoints {
-			c.endpoints[i] = strings.TrimRight(strings.TrimSpace(endpoint), "/")
-		}
-		return transfer.OpenEtcd(ctx, c.endpoints, c.security)
+		return c.openEtcd(cmd)
 	}
 	switch path := args[0]; {
+	case path == "-" && isTerminal(cmd.InOrStdin()):
+		return nil, errors.New("standard input is a terminal; pipe a snapshot into the command, or name a file")
 	case path == "-":
-		return nil, errors.New("a snapshot cannot be read from standard input; save it to a file first")
+		return transfer.ReadSnapshot(cmd.Context(), "standard input", cmd.InOrStdin(), progress)
 	case strings.Contains(path, "://"):
-		return nil, fmt.Errorf("%s is a URL; download a snapshot first, or read a running etcd with --from-etcd", path)
+		return nil, fmt.Errorf("%s is a URL; pipe a snapshot in, as in `gcloud storage cat URL | spannerstore import -`, or read a running etcd with --from-etcd", path)
 	default:
-		return transfer.OpenSnapshot(ctx, path, progress)
+		return transfer.OpenSnapshot(cmd.Context(), path, progress)
 	}
+}
+
+func (c *importCommand) openEtcd(cmd *cobra.Command) (*transfer.EtcdReader, error) {
+	for i, endpoint := range c.endpoints {
+		c.endpoints[i] = strings.TrimRight(strings.TrimSpace(endpoint), "/")
+	}
+	return transfer.OpenEtcd(cmd.Context(), c.endpoints, c.security)
 }

@@ -68,18 +68,35 @@ func (o *observations) problems(minRetention time.Duration) []string {
 			problems = append(problems, err.Error())
 		}
 	}
-	if marker := transfer.MarkerOf(o.heads); marker != nil {
-		return append(problems, fmt.Sprintf("an import into %s has not finished, so no apiserver serves it: "+
-			"if it is not running, run it again to resume, or run `spannerstore import --abort`", marker.Prefix))
+	for _, marker := range transfer.MarkersOf(o.heads, string(allClusters)) {
+		problems = append(problems, unfinishedProblem(marker))
+	}
+	if len(o.heads.Imports) > 0 {
+		return problems
+	}
+	imported := o.heads.Reset
+	for _, floor := range o.heads.PrefixFloors {
+		imported = max(imported, floor.Revision)
 	}
 	// Nothing expires while no apiserver runs, or has run since an import, and
 	// that is no fault. Later commits show that one does.
 	overdue := o.heads.Revision.Timestamp().Add(-expiryGrace)
-	if stuck := o.expiredBefore(overdue); stuck > 0 && o.heads.Reset.Timestamp() < overdue {
+	if stuck := o.expiredBefore(overdue); stuck > 0 && imported.Timestamp() < overdue {
 		problems = append(problems, fmt.Sprintf("%d objects had expired over a minute before the last write, and are still there: "+
 			"start an apiserver, or look for expiry errors in the logs of those that run", stuck))
 	}
 	return problems
+}
+
+func unfinishedProblem(marker *transfer.Marker) string {
+	if marker.Dropping {
+		return marker.Unfinished().Error()
+	}
+	next := "if it is not running, run it again to resume"
+	if marker.Follow != nil && marker.Follow.Revision != 0 {
+		next = fmt.Sprintf("it has followed its source to revision %d; stop the source's apiservers and run it without --follow", marker.Follow.Revision)
+	}
+	return fmt.Sprintf("an import into %s has not finished, so no apiserver serves it: %s, or run `spannerstore import --abort --prefix %[1]s`", marker.Prefix, next)
 }
 
 func (o *observations) versionRetentionProblem(minRetention time.Duration) error {

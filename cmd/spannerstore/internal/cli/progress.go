@@ -24,10 +24,16 @@ type progress interface {
 
 // newProgress draws a bar on a terminal, and writes plain lines anywhere else.
 func newProgress(w io.Writer) progress {
-	if file, ok := w.(*os.File); ok && term.IsTerminal(int(file.Fd())) {
+	if isTerminal(w) {
 		return &barProgress{w: w}
 	}
 	return &lineProgress{w: w}
+}
+
+// isTerminal takes a command's input or one of its outputs.
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
 }
 
 // barProgress drops the bar's errors: the work goes on without a terminal.
@@ -88,6 +94,10 @@ func (p *lineProgress) End() {
 
 func (p *lineProgress) print() {
 	p.printed = time.Now()
+	if p.total < 0 && p.done == 0 {
+		fmt.Fprintln(p.w, p.phase)
+		return
+	}
 	if p.total < 0 {
 		fmt.Fprintf(p.w, "%s: %d\n", p.phase, p.done)
 		return

@@ -1,14 +1,17 @@
 package cli
 
 import (
+	"context"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
+	"github.com/spannerstore/spannerstore/internal/transfer"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
@@ -70,4 +73,105 @@ func TestRefusedFileLeavesTheDatabaseAsItWas(t *testing.T) {
 	after, err := store.Heads(t.Context())
 	require.NoError(t, err)
 	require.Equal(t, before.Revision, after.Revision)
+}
+
+func TestExportPipesIntoImport(t *testing.T) {
+	o, _ := newCluster(t)
+	stream, stderr, err := o.try("export", "-", "--gzip")
+	require.NoError(t, err)
+	require.True(t, strings.HasPrefix(stream, gzipSignature))
+	require.Contains(t, stderr, "Exported 10 objects")
+
+	piped := operator{t: t, database: o.database, input: stream}
+	stdout, stderr, err := piped.try("import", "-", "--to", "clone")
+	require.NoError(t, err)
+	require.Contains(t, stdout, "Imported 9 objects")
+	require.Contains(t, stderr, "1 keys of the source are outside /registry/")
+	require.Contains(t, o.run("get", "pods", "web", "--prefix", "/clone"), "name: web")
+
+	path := filepath.Join(t.TempDir(), "backup.db.gz")
+	o.run("export", path)
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	require.True(t, strings.HasPrefix(string(content), gzipSignature))
+
+	require.Empty(t, o.fails("no whole snapshot was written", "export", "-", "--prefix", "/typo"))
+	o.fails("cannot import standard input: it is empty", "import", "-")
+	o.fails("| gcloud storage cp - URL", "export", "gs://backups/cluster.db")
+	o.fails("gcloud storage cat URL |", "import", "gs://backups/cluster.db")
+}
+
+const gzipSignature = "\x1f\x8b"
+
+func TestExportWarnsOfObjectsTooLargeForEtcd(t *testing.T) {
+	o, store := newCluster(t)
+	put(t, store, "/registry/configmaps/default/large", strings.Repeat("x", 1600<<10))
+	_, stderr, err := o.try("export", filepath.Join(t.TempDir(), "backup.db"))
+	require.NoError(t, err)
+	require.Regexp(t, `Warning: 1 objects .* --max-request-bytes=3145728.*\n +/registry/configmaps/default/large\n$`, stderr)
+}
+
+// onOutput is a standard error that calls run when text first appears.
+type onOutput struct {
+	strings.Builder
+	text string
+	run  func()
+}
+
+func (o *onOutput) Write(p []byte) (int, error) {
+	seen := strings.Contains(o.String(), o.text)
+	o.Builder.Write(p)
+	if !seen && strings.Contains(o.String(), o.text) {
+		o.run()
+	}
+	return len(p), nil
+}
+
+func (o operator) runWith(ctx context.Context, stderr *onOutput, args ...string) (stdout string) {
+	o.t.Helper()
+	var out strings.Builder
+	cmd := New()
+	cmd.SetArgs(append(args, "--database="+o.database))
+	cmd.SetOut(&out)
+	cmd.SetErr(stderr)
+	require.NoError(o.t, cmd.ExecuteContext(ctx))
+	return out.String()
+}
+
+func TestImportCountsWhatItLeavesBehind(t *testing.T) {
+	etcd, o := etcdtest.Start(t), operator{t: t, database: spannertest.NewDatabase(t)}
+	for _, key := range []string{"/registry/a", "/registry/b", "/calico/a", "/calico/b", "/registry2/a", "cilium/a", "compact_rev_key"} {
+		etcd.Set(t, key, "value")
+	}
+	stderr := &onOutput{text: "checking", run: func() {
+		etcd.Set(t, "/registry/late", "value")
+		etcd.Set(t, "/calico/late", "not the cluster's")
+		_, err := etcd.Delete(t.Context(), "/registry/a")
+		require.NoError(t, err)
+	}}
+	report := parse[importReport](t, o.runWith(t.Context(), stderr, "import", "--from-etcd", etcd.URL, "--prefix", "/registry", "-o", "json"))
+	require.EqualValues(t, 2, report.Missed)
+	require.Equal(t, transfer.Skipped{OutsidePrefix: 3, WithoutSlash: 1}, report.Skipped)
+	for _, warning := range []string{"the database lacks 2 writes", "3 keys of the source are outside /registry/", "1 keys of the source have no leading slash"} {
+		require.Contains(t, stderr.String(), warning)
+	}
+}
+
+func TestFollowIsInterruptedAndFinished(t *testing.T) {
+	etcd, o := etcdtest.Start(t), operator{t: t, database: spannertest.NewDatabase(t)}
+	etcd.Set(t, "/registry/pods/default/early", podProtobuf(t, "early"))
+	o.fails("only a running etcd or kine can be followed", "import", "snapshot.db", "--follow")
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	stderr := &onOutput{text: "following: at source revision 2, lag 0.0 s", run: interrupt}
+	require.Contains(t, o.runWith(ctx, stderr, "import", "--from-etcd", etcd.URL, "--follow"), "Stopped following at source revision 2.")
+	require.Contains(t, o.fails("needs attention", "status"), "it has followed its source to revision 2")
+
+	etcd.Set(t, "/registry/pods/default/late", podProtobuf(t, "late"))
+	stdout, warnings, err := o.try("import", "--from-etcd", etcd.URL)
+	require.NoError(t, err)
+	require.Contains(t, stdout, "with 1 more objects written")
+	require.Empty(t, warnings)
+	require.Contains(t, o.run("get", "pods", "late"), "name: late")
+	o.run("status")
 }
