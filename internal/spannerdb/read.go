@@ -71,11 +71,6 @@ func (c *Client) aggregate(ctx context.Context, at revision.Timestamp, expressio
 	return result, link.translateRead(ctx, at, err)
 }
 
-// Expiring is ExpiringBetween from the start of the index.
-func (c *Client) Expiring(ctx context.Context, by revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
-	return c.ExpiringBetween(ctx, 0, by, limit)
-}
-
 // ExpiringBetween implements table.Client.
 func (c *Client) ExpiringBetween(ctx context.Context, from, by revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
 	shards := make([]spanner.KeySet, expiryShards)

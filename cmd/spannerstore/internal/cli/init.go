@@ -65,7 +65,7 @@ On the emulator it creates the instance and the database too.`,
 			statements := append(schema.Statements(), schema.SetVersionRetention(name.Database, time.Duration(retention)))
 			return out.print(cmd, ddlReport{schema.Version, statements})
 		}
-		if !spannerdb.OnEmulator() {
+		if !name.Connection.Emulated() {
 			cmd.PrintErrln("Checking the schema. Spanner can take minutes to create what is missing.")
 		}
 		if err := spannerdb.EnsureSchema(cmd.Context(), name); err != nil {

@@ -14,6 +14,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
 // backlogLimit is the most expired objects that status counts.
@@ -37,8 +38,15 @@ type dataStatus struct {
 	Prefix    string          `json:"prefix"`
 	Resources []resourceUsage `json:"resources"`
 	// Elsewhere counts the objects under other prefixes.
-	Elsewhere     int64 `json:"objectsUnderOtherPrefixes"`
-	ExpiryBacklog int   `json:"expiryBacklog"`
+	Elsewhere     int64          `json:"objectsUnderOtherPrefixes"`
+	ExpiryBacklog int            `json:"expiryBacklog"`
+	Clusters      []clusterUsage `json:"clusters"`
+}
+
+type clusterUsage struct {
+	Prefix  string `json:"prefix"`
+	Objects int64  `json:"objects"`
+	Bytes   int64  `json:"bytes"`
 }
 
 type resourceUsage struct {
@@ -57,7 +65,7 @@ func (r statusReport) text() string {
 	if r.Data != nil {
 		facts = append(facts, "Revision:\t"+r.Data.Current.String(), "Floor:\t"+r.Data.Floor.String(),
 			fmt.Sprintf("Expiry backlog:\t%d", r.Data.ExpiryBacklog))
-		usage = "\n" + r.Data.usageTable()
+		usage = "\n" + r.Data.usageTable() + r.Data.clusterTable()
 	}
 	verdict := "No problems found."
 	if len(r.Problems) > 0 {
@@ -81,13 +89,36 @@ func (d *dataStatus) usageTable() string {
 	return columns(lines...)
 }
 
+func (d *dataStatus) clusterTable() string {
+	if len(d.Clusters) == 0 {
+		return ""
+	}
+	lines := []string{"CLUSTER\tOBJECTS\tSIZE"}
+	for _, cluster := range d.Clusters {
+		lines = append(lines, fmt.Sprintf("%s\t%d\t%s", printable(cluster.Prefix), cluster.Objects, byteSize(cluster.Bytes)))
+	}
+	return "\n" + columns(lines...)
+}
+
+// wrongPrefix returns the problem of a prefix that has no objects while others do, or "".
+func (d *dataStatus) wrongPrefix() string {
+	if len(d.Resources) > 0 || len(d.Clusters) == 0 {
+		return ""
+	}
+	var prefixes []string
+	for _, cluster := range d.Clusters {
+		prefixes = append(prefixes, printable(cluster.Prefix))
+	}
+	return fmt.Sprintf("there are no objects under %s, but there are under %s: name one with --prefix", d.Prefix, strings.Join(prefixes, ", "))
+}
+
 func newStatus(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show the database's state, and what is wrong with it",
 		Long: `Show the schema version, the current revision, the compaction floor, the objects
-by resource and the expiry backlog. If something is wrong, it prints the fix and
-exits with 1.
+by resource, the clusters in the database and the expiry backlog. If something
+is wrong, it prints the fix and exits with 1.
 
 Spanner reads every object to add up the sizes, so do not use it as a probe.`,
 		Example: `  spannerstore status
@@ -142,18 +173,21 @@ func readStatus(ctx context.Context, name spannerdb.Name, prefix string, minRete
 			return statusReport{}, err
 		}
 		// The index holds hints, which can be a little early.
-		if seen.expiring, _, err = client.Expiring(ctx, seen.heads.ReadAt, backlogLimit); err != nil {
+		if seen.expiring, _, err = client.ExpiringBetween(ctx, 0, seen.heads.ReadAt, backlogLimit); err != nil {
 			return statusReport{}, err
 		}
 		status.Data = &dataStatus{
 			Current: momentOf(seen.heads.Revision), Floor: momentOf(seen.heads.Floor),
-			Prefix: prefix, Resources: []resourceUsage{}, ExpiryBacklog: seen.expiredBefore(seen.heads.ReadAt),
+			Prefix: prefix, Resources: []resourceUsage{}, Clusters: []clusterUsage{}, ExpiryBacklog: seen.expiredBefore(seen.heads.ReadAt),
 		}
 		if err := status.Data.countObjects(ctx, client, store); err != nil {
 			return statusReport{}, err
 		}
 	}
 	status.Problems = seen.problems(minRetention)
+	if status.Data != nil && status.Data.wrongPrefix() != "" {
+		status.Problems = append(status.Problems, status.Data.wrongPrefix())
+	}
 	return status, nil
 }
 
@@ -166,19 +200,37 @@ func (d *dataStatus) countObjects(ctx context.Context, client *spannerdb.Client,
 	if err != nil {
 		return err
 	}
-	if d.Elsewhere, err = database.Count(ctx, table.Prefix("")); err != nil {
+	clusters, err := transfer.Clusters(ctx, store, database)
+	if err != nil {
 		return err
+	}
+	for _, cluster := range clusters {
+		usage := clusterUsage{Prefix: cluster.Prefix}
+		for _, keys := range cluster.Keys {
+			objects, bytes, err := measureKeys(ctx, client, database, keys)
+			if err != nil {
+				return err
+			}
+			usage.Objects, usage.Bytes = usage.Objects+objects, usage.Bytes+bytes
+		}
+		d.Clusters = append(d.Clusters, usage)
+		d.Elsewhere += usage.Objects
 	}
 	for _, resource := range resources {
 		usage := resourceUsage{Resource: resource.Name}
-		if usage.Objects, err = database.Count(ctx, resource.keys); err != nil {
-			return err
-		}
-		if usage.Bytes, err = client.Size(ctx, resource.keys); err != nil {
+		if usage.Objects, usage.Bytes, err = measureKeys(ctx, client, database, resource.keys); err != nil {
 			return err
 		}
 		d.Resources = append(d.Resources, usage)
 		d.Elsewhere -= usage.Objects
 	}
 	return nil
+}
+
+func measureKeys(ctx context.Context, client *spannerdb.Client, database *kv.Snapshot, keys table.Range) (objects, bytes int64, err error) {
+	if objects, err = database.Count(ctx, keys); err != nil {
+		return 0, 0, err
+	}
+	bytes, err = client.Size(ctx, keys)
+	return objects, bytes, err
 }

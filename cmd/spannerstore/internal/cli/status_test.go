@@ -15,6 +15,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/spannertest"
 )
 
 func (o operator) applyDDL(statement string) {
@@ -46,6 +47,19 @@ func TestStatusCounts(t *testing.T) {
 	require.EqualValues(t, 1, status.Data.Elsewhere)
 	require.Contains(t, status.Data.Resources, resourceUsage{"secrets", 1, int64(len("/registry/secrets/default/token" + ciphertext))})
 	require.Regexp(t, `(?s)\npods +3 .*\nall under /registry/ +10 `, o.run("status"))
+}
+
+func TestStatusNamesTheClustersThatExist(t *testing.T) {
+	o := operator{t: t, database: spannertest.NewDatabase(t)}
+	store := o.store()
+	put(t, store, "/kubernetes.io/namespaces/default", "12345")
+	put(t, store, "/kubernetes.io/pods/default/web", "12345")
+	put(t, store, "/teams/a/namespaces/default", "")
+
+	status := parse[statusReport](t, o.fails("needs attention", "status", "-o", "json"))
+	require.Equal(t, []clusterUsage{{"/kubernetes.io/", 2, 33 + 31 + 10}, {"/teams/a/", 1, 27}}, status.Data.Clusters)
+	require.Equal(t, []string{"there are no objects under /registry/, but there are under /kubernetes.io/, /teams/a/: name one with --prefix"}, status.Problems)
+	require.Regexp(t, `\nCLUSTER +OBJECTS +SIZE\n/kubernetes.io/ +2 +74 B\n`, o.run("status", "--prefix", "/teams/a"))
 }
 
 func TestStatusGivesFixesThatWork(t *testing.T) {
