@@ -64,6 +64,7 @@ SPANNER_EMULATOR_HOST names.`,
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
+	root.AddCommand(newDrop(g))
 	root.AddCommand(setUpCommands(g)...)
 	root.AddCommand(newImport(g), newExport(g), newStatus(g), newLs(g), newGet(g), newWatch(g), newRm(g), newServe(g))
 	root.AddCommand(newHistory(g), newRestore(g), newVersion())

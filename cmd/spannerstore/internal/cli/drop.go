@@ -1,0 +1,62 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/transfer"
+)
+
+// heartbeatPeriod is longer than the ten seconds between an idle kube-apiserver's renewals of its leases.
+const heartbeatPeriod = 15 * time.Second
+
+type dropReport struct{ transfer.DropPlan }
+
+func (r dropReport) text() string {
+	return fmt.Sprintf("Dropped %d objects (%s) under %s.\n", r.Objects, byteSize(r.Bytes), r.Prefix)
+}
+
+func newDrop(g *globals) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "drop --prefix PREFIX",
+		Short: "Delete every object of one cluster",
+		Long: `Delete every object of one cluster, and nothing of the others in the database.
+
+It refuses a cluster that is being served, which it tells by the leases that
+kube-apiserver renews. If it is interrupted, the same command resumes it, and
+until then no apiserver starts on the prefix.`,
+		Example: `  spannerstore export team-a.db --prefix /team-a
+  spannerstore drop --prefix /team-a`,
+		Args:              takes(0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	out := addOutput(cmd, formatText)
+	prefix := addPrefix(cmd, "")
+	cobra.CheckErr(cmd.MarkFlagRequired("prefix"))
+	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
+	quiet := cmd.Flags().Duration("quiet-for", heartbeatPeriod, "how long the cluster must have gone unwritten")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return g.withStore(cmd.Context(), func(store *kv.Store) error {
+			plan, err := transfer.PlanDrop(cmd.Context(), store, prefix.String())
+			if err != nil {
+				return err
+			}
+			question := fmt.Sprintf("Delete all %d objects (%s) under %s in %s?", plan.Objects, byteSize(plan.Bytes), plan.Prefix, store.Database())
+			if !*yes && !confirm(cmd, question) {
+				return errors.New("nothing was deleted; answer y, or pass --yes")
+			}
+			progress := newProgress(cmd.ErrOrStderr())
+			err = transfer.Drop(cmd.Context(), store, plan, *quiet, progress)
+			progress.End()
+			if err != nil {
+				return err
+			}
+			return out.print(cmd, dropReport{plan})
+		})
+	}
+	return cmd
+}
