@@ -7,7 +7,7 @@ SERVERS ?= 5
 
 .PHONY: bench bench-library scale bench-tools bin/bench bin/etcd bin/kine
 
-bench: bin/kube-apiserver bin/bench bench-tools ## Compare with etcd and kine through real apiservers; FLAGS adds flags of bin/bench
+bench: bin/kube-apiserver bin/spannerstore bin/bench bench-tools ## Compare with etcd and kine through real apiservers; FLAGS adds flags of bin/bench
 	bin/bench $(FLAGS)
 
 bench-library: ## Run the Go benchmarks, with allocations

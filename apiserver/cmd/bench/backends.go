@@ -24,9 +24,10 @@ import (
 )
 
 const (
-	spannerName = "spanner"
-	etcdName    = "etcd"
-	kineName    = "kine"
+	spannerName  = "spanner"
+	endpointName = "endpoint"
+	etcdName     = "etcd"
+	kineName     = "kine"
 )
 
 // backend is a kind of storage. start makes an empty one, with its files in dir.
@@ -38,13 +39,14 @@ type backend struct {
 // store is running storage, and what an apiserver needs to find it.
 type store struct {
 	flags        []string
+	database     string
 	emulatorHost string
 	// proxy is nil unless the case counts calls.
 	proxy *faultproxy.Proxy
 	stop  func() error
 }
 
-var backends = []backend{{spannerName, startSpanner}, {etcdName, startEtcd}, {kineName, startKine}}
+var backends = []backend{{spannerName, startSpanner}, {endpointName, startEndpoint}, {etcdName, startEtcd}, {kineName, startKine}}
 
 func backendsNamed(names []string) ([]backend, error) {
 	var named []backend
@@ -67,7 +69,25 @@ func startSpanner(ctx context.Context, s settings, _ string) (*store, error) {
 		return nil, err
 	}
 	stop := func() error { emulator.Stop(); return nil }
-	return &store{flags: local.SpannerFlags(local.Database, "--spanner-create-schema"), emulatorHost: emulator.Host, stop: stop}, nil
+	return &store{flags: local.SpannerFlags(local.Database, "--spanner-create-schema"), database: local.Database, emulatorHost: emulator.Host, stop: stop}, nil
+}
+
+// startEndpoint puts one replica between the apiservers and Spanner.
+func startEndpoint(ctx context.Context, s settings, dir string) (*store, error) {
+	spanner, err := startSpanner(ctx, s, dir)
+	if err != nil {
+		return nil, err
+	}
+	endpoint := local.Endpoint{
+		Binary: filepath.Join(s.binaries, "spannerstore"), Database: spanner.database,
+		EmulatorHost: spanner.emulatorHost, LogPath: filepath.Join(dir, "serve.log"),
+	}
+	process, err := endpoint.Start(ctx)
+	if err != nil {
+		return nil, errors.Join(err, spanner.stop())
+	}
+	stop := func() error { process.Kill(); return spanner.stop() }
+	return &store{flags: []string{"--etcd-servers=" + endpoint.URL()}, stop: stop}, nil
 }
 
 // startCountedSpanner reads the change stream as production does, through a proxy. That needs the emulator.
@@ -96,7 +116,7 @@ func createDatabase(ctx context.Context, instance string) (*store, error) {
 		return nil, errors.Join(err, dropDatabase(name))
 	}
 	stop := func() error { return dropDatabase(name) }
-	return &store{flags: local.SpannerFlags(name.String()), emulatorHost: os.Getenv("SPANNER_EMULATOR_HOST"), stop: stop}, nil
+	return &store{flags: local.SpannerFlags(name.String()), database: name.String(), emulatorHost: os.Getenv("SPANNER_EMULATOR_HOST"), stop: stop}, nil
 }
 
 // dropDatabase has a context of its own, so that it runs after Ctrl-C too.

@@ -34,6 +34,8 @@ type benchCase struct {
 	run  func(ctx context.Context, servers pair, rounds int, measured samples) error
 	// countsCalls is for a case that applies only to Spanner, behind a proxy.
 	countsCalls bool
+	// runAlone, in place of run, is for a case of the endpoint that needs no apiserver.
+	runAlone func(ctx context.Context, s settings, dir string, measured samples) error
 }
 
 var cases = []benchCase{
@@ -45,6 +47,8 @@ var cases = []benchCase{
 	{name: "list-other", run: listLatency(&idleListOnOther, 1)},
 	{name: "memory", run: memoryAndRestart},
 	{name: "idle", run: idleCalls, countsCalls: true},
+	{name: "tenants-shared", runAlone: idleTenants(&residentWithTenants, 1)},
+	{name: "tenants-apart", runAlone: idleTenants(&residentWithConnections, watchesPerTenant)},
 }
 
 func caseNames() (names []string) {
@@ -226,16 +230,17 @@ func (s *server) awaitCached(ctx context.Context, object *corev1.ConfigMap) erro
 // idleCalls takes one sample, long enough for an apiserver to renew each of its leases twice.
 func idleCalls(ctx context.Context, servers pair, _ int, measured samples) error {
 	const settle, period = 2 * time.Second, 20 * time.Second
-	pause := func(d time.Duration) {
-		select {
-		case <-ctx.Done():
-		case <-time.After(d):
-		}
-	}
-	pause(settle)
-	calls := servers[0].store.proxy.Record(func() { pause(period) })
+	pause(ctx, settle)
+	calls := servers[0].store.proxy.Record(func() { pause(ctx, period) })
 	measured.add(&callsWhileIdle, float64(len(calls))/period.Seconds()/float64(len(servers)))
 	return ctx.Err()
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
 }
 
 func millisecondsSince(t time.Time) float64 {

@@ -1,5 +1,5 @@
-// Command bench is `make bench`: it runs the same kube-apiserver on Spanner, etcd
-// and kine, and prints one table of medians and ratios.
+// Command bench is `make bench`: it runs the same kube-apiserver on Spanner, through the
+// library and through the etcd endpoint, and on etcd and kine, and prints one table of medians and ratios.
 package main
 
 import (
@@ -28,7 +28,7 @@ type settings struct {
 
 func main() {
 	s := settings{cases: regexp.MustCompile(""), backends: backends}
-	flag.StringVar(&s.binaries, "bin", "bin", "the `directory` with kube-apiserver, etcd and kine")
+	flag.StringVar(&s.binaries, "bin", "bin", "the `directory` with kube-apiserver, spannerstore, etcd and kine")
 	flag.StringVar(&s.instance, "instance", "", "use a real `instance`, projects/P/instances/I, in place of the emulator; "+
 		"each case creates and drops a database named bench-*")
 	flag.IntVar(&s.rounds, "rounds", 3, "how many times to measure each case")
@@ -36,7 +36,7 @@ func main() {
 		s.cases, err = regexp.Compile(text)
 		return err
 	})
-	flag.Func("backends", "run only a comma-separated `list` of spanner, etcd and kine", func(text string) (err error) {
+	flag.Func("backends", "run only a comma-separated `list` of spanner, endpoint, etcd and kine", func(text string) (err error) {
 		s.backends, err = backendsNamed(strings.Split(text, ","))
 		return err
 	})
@@ -63,6 +63,9 @@ func run(s settings) error {
 			continue
 		}
 		for _, backend := range s.backends {
+			if c.runAlone != nil && backend.name != endpointName {
+				continue
+			}
 			if c.countsCalls {
 				if backend.name != spannerName {
 					continue
@@ -94,6 +97,9 @@ func runCase(ctx context.Context, s settings, c benchCase, backend backend) (mea
 			err = fmt.Errorf("%w (the logs are in %s)", err, dir)
 		}
 	}()
+	if measured = (samples{}); c.runAlone != nil {
+		return measured, c.runAlone(ctx, s, dir, measured)
+	}
 	credentials, err := local.NewCredentials(dir)
 	if err != nil {
 		return nil, err
@@ -108,6 +114,5 @@ func runCase(ctx context.Context, s settings, c benchCase, backend backend) (mea
 		return nil, err
 	}
 	defer servers.kill()
-	measured = samples{}
 	return measured, c.run(ctx, servers, s.rounds, measured)
 }

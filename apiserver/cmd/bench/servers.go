@@ -86,10 +86,14 @@ func (s *server) gauge(ctx context.Context, name string) (float64, error) {
 	if err != nil {
 		return 0, err
 	}
+	return gaugeIn(page, name)
+}
+
+func gaugeIn(page []byte, name string) (float64, error) {
 	for line := range bytes.Lines(page) {
 		if value, ok := bytes.CutPrefix(line, []byte(name+" ")); ok {
 			return strconv.ParseFloat(strings.TrimSpace(string(value)), 64)
 		}
 	}
-	return 0, fmt.Errorf("the apiserver has no metric %s", name)
+	return 0, fmt.Errorf("the server has no metric %s", name)
 }

@@ -31,9 +31,15 @@ var (
 	timeToReady          = figure{"Seconds to ready with 20,000 objects", 1}
 	callsWhileIdle       = figure{"RPCs/s of an idle apiserver, following the stream", 1}
 
+	residentWithTenants     = figure{"Endpoint's resident MiB, 200 tenants with 60 idle watches on one connection each", 0}
+	residentWithConnections = figure{"Endpoint's resident MiB, 200 tenants with 60 idle watches on 60 connections each", 0}
+	callsWithOneTenant      = figure{"Endpoint's RPCs/s with 1 idle tenant", 1}
+	callsWithManyTenants    = figure{"Endpoint's RPCs/s with 200 idle tenants", 1}
+
 	figures = []*figure{
 		&manyOnOne, &manyOnBoth, &loneClient, &eventOnSame, &eventOnOther, &idleListOnSame, &idleListOnOther,
 		&residentAfterWrites, &heapAfterWrites, &residentAfterRestart, &timeToReady, &callsWhileIdle,
+		&residentWithTenants, &residentWithConnections, &callsWithOneTenant, &callsWithManyTenants,
 	}
 )
 
@@ -69,7 +75,7 @@ func (r results) print(out io.Writer, s settings) error {
 	fmt.Fprintf(out, "\nMedians of %d rounds on %d cores. Spanner is %s.\n\n",
 		s.rounds, runtime.NumCPU(), cmp.Or(s.instance, "the emulator, which keeps nothing on disk"))
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\tSpanner\tetcd\tkine\t× etcd\t× kine")
+	fmt.Fprintln(table, "\tSpanner\tendpoint\tetcd\tkine\t× etcd\t× kine\tendpoint × etcd\tendpoint × kine")
 	for _, f := range figures {
 		medians := r[f]
 		if medians == nil {
@@ -79,12 +85,14 @@ func (r results) print(out io.Writer, s settings) error {
 		for _, b := range backends {
 			cells = append(cells, formatCell(medians[b.name], f.decimals))
 		}
-		for _, peer := range []string{etcdName, kineName} {
-			var ratio float64
-			if medians[peer] != 0 {
-				ratio = medians[spannerName] / medians[peer]
+		for _, own := range []string{spannerName, endpointName} {
+			for _, peer := range []string{etcdName, kineName} {
+				var ratio float64
+				if medians[peer] != 0 {
+					ratio = medians[own] / medians[peer]
+				}
+				cells = append(cells, formatCell(ratio, 2))
 			}
-			cells = append(cells, formatCell(ratio, 2))
 		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
