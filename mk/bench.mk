@@ -5,10 +5,18 @@ RATE ?= 13000
 DURATION ?= 10s
 SERVERS ?= 5
 
-.PHONY: bench bench-library scale bench-tools bin/bench bin/etcd bin/kine
+.PHONY: bench bench-cluster sizing bench-library scale bench-tools bin/bench bin/etcd bin/kine
 
 bench: bin/kube-apiserver bin/spannerstore bin/bench bench-tools ## Compare with etcd and kine through real apiservers; FLAGS adds flags of bin/bench
 	bin/bench $(FLAGS)
+
+CLUSTER_BINARIES := bin/kube-apiserver bin/kube-controller-manager bin/kube-scheduler bin/kwok bin/bench
+
+bench-cluster: $(CLUSTER_BINARIES) bin/spannerstore bench-tools ## Compare with etcd and kine under a cluster of 500 fake nodes
+	$(LOOPBACK_ONLY) bin/bench -cases '^cluster' $(FLAGS)
+
+sizing: $(CLUSTER_BINARIES) ## Count what nodes and pods ask of Spanner, and estimate an instance from it
+	$(LOOPBACK_ONLY) bin/bench -cases '^sizing' -mix testdata/cluster-mix.json $(FLAGS)
 
 bench-library: ## Run the Go benchmarks, with allocations
 	$(GO) test -vet=off -timeout 0 -run '^$$' -bench '^BenchmarkEvents$$' -cpu 1 .

@@ -5,9 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -15,7 +13,6 @@ import (
 
 	database "cloud.google.com/go/spanner/admin/database/apiv1"
 	"cloud.google.com/go/spanner/admin/database/apiv1/databasepb"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/spannerstore/spannerstore/apiserver/internal/local"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
@@ -46,7 +43,7 @@ type store struct {
 	stop  func() error
 }
 
-var backends = []backend{{spannerName, startSpanner}, {endpointName, startEndpoint}, {etcdName, startEtcd}, {kineName, startKine}}
+var backends = []backend{{spannerName, startSpanner}, {endpointName, startEndpoint}, {etcdName, peer(local.StartEtcd)}, {kineName, peer(local.StartKine)}}
 
 func backendsNamed(names []string) ([]backend, error) {
 	var named []backend
@@ -134,59 +131,12 @@ func dropDatabase(name spannerdb.Name) error {
 	return nil
 }
 
-func startEtcd(ctx context.Context, s settings, dir string) (*store, error) {
-	peer, err := freeAddress(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return startPeer(ctx, filepath.Join(s.binaries, etcdName), dir, func(address string) []string {
-		return []string{
-			"--listen-client-urls=http://" + address, "--advertise-client-urls=http://" + address,
-			"--listen-peer-urls=http://" + peer, "--initial-advertise-peer-urls=http://" + peer, "--initial-cluster=default=http://" + peer,
+func peer(start func(ctx context.Context, binaries, dir string) (*local.Peer, error)) func(context.Context, settings, string) (*store, error) {
+	return func(ctx context.Context, s settings, dir string) (*store, error) {
+		started, err := start(ctx, s.binaries, dir)
+		if err != nil {
+			return nil, err
 		}
-	})
-}
-
-func startKine(ctx context.Context, s settings, dir string) (*store, error) {
-	return startPeer(ctx, filepath.Join(s.binaries, kineName), dir, func(address string) []string {
-		return []string{"--listen-address=" + address, "--metrics-bind-address=0"}
-	})
-}
-
-// startPeer runs a server of etcd's protocol. Both keep their data in the working directory by default.
-func startPeer(ctx context.Context, binary, dir string, flags func(address string) []string) (*store, error) {
-	binary, err := filepath.Abs(binary)
-	if err != nil {
-		return nil, err
+		return &store{flags: []string{started.Flag}, stop: func() error { started.Kill(); return nil }}, nil
 	}
-	address, err := freeAddress(ctx)
-	if err != nil {
-		return nil, err
-	}
-	cmd := exec.Command(binary, flags(address)...)
-	cmd.Dir = dir
-	process, err := local.StartProcess(cmd, filepath.Join(dir, "store.log"))
-	if err != nil {
-		return nil, fmt.Errorf("%w: run `make bench-tools`", err)
-	}
-	err = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
-		select {
-		case <-process.Exited():
-			return false, process.Failure()
-		default:
-			conn, err := new(net.Dialer).DialContext(ctx, "tcp", address)
-			return err == nil && conn.Close() == nil, nil
-		}
-	})
-	if err != nil {
-		process.Kill()
-		return nil, err
-	}
-	stop := func() error { process.Kill(); return nil }
-	return &store{flags: []string{"--etcd-servers=http://" + address}, stop: stop}, nil
-}
-
-func freeAddress(ctx context.Context) (string, error) {
-	port, err := local.FreePort(ctx)
-	return fmt.Sprintf("127.0.0.1:%d", port), err
 }

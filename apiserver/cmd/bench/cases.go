@@ -34,8 +34,11 @@ type benchCase struct {
 	run  func(ctx context.Context, servers pair, rounds int, measured samples) error
 	// countsCalls is for a case that applies only to Spanner, behind a proxy.
 	countsCalls bool
-	// runAlone, in place of run, is for a case of the endpoint that needs no apiserver.
+	// runAlone, in place of run, is for a case that starts its own servers, on the backend aloneOn.
 	runAlone func(ctx context.Context, s settings, dir string, measured samples) error
+	aloneOn  string
+	// onRequest cases need more binaries, and run only if -cases matches them.
+	onRequest bool
 }
 
 var cases = []benchCase{
@@ -47,8 +50,11 @@ var cases = []benchCase{
 	{name: "list-other", run: listLatency(&idleListOnOther, 1)},
 	{name: "memory", run: memoryAndRestart},
 	{name: "idle", run: idleCalls, countsCalls: true},
-	{name: "tenants-shared", runAlone: idleTenants(&residentWithTenants, 1)},
-	{name: "tenants-apart", runAlone: idleTenants(&residentWithConnections, watchesPerTenant)},
+	{name: "tenants-shared", runAlone: idleTenants(&residentWithTenants, 1), aloneOn: endpointName},
+	{name: "tenants-apart", runAlone: idleTenants(&residentWithConnections, watchesPerTenant), aloneOn: endpointName},
+	{name: "cluster-1", run: podLives(&clusterOnOne, 1), onRequest: true},
+	{name: "cluster-2", run: podLives(&clusterOnBoth, 2), onRequest: true},
+	{name: "sizing", runAlone: measureCosts, aloneOn: spannerName, onRequest: true},
 }
 
 func caseNames() (names []string) {

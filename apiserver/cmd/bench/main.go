@@ -19,15 +19,16 @@ import (
 )
 
 type settings struct {
-	binaries string
-	instance string
-	rounds   int
-	cases    *regexp.Regexp
-	backends []backend
+	binaries           string
+	instance           string
+	rounds             int
+	cases              *regexp.Regexp
+	backends           []backend
+	chartPath, mixPath string
 }
 
 func main() {
-	s := settings{cases: regexp.MustCompile(""), backends: backends}
+	s := settings{backends: backends}
 	flag.StringVar(&s.binaries, "bin", "bin", "the `directory` with kube-apiserver, spannerstore, etcd and kine")
 	flag.StringVar(&s.instance, "instance", "", "use a real `instance`, projects/P/instances/I, in place of the emulator; "+
 		"each case creates and drops a database named bench-*")
@@ -40,6 +41,8 @@ func main() {
 		s.backends, err = backendsNamed(strings.Split(text, ","))
 		return err
 	})
+	flag.StringVar(&s.chartPath, "chart", "", "also draw the results into an SVG `file`")
+	flag.StringVar(&s.mixPath, "mix", "", "save the writes that the case sizing counts to a JSON `file`")
 	flag.Parse()
 	if err := run(s); err != nil {
 		fmt.Fprintln(os.Stderr, "Error:", err)
@@ -51,7 +54,7 @@ func run(s settings) error {
 	switch {
 	case s.rounds < 1:
 		return errors.New("-rounds must be at least 1")
-	case !slices.ContainsFunc(caseNames(), s.cases.MatchString):
+	case !slices.ContainsFunc(cases, s.wants):
 		return fmt.Errorf("-cases matches none of %s", strings.Join(caseNames(), ", "))
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
@@ -59,11 +62,11 @@ func run(s settings) error {
 
 	results := results{}
 	for _, c := range cases {
-		if !s.cases.MatchString(c.name) {
+		if !s.wants(c) {
 			continue
 		}
 		for _, backend := range s.backends {
-			if c.runAlone != nil && backend.name != endpointName {
+			if c.runAlone != nil && backend.name != c.aloneOn {
 				continue
 			}
 			if c.countsCalls {
@@ -81,7 +84,17 @@ func run(s settings) error {
 			fmt.Fprintf(os.Stderr, "%s on %s, in %s:\n%s", c.name, backend.name, time.Since(started).Round(time.Second), measured)
 		}
 	}
-	return results.print(os.Stdout, s)
+	if err := results.print(os.Stdout, s); err != nil || s.chartPath == "" {
+		return err
+	}
+	return results.writeChart(s.chartPath)
+}
+
+func (s settings) wants(c benchCase) bool {
+	if s.cases == nil {
+		return !c.onRequest
+	}
+	return s.cases.MatchString(c.name)
 }
 
 // runCase gives the case a new store: the emulator grows slower with all that it has done.

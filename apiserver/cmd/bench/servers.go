@@ -62,6 +62,14 @@ func (p pair) kill() {
 	}
 }
 
+// keep returns the first so many servers, and ends the rest.
+func (p pair) keep(count int) []*server {
+	for _, s := range p[count:] {
+		s.process.Kill()
+	}
+	return p[:count]
+}
+
 func (s *server) start(ctx context.Context) (err error) {
 	if s.process, err = s.config.Start(); err != nil {
 		return err

@@ -13,33 +13,39 @@ import (
 
 // figure is one row of the table.
 type figure struct {
-	label    string
-	decimals int
+	label        string
+	decimals     int
+	moreIsBetter bool
 }
 
 var (
-	manyOnOne            = figure{"Creates/s, 64 clients on one apiserver", 0}
-	manyOnBoth           = figure{"Creates/s, 64 clients over both", 0}
-	loneClient           = figure{"Creates/s, 1 client", 0}
-	eventOnSame          = figure{"Write sent to event seen, same apiserver, p50 ms", 1}
-	eventOnOther         = figure{"Write sent to event seen, other apiserver, p50 ms", 1}
-	idleListOnSame       = figure{"Consistent list of an idle resource, writing apiserver, p50 ms", 1}
-	idleListOnOther      = figure{"Consistent list of an idle resource, other apiserver, p50 ms", 1}
-	residentAfterWrites  = figure{"Resident MiB after 20,000 creates", 0}
-	heapAfterWrites      = figure{"Live heap MiB after 20,000 creates", 0}
-	residentAfterRestart = figure{"Resident MiB after a restart with 20,000 objects", 0}
-	timeToReady          = figure{"Seconds to ready with 20,000 objects", 1}
-	callsWhileIdle       = figure{"RPCs/s of an idle apiserver, following the stream", 1}
+	manyOnOne            = figure{label: "Creates/s, 64 clients on one apiserver", moreIsBetter: true}
+	manyOnBoth           = figure{label: "Creates/s, 64 clients over both", moreIsBetter: true}
+	loneClient           = figure{label: "Creates/s, 1 client", moreIsBetter: true}
+	eventOnSame          = figure{label: "Write sent to event seen, same apiserver, p50 ms", decimals: 1}
+	eventOnOther         = figure{label: "Write sent to event seen, other apiserver, p50 ms", decimals: 1}
+	idleListOnSame       = figure{label: "Consistent list of an idle resource, writing apiserver, p50 ms", decimals: 1}
+	idleListOnOther      = figure{label: "Consistent list of an idle resource, other apiserver, p50 ms", decimals: 1}
+	residentAfterWrites  = figure{label: "Resident MiB after 20,000 creates"}
+	heapAfterWrites      = figure{label: "Live heap MiB after 20,000 creates"}
+	residentAfterRestart = figure{label: "Resident MiB after a restart with 20,000 objects"}
+	timeToReady          = figure{label: "Seconds to ready with 20,000 objects", decimals: 1}
+	callsWhileIdle       = figure{label: "RPCs/s of an idle apiserver, following the stream", decimals: 1}
 
-	residentWithTenants     = figure{"Endpoint's resident MiB, 200 tenants with 60 idle watches on one connection each", 0}
-	residentWithConnections = figure{"Endpoint's resident MiB, 200 tenants with 60 idle watches on 60 connections each", 0}
-	callsWithOneTenant      = figure{"Endpoint's RPCs/s with 1 idle tenant", 1}
-	callsWithManyTenants    = figure{"Endpoint's RPCs/s with 200 idle tenants", 1}
+	residentWithTenants     = figure{label: "Endpoint's resident MiB, 200 tenants with 60 idle watches on one connection each"}
+	residentWithConnections = figure{label: "Endpoint's resident MiB, 200 tenants with 60 idle watches on 60 connections each"}
+	callsWithOneTenant      = figure{label: "Endpoint's RPCs/s with 1 idle tenant", decimals: 1}
+	callsWithManyTenants    = figure{label: "Endpoint's RPCs/s with 200 idle tenants", decimals: 1}
+
+	clusterOnOne  = newClusterFigures("1 apiserver")
+	clusterOnBoth = newClusterFigures("2 apiservers")
 
 	figures = []*figure{
 		&manyOnOne, &manyOnBoth, &loneClient, &eventOnSame, &eventOnOther, &idleListOnSame, &idleListOnOther,
 		&residentAfterWrites, &heapAfterWrites, &residentAfterRestart, &timeToReady, &callsWhileIdle,
 		&residentWithTenants, &residentWithConnections, &callsWithOneTenant, &callsWithManyTenants,
+		&clusterOnOne.pods, &clusterOnOne.calls, &clusterOnOne.startup, &clusterOnOne.leasePause,
+		&clusterOnBoth.pods, &clusterOnBoth.calls, &clusterOnBoth.startup, &clusterOnBoth.leasePause,
 	}
 )
 
@@ -72,6 +78,9 @@ func (r results) add(backend string, measured samples) {
 }
 
 func (r results) print(out io.Writer, s settings) error {
+	if len(r) == 0 {
+		return nil
+	}
 	fmt.Fprintf(out, "\nMedians of %d rounds on %d cores. Spanner is %s.\n\n",
 		s.rounds, runtime.NumCPU(), cmp.Or(s.instance, "the emulator, which keeps nothing on disk"))
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
@@ -105,6 +114,10 @@ func formatCell(value float64, decimals int) string {
 		return "-"
 	}
 	return strconv.FormatFloat(value, 'f', decimals, 64)
+}
+
+func percentile(values []float64, p int) float64 {
+	return slices.Sorted(slices.Values(values))[(len(values)-1)*p/100]
 }
 
 func median(values []float64) float64 {

@@ -38,7 +38,7 @@ func idleTenants(resident *figure, connections int) func(context.Context, settin
 		if err != nil {
 			return err
 		}
-		metrics, err := freeAddress(ctx)
+		metrics, err := local.FreeAddress(ctx)
 		if err != nil {
 			return err
 		}

@@ -21,14 +21,14 @@ type Peer struct {
 
 // StartEtcd starts one empty member, with its files in dir.
 func StartEtcd(ctx context.Context, binaries, dir string) (*Peer, error) {
-	members, err := freeURL(ctx)
+	members, err := FreeAddress(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return startPeer(ctx, binaries, "etcd", dir, func(address string) []string {
 		return []string{
 			"--listen-client-urls=http://" + address, "--advertise-client-urls=http://" + address,
-			"--listen-peer-urls=" + members, "--initial-advertise-peer-urls=" + members, "--initial-cluster=default=" + members,
+			"--listen-peer-urls=http://" + members, "--initial-advertise-peer-urls=http://" + members, "--initial-cluster=default=http://" + members,
 		}
 	})
 }
@@ -46,11 +46,10 @@ func startPeer(ctx context.Context, binaries, name, dir string, flags func(addre
 	if err != nil {
 		return nil, err
 	}
-	port, err := FreePort(ctx)
+	address, err := FreeAddress(ctx)
 	if err != nil {
 		return nil, err
 	}
-	address := fmt.Sprint(loopback, ":", port)
 	cmd := exec.Command(binary, flags(address)...) // Its owner kills it.
 	cmd.Dir = filepath.Join(dir, name)
 	if err := os.RemoveAll(cmd.Dir); err != nil {
@@ -79,7 +78,8 @@ func startPeer(ctx context.Context, binaries, name, dir string, flags func(addre
 	return &Peer{Process: process, Flag: "--etcd-servers=http://" + address}, nil
 }
 
-func freeURL(ctx context.Context) (string, error) {
+// FreeAddress is FreePort with the host.
+func FreeAddress(ctx context.Context) (string, error) {
 	port, err := FreePort(ctx)
-	return fmt.Sprint("http://", loopback, ":", port), err
+	return fmt.Sprint(loopback, ":", port), err
 }

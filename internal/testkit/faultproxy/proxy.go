@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"net"
 	"path"
 	"strings"
@@ -37,6 +38,9 @@ type Call struct {
 	Rows int
 }
 
+// Traffic is a sum of reads and queries, and of what they have returned.
+type Traffic struct{ Calls, Rows, Bytes int }
+
 // Fault is what to do to a call. The zero value is nothing.
 type Fault struct {
 	Delay time.Duration
@@ -59,6 +63,7 @@ type Proxy struct {
 	inject func(Call) Fault
 	// calls is nil unless they are being recorded.
 	calls []*Call
+	reads map[string]Traffic
 	// era ends the calls in flight when it is cut.
 	era context.Context
 	cut context.CancelFunc
@@ -75,7 +80,7 @@ func Start(target string) (*Proxy, error) {
 	if err != nil {
 		return nil, errors.Join(err, upstream.Close())
 	}
-	p := &Proxy{Host: listener.Addr().String(), upstream: upstream, served: make(chan struct{})}
+	p := &Proxy{Host: listener.Addr().String(), upstream: upstream, served: make(chan struct{}), reads: map[string]Traffic{}}
 	p.era, p.cut = context.WithCancel(context.Background())
 	p.server = grpc.NewServer(grpc.UnknownServiceHandler(p.handle), grpc.MaxRecvMsgSize(maxMessageBytes), grpc.WaitForHandlers(true))
 	go func() {
@@ -133,6 +138,25 @@ func (p *Proxy) Record(during func()) []Call {
 	}
 	p.calls = nil
 	return calls
+}
+
+// Reads returns the traffic so far by request tag, that of open queries too.
+func (p *Proxy) Reads() map[string]Traffic {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return maps.Clone(p.reads)
+}
+
+func (p *Proxy) noteReply(call *Call, first bool, rows, bytes int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	total := p.reads[call.Tag]
+	if first {
+		total.Calls++
+	}
+	total.Rows += rows - call.Rows
+	total.Bytes += bytes
+	p.reads[call.Tag], call.Rows = total, rows
 }
 
 func (p *Proxy) admit(call *Call) (fault Fault, era context.Context) {
@@ -205,13 +229,12 @@ func (p *Proxy) forward(ctx context.Context, method string, call *Call, replyTyp
 			return err
 		}
 		if part, ok := reply.(*spannerpb.PartialResultSet); ok {
+			first := columns == 0
 			columns = max(columns, len(part.GetMetadata().GetRowType().GetFields()), 1)
 			if values += len(part.GetValues()); part.GetChunkedValue() {
 				values--
 			}
-			p.mu.Lock()
-			call.Rows = values / columns
-			p.mu.Unlock()
+			p.noteReply(call, first, values/columns, proto.Size(part))
 		}
 		if err := send(reply); err != nil {
 			return err
