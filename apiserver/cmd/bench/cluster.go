@@ -23,8 +23,8 @@ const (
 	deploymentsAtOnce  = 10
 )
 
-// unthrottled lets the storage and the processors set the pace. The default of 20 calls a second would hide both.
-var unthrottled = []string{"--kube-api-qps=1000", "--kube-api-burst=1000"}
+// componentFlags let the storage and the processors set the pace, which the default of 20 calls a second would hide.
+var componentFlags = []string{"--leader-elect", "--kube-api-qps=1000", "--kube-api-burst=1000"}
 
 // cluster is upstream's components, and the benchmark's own view of their work.
 type cluster struct {
@@ -57,7 +57,7 @@ func startCluster(ctx context.Context, servers []*server) (c *cluster, err error
 	}})
 	c.rollouts, err = newRollouts(client, c.informers.Core().V1().Pods().Informer())
 	c.informers.Start(c.Lost.Done())
-	err = errors.Join(err, leadersErr, c.StartControllerManager(first, unthrottled...), c.StartScheduler(last, unthrottled...), c.StartKWOK(last))
+	err = errors.Join(err, leadersErr, c.StartControllerManager(first, componentFlags...), c.StartScheduler(last, componentFlags...), c.StartKWOK(last))
 	if err != nil {
 		c.stop()
 		return nil, err

@@ -8,6 +8,9 @@ import (
 	"path/filepath"
 )
 
+// withoutElection spares a lone leader the exit that follows a pause of the machine.
+const withoutElection = "--leader-elect=false"
+
 // Components are the processes that work through an apiserver. Their binaries are
 // beside the apiserver's, and their files beside its log. They listen on no port.
 type Components struct {
@@ -28,8 +31,8 @@ func NewComponents(ctx context.Context) *Components {
 // StartControllerManager starts upstream's kube-controller-manager.
 func (c *Components) StartControllerManager(on *APIServer, flags ...string) error {
 	return c.start(on, "kube-controller-manager", append([]string{
-		"--secure-port=0",
-		"--root-ca-file=" + on.Credentials.CertFile,
+		"--secure-port=0", withoutElection,
+		"--root-ca-file=" + on.Credentials.CAFile,
 		"--service-account-private-key-file=" + on.Credentials.ServiceAccountKeyFile,
 		// It would create this directory under /usr.
 		"--flex-volume-plugin-dir=" + on.dir(),
@@ -38,7 +41,7 @@ func (c *Components) StartControllerManager(on *APIServer, flags ...string) erro
 
 // StartScheduler starts upstream's kube-scheduler.
 func (c *Components) StartScheduler(on *APIServer, flags ...string) error {
-	return c.start(on, "kube-scheduler", append([]string{"--secure-port=0"}, flags...))
+	return c.start(on, "kube-scheduler", append([]string{"--secure-port=0", withoutElection}, flags...))
 }
 
 func (c *Components) start(on *APIServer, name string, flags []string) error {

@@ -2,6 +2,7 @@ package local
 
 import (
 	"crypto/rand"
+	"encoding/pem"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 // share them.
 type Credentials struct {
 	CertFile              string // the certificate, then the CA that signed it
+	CAFile                string
 	KeyFile               string
 	ServiceAccountKeyFile string
 	TokenFile             string
@@ -25,6 +27,7 @@ type Credentials struct {
 func NewCredentials(dir string) (*Credentials, error) {
 	c := &Credentials{
 		CertFile:              filepath.Join(dir, "apiserver.crt"),
+		CAFile:                filepath.Join(dir, "ca.crt"),
 		KeyFile:               filepath.Join(dir, "apiserver.key"),
 		ServiceAccountKeyFile: filepath.Join(dir, "service-account.key"),
 		TokenFile:             filepath.Join(dir, "tokens.csv"),
@@ -34,12 +37,14 @@ func NewCredentials(dir string) (*Credentials, error) {
 	if err != nil {
 		return nil, err
 	}
+	_, authority := pem.Decode(certificate)
 	serviceAccountKey, err := keyutil.MakeEllipticPrivateKeyPEM()
 	if err != nil {
 		return nil, err
 	}
 	for path, content := range map[string][]byte{
 		c.CertFile:              certificate,
+		c.CAFile:                authority,
 		c.KeyFile:               key,
 		c.ServiceAccountKeyFile: serviceAccountKey,
 		c.TokenFile:             fmt.Appendf(nil, "%s,admin,admin,system:masters\n", c.AdminToken),
