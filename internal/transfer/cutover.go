@@ -50,8 +50,8 @@ func (j *importJob) cutOver(ctx context.Context, etcd *EtcdReader, followed *che
 func (j *importJob) checkUnwritten(ctx context.Context, etcd *EtcdReader, since int64) (int64, error) {
 	writes, last, err := etcd.WritesSince(ctx, j.keys.from, since)
 	if writes > 0 {
-		return 0, fmt.Errorf("%w: %d writes under %s since this command started; stop every apiserver and run it again, or go on with --follow",
-			ErrStillWritten, writes, j.keys.from)
+		return 0, fmt.Errorf("%w under %s (writes since this command started: %d); stop every apiserver and run it again, or go on with --follow",
+			ErrStillWritten, j.keys.from, writes)
 	}
 	return last, err
 }

@@ -5,8 +5,12 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
@@ -86,6 +90,27 @@ func TestAbortAfterAnyFailureLeavesExactlyTheRowsOfOthers(t *testing.T) {
 		require.Equal(t, theirs, left, seed)
 	}
 	require.Greater(t, aborts, 5)
+}
+
+func TestSuccessorWaitsOutTheWritesOfAKilledFollower(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store, late := newFakeStore(t), Entry{Key: "/registry/late", Value: []byte("in flight")}
+		killed, err := claimDestination(t.Context(), store, &Marker{Prefix: "/registry/", Follow: &checkpoint{}})
+		require.NoError(t, err)
+		killed.marker.Busy = true
+		require.NoError(t, killed.marker.save(t.Context(), store))
+		require.NoError(t, killed.stage(&late, nil))
+		var arriving sync.WaitGroup
+		arriving.Go(func() {
+			time.Sleep(busyTimeout)
+			assert.NoError(t, killed.write(t.Context()))
+		})
+
+		_, err = Abort(t.Context(), store, "/", Silent{})
+		require.NoError(t, err)
+		arriving.Wait()
+		require.Empty(t, stored(t, store))
+	})
 }
 
 func TestUnfinishedImportOfTheFirstRelease(t *testing.T) {

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -16,6 +17,8 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/status"
+
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 const (
@@ -54,23 +57,20 @@ func OpenEtcd(ctx context.Context, endpoints []string, security clientv3.SecureC
 	if err != nil {
 		return nil, fmt.Errorf("connecting to etcd: %w", err)
 	}
+	reader, err := (&EtcdReader{client: client}).now(ctx)
+	if err != nil {
+		_ = client.Close() // Reports only its own cancellation.
+		return nil, fmt.Errorf("cannot read etcd at %s; check the URL and its scheme, and --cacert, --cert and --key: %w", strings.Join(endpoints, ","), err)
+	}
+	return reader, nil
+}
+
+// now returns a reader at the current revision. It shares the connection.
+func (r *EtcdReader) now(ctx context.Context) (*EtcdReader, error) {
 	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
 	// The client's own calls wait for a connection, and then report only that
 	// time ran out. The bare call fails at once, with the cause.
-	response, err := etcdserverpb.NewKVClient(client.ActiveConnection()).Range(ctx, &etcdserverpb.RangeRequest{Key: []byte("/"), RangeEnd: []byte("0"), Limit: 1})
-	if err != nil {
-		_ = client.Close() // Reports only its own cancellation.
-		return nil, fmt.Errorf("cannot read etcd at %s; check the URL and its scheme, and --cacert, --cert and --key: %s",
-			strings.Join(endpoints, ","), status.Convert(err).Message())
-	}
-	return &EtcdReader{client: client, revision: response.Header.Revision, cluster: response.Header.ClusterId, seen: time.Now()}, nil
-}
-
-// now returns a reader at the current revision. It shares the connection, and fails at once without one.
-func (r *EtcdReader) now(ctx context.Context) (*EtcdReader, error) {
-	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
-	defer cancel()
 	response, err := etcdserverpb.NewKVClient(r.client.ActiveConnection()).Range(ctx, &etcdserverpb.RangeRequest{Key: []byte("/"), KeysOnly: true})
 	if err != nil {
 		return nil, fmt.Errorf("reading etcd: %s", status.Convert(err).Message())
@@ -97,8 +97,13 @@ func (r *EtcdReader) get(ctx context.Context, key string, options ...clientv3.Op
 }
 
 // Count implements Source.
-func (r *EtcdReader) Count(ctx context.Context, prefix string) (int64, error) {
-	response, err := r.get(ctx, prefix, clientv3.WithPrefix(), clientv3.WithCountOnly())
+func (r *EtcdReader) Count(ctx context.Context, keys table.Range) (int64, error) {
+	// To etcd a zero byte means no bound. kine, which has no cluster ID, compares keys as text in SQL.
+	lowest, highest := "\x00", "\x00"
+	if r.cluster == 0 {
+		lowest, highest = "\x01", "\x7f"
+	}
+	response, err := r.get(ctx, cmp.Or(keys.Start, lowest), clientv3.WithRange(cmp.Or(keys.End, highest)), clientv3.WithCountOnly())
 	if err != nil {
 		return 0, err
 	}

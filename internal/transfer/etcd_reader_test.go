@@ -116,3 +116,17 @@ func TestKineLeaseIDIsTheTTL(t *testing.T) {
 	reader := openEtcd(t, listener.Addr().String(), plainText)
 	require.Equal(t, []Entry{{Key: "/registry/events/a", TTL: 90 * time.Second}}, collect(t, reader, "/registry/"))
 }
+
+func TestSkippedKeysAreCounted(t *testing.T) {
+	etcd := etcdtest.Start(t)
+	for _, key := range []string{"\x00", "!", "/", "/a/b", "/registry", "/registry/", "/registry/a", "/registry0", "0", "compact_rev_key", "\xff"} {
+		etcd.Set(t, key, "")
+	}
+	for _, source := range []Source{openEtcd(t, etcd.URL, plainText), openSnapshot(t, etcd.Save(t))} {
+		for prefix, want := range map[string]Skipped{"/registry/": {OutsidePrefix: 4, WithoutSlash: 4}, "/": {WithoutSlash: 4}} {
+			skipped, err := CountSkipped(t.Context(), source, prefix)
+			require.NoError(t, err)
+			require.Equal(t, want, skipped)
+		}
+	}
+}

@@ -172,9 +172,12 @@ func (m *mirror) run(ctx context.Context, until int64) error {
 }
 
 func (m *mirror) copyAll(ctx context.Context, now *EtcdReader) error {
-	objects, err := now.Count(ctx, m.keys.from)
+	objects, err := now.Count(ctx, table.Prefix(m.keys.from))
 	if err != nil {
 		return err
+	}
+	if objects == 0 {
+		return refusalError{fmt.Errorf("the source no longer has any keys under %s, so the copy was left as it is; check --from-etcd", m.keys.from)}
 	}
 	next := *m.d.marker.Follow
 	next.Witness, next.Revision, next.VerifiedAt = nil, now.revision, now.revision

@@ -272,7 +272,7 @@ func TestLastStepRefusesASourceInUse(t *testing.T) {
 	etcd.Set(t, "/registry/leases/scheduler", "renewed")
 	_, err = Import(t.Context(), store, started, registry)
 	require.ErrorIs(t, err, ErrStillWritten)
-	require.ErrorContains(t, err, "1 writes")
+	require.ErrorContains(t, err, "started: 1)")
 
 	// The follower has gone on, and an expiry is no sign of life.
 	lease, err := etcd.Grant(t.Context(), 3600)
@@ -330,9 +330,14 @@ func TestFollowStopsAtWhatItMustNotWrite(t *testing.T) {
 	require.ErrorContains(t, f.wait(), "is never overwritten")
 	require.Equal(t, []Entry{{Key: "/team-a/a", Value: []byte("edited")}, {Key: "/team-a/secret", Value: []byte("rewritten")}}, stored(t, store))
 
+	// An etcd that has lost its data comes back with the same ID.
+	_, err := Import(t.Context(), store, openEtcd(t, etcdtest.Start(t).URL, plainText), options)
+	require.ErrorContains(t, err, "no longer has any keys")
+	require.Len(t, stored(t, store), 2)
+
 	other := etcdtest.Start(t, func(config *embed.Config) { config.InitialClusterToken = "another" })
 	other.Set(t, "/registry/b", "another cluster")
-	_, err := Import(t.Context(), store, openEtcd(t, other.URL, plainText), options)
+	_, err = Import(t.Context(), store, openEtcd(t, other.URL, plainText), options)
 	require.ErrorContains(t, err, "is following the keys under /registry/")
 }
 

@@ -91,7 +91,7 @@ func newImportJob(ctx context.Context, store *kv.Store, source Source, options I
 		return job, marker, err
 	}
 	// An import of everything from a source with one cluster leaves the rest of the database free.
-	common, err := commonPrefix(ctx, source)
+	common, err := commonPrefix(ctx, source, MarkersOf(store.LastHeads(), "/"))
 	if err != nil {
 		return nil, nil, err
 	}

@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"iter"
@@ -32,22 +33,40 @@ func firstKey(ctx context.Context, source Source) (string, error) {
 	return "", nil
 }
 
-// commonPrefix returns the first segment of the source's keys, or a slash if they differ in it.
-func commonPrefix(ctx context.Context, source Source) (string, error) {
+// commonPrefix returns a prefix of all the source's keys: one that an unfinished
+// import has claimed, or their first segment, or else a slash.
+func commonPrefix(ctx context.Context, source Source, unfinished []*Marker) (string, error) {
+	for _, marker := range unfinished {
+		if outside, err := countOutside(ctx, source, clusterKeys, table.Prefix(marker.Prefix)); outside == 0 || err != nil {
+			return marker.Prefix, err
+		}
+	}
 	first, err := firstKey(ctx, source)
 	above := directoriesAbove(first)
 	// A newline would end the prefix in a marker.
 	if len(above) == 1 || strings.Contains(above[1], "\n") {
 		return "/", err
 	}
-	all, err := source.Count(ctx, "/")
-	if err != nil {
-		return "", err
-	}
-	if under, err := source.Count(ctx, above[1]); under < all || err != nil {
+	if outside, err := countOutside(ctx, source, clusterKeys, table.Prefix(above[1])); outside > 0 || err != nil {
 		return "/", err
 	}
 	return above[1], nil
+}
+
+// countOutside never counts the inner keys, which takes kine a time that follows their number.
+func countOutside(ctx context.Context, source Source, outer, inner table.Range) (int64, error) {
+	var outside int64
+	for _, keys := range []table.Range{{Start: outer.Start, End: inner.Start}, {Start: inner.End, End: outer.End}} {
+		if keys.Empty() {
+			continue
+		}
+		count, err := source.Count(ctx, keys)
+		if err != nil {
+			return 0, err
+		}
+		outside += count
+	}
+	return outside, nil
 }
 
 func (s selection) rename(key string) string { return s.to + strings.TrimPrefix(key, s.from) }
@@ -92,12 +111,11 @@ type Skipped struct {
 
 // CountSkipped leaves out the compaction keys, which every cluster has and none needs.
 func CountSkipped(ctx context.Context, source Source, prefix string) (Skipped, error) {
-	counts := map[string]int64{"": 0, "/": 0, prefix: 0, compactionKey: 0}
-	for under := range counts {
-		var err error
-		if counts[under], err = source.Count(ctx, under); err != nil {
-			return Skipped{}, err
-		}
+	outside, outsideErr := countOutside(ctx, source, clusterKeys, table.Prefix(prefix))
+	slashless, slashlessErr := countOutside(ctx, source, table.Range{}, clusterKeys)
+	compactions, compactionsErr := source.Count(ctx, table.Prefix(compactionKey))
+	if err := cmp.Or(outsideErr, slashlessErr, compactionsErr); err != nil {
+		return Skipped{}, err
 	}
-	return Skipped{OutsidePrefix: counts["/"] - counts[prefix], WithoutSlash: counts[""] - counts["/"] - counts[compactionKey]}, nil
+	return Skipped{OutsidePrefix: outside, WithoutSlash: slashless - compactions}, nil
 }

@@ -1,7 +1,6 @@
 package transfer
 
 import (
-	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -19,6 +18,8 @@ import (
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	etcdschema "go.etcd.io/etcd/server/v3/storage/schema"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 var indexBucket = []byte("newest")
@@ -167,10 +168,10 @@ func (r *SnapshotReader) Entries(ctx context.Context, prefix string) iter.Seq2[E
 }
 
 // Count implements Source.
-func (r *SnapshotReader) Count(_ context.Context, prefix string) (count int64, err error) {
+func (r *SnapshotReader) Count(_ context.Context, keys table.Range) (count int64, err error) {
 	err = r.index.View(func(index *bolt.Tx) error {
-		cursor, start := index.Bucket(indexBucket).Cursor(), []byte(prefix)
-		for key, _ := cursor.Seek(start); key != nil && bytes.HasPrefix(key, start); key, _ = cursor.Next() {
+		cursor := index.Bucket(indexBucket).Cursor()
+		for key, _ := cursor.Seek([]byte(keys.Start)); key != nil && keys.Contains(string(key)); key, _ = cursor.Next() {
 			count++
 		}
 		return nil

@@ -12,6 +12,8 @@ import (
 	"iter"
 	"strings"
 	"time"
+
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // Entry is the current value of one etcd key.
@@ -29,8 +31,8 @@ type Source interface {
 	// Entries yields the keys under prefix in ascending order, and ends after
 	// the first error. Every call yields the same keys and values.
 	Entries(ctx context.Context, prefix string) iter.Seq2[Entry, error]
-	// Count returns the number of keys under prefix, or of all keys if it is empty.
-	Count(ctx context.Context, prefix string) (int64, error)
+	// Count returns the number of keys in a range.
+	Count(ctx context.Context, keys table.Range) (int64, error)
 }
 
 // pageSize is the most entries that a source reads at once, as in kubectl's lists.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
@@ -108,8 +109,8 @@ func (c *exportCommand) export(cmd *cobra.Command, path string, write func(*kv.S
 			return err
 		}
 		if len(result.Oversized) > 0 {
-			cmd.PrintErrf("Warning: %d objects are too large for an etcd with default flags to change or delete, as it takes requests of 1.5 MiB. "+
-				"To restore into etcd, start it with --max-request-bytes=3145728. They are:\n", len(result.Oversized))
+			cmd.PrintErrf("Warning: an etcd with default flags takes requests of 1.5 MiB, so it could not change or delete the %s below. "+
+				"To restore into etcd, start it with --max-request-bytes=3145728.\n", english.Plural(len(result.Oversized), "object", ""))
 		}
 		for _, key := range result.Oversized {
 			cmd.PrintErrln(" ", printable(key))

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -181,10 +182,11 @@ func (c *importCommand) warnOfSkipped(cmd *cobra.Command, source transfer.Source
 		cmd.PrintErrf("Warning: keys outside %s are not imported, and could not be counted: %v\n", c.prefix, err)
 	}
 	if skipped.OutsidePrefix > 0 {
-		cmd.PrintErrf("Warning: %d keys of the source are outside %s, and are not imported.\n", skipped.OutsidePrefix, c.prefix)
+		cmd.PrintErrf("Warning: the import leaves out %s outside %s.\n", english.Plural(int(skipped.OutsidePrefix), "key", ""), c.prefix)
 	}
 	if skipped.WithoutSlash > 0 {
-		cmd.PrintErrf("Warning: %d keys of the source have no leading slash, and are not imported. Another program may be using that etcd.\n", skipped.WithoutSlash)
+		cmd.PrintErrf("Warning: the import leaves out %s with no leading slash. Another program may be using that etcd.\n",
+			english.Plural(int(skipped.WithoutSlash), "key", ""))
 	}
 	return skipped
 }
@@ -195,14 +197,16 @@ func (c *importCommand) warnOfMissed(cmd *cobra.Command, etcd *transfer.EtcdRead
 	if err != nil {
 		cmd.PrintErrf("Warning: the source may have been written after revision %d, and the writes could not be counted: %v. %s\n", imported, err, advice)
 	} else if missed > 0 {
-		cmd.PrintErrf("Warning: the source was written meanwhile, and the database lacks %d writes after revision %d. %s\n", missed, imported, advice)
+		cmd.PrintErrf("Warning: the source was written meanwhile, and the database lacks %s after revision %d. %s\n",
+			english.Plural(int(missed), "write", ""), imported, advice)
 	}
 	return missed
 }
 
 func warnOfKept(cmd *cobra.Command, kept transfer.Kept) {
 	if kept.Objects > 0 {
-		cmd.PrintErrf("Warning: %d objects under the prefix are not known to be the import's, and were left as they are. The first is %s.\n", kept.Objects, printable(kept.First))
+		cmd.PrintErrf("Warning: the import left alone %s under the prefix that it has no record of writing, starting with %s.\n",
+			english.Plural(int(kept.Objects), "object", ""), printable(kept.First))
 	}
 }
 

@@ -86,7 +86,7 @@ func TestExportPipesIntoImport(t *testing.T) {
 	stdout, stderr, err := piped.try("import", "-", "--to", "clone")
 	require.NoError(t, err)
 	require.Contains(t, stdout, "Imported 9 objects")
-	require.Contains(t, stderr, "1 keys of the source are outside /registry/")
+	require.Contains(t, stderr, "leaves out 1 key outside /registry/")
 	require.Contains(t, o.run("get", "pods", "web", "--prefix", "/clone"), "name: web")
 
 	path := filepath.Join(t.TempDir(), "backup.db.gz")
@@ -108,7 +108,7 @@ func TestExportWarnsOfObjectsTooLargeForEtcd(t *testing.T) {
 	put(t, store, "/registry/configmaps/default/large", strings.Repeat("x", 1600<<10))
 	_, stderr, err := o.try("export", filepath.Join(t.TempDir(), "backup.db"))
 	require.NoError(t, err)
-	require.Regexp(t, `Warning: 1 objects .* --max-request-bytes=3145728.*\n +/registry/configmaps/default/large\n$`, stderr)
+	require.Regexp(t, `Warning: .* the 1 object below.* --max-request-bytes=3145728.*\n +/registry/configmaps/default/large\n$`, stderr)
 }
 
 // onOutput is a standard error that calls run when text first appears.
@@ -152,7 +152,7 @@ func TestImportCountsWhatItLeavesBehind(t *testing.T) {
 	report := parse[importReport](t, o.runWith(t.Context(), stderr, "import", "--from-etcd", etcd.URL, "--prefix", "/registry", "-o", "json"))
 	require.EqualValues(t, 2, report.Missed)
 	require.Equal(t, transfer.Skipped{OutsidePrefix: 3, WithoutSlash: 1}, report.Skipped)
-	for _, warning := range []string{"the database lacks 2 writes", "3 keys of the source are outside /registry/", "1 keys of the source have no leading slash"} {
+	for _, warning := range []string{"the database lacks 2 writes", "3 keys outside /registry/", "1 key with no leading slash"} {
 		require.Contains(t, stderr.String(), warning)
 	}
 }
