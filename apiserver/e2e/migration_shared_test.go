@@ -1,0 +1,143 @@
+//go:build migration
+
+package e2e
+
+import (
+	"flag"
+	"fmt"
+	"path/filepath"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/spannerstore/spannerstore/apiserver/internal/local"
+	"github.com/spannerstore/spannerstore/spannertest"
+)
+
+var lastRelease = flag.String("last-release", "", "the `path` of the last release's kube-apiserver")
+
+// neighbour is a running cluster whose clients must notice nothing.
+type neighbour struct {
+	*server
+	since              metav1.ListOptions
+	configMaps, events watch.Interface
+}
+
+func newNeighbour(t *testing.T, s *server) neighbour {
+	// ConfigMaps have a watch cache, and Events have none.
+	configMaps := openWatch(t, s.client.CoreV1().ConfigMaps(namespace).Watch, metav1.ListOptions{ResourceVersion: s.createConfigMap(t, "first").ResourceVersion})
+	since := metav1.ListOptions{ResourceVersion: s.createEvent(t, "first").ResourceVersion}
+	return neighbour{s, since, configMaps, openWatch(t, s.client.CoreV1().Events(namespace).Watch, since)}
+}
+
+func (n neighbour) requireUndisturbed(t *testing.T, step string) {
+	t.Helper()
+	_, err := n.get(t.Context(), "/readyz")
+	require.NoError(t, err, step)
+	n.createConfigMap(t, step)
+	requireEvent(t, n.configMaps, watch.Added, step)
+	n.createEvent(t, step)
+	requireEvent(t, n.events, watch.Added, step)
+	then, err := n.client.CoreV1().Events(namespace).List(t.Context(), metav1.ListOptions{
+		ResourceVersion: n.since.ResourceVersion, ResourceVersionMatch: metav1.ResourceVersionMatchExact,
+	})
+	require.NoError(t, err, step)
+	require.Len(t, then.Items, 1)
+}
+
+func TestClustersShareADatabase(t *testing.T) {
+	database, source := spannertest.NewDatabase(t), startPeer(t, "etcd")
+	command := operator(database)
+	onSpanner := func(prefix string) []string { return local.SpannerFlags(database, "--etcd-prefix="+prefix) }
+	current, released, moving := newServer(t, onSpanner("/current")...), newServer(t, onSpanner("/released")...), newServer(t, "--etcd-servers="+source.url)
+	released.Binary, moving.Binary = *lastRelease, *lastRelease
+	start(t, current, released, moving)
+	onEtcd := moving.createEvent(t, "on-etcd").ResourceVersion
+	moving.stop(t)
+	neighbours := []neighbour{newNeighbour(t, current), newNeighbour(t, released)}
+	after := func(step string) {
+		t.Helper()
+		for _, n := range neighbours {
+			n.requireUndisturbed(t, step)
+		}
+	}
+
+	command.follow(t, source)
+	after("following")
+	moving.Flags = onSpanner("/registry")
+	moving.launch(t)
+	require.ErrorContains(t, moving.WaitReady(t.Context(), moving.process), "import into this key prefix is unfinished")
+
+	backup := filepath.Join(t.TempDir(), "current.db.gz")
+	command.run(t, "export", backup, "--prefix", "/current")
+	command.run(t, "import", backup, "--prefix", "/current", "--to", "/clone")
+	after("cloned")
+	command.run(t, "import", "--from-etcd", source.url)
+	after("imported")
+	require.Regexp(t, `\n/clone/ +\d+ .*\n/current/ +\d+ .*\n/registry/ +\d+ .*\n/released/ +\d+ `, command.run(t, "status"))
+
+	clone := newServer(t, onSpanner("/clone")...)
+	start(t, moving, clone)
+	events := corev1.SchemeGroupVersion.WithResource("events")
+	migration{server: moving}.requireExpired(t, events, onEtcd)
+	migration{server: clone}.requireExpired(t, events, neighbours[0].since.ResourceVersion)
+	_, err := clone.client.CoreV1().ConfigMaps(namespace).Get(t.Context(), "following", metav1.GetOptions{})
+	require.NoError(t, err)
+	moving.stop(t)
+
+	command.fails(t, "is being served", "drop", "--prefix", "/clone", "--yes")
+	clone.stop(t)
+	command.run(t, "drop", "--prefix", "/clone", "--yes")
+	require.Empty(t, storedRows(t, database, "/clone/"))
+	after("dropped")
+}
+
+func TestAbortUnderARunningApiserverKeepsItsObjects(t *testing.T) {
+	database, source := spannertest.NewDatabase(t), startPeer(t, "etcd")
+	s := startServer(t, local.SpannerFlags(database)...)
+	const prefix = "/registry/configmaps/default/"
+	for _, name := range []string{"edited", "untouched"} {
+		require.NoError(t, source.create(t.Context(), prefix+name,
+			fmt.Sprintf(`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"default","name":%q,"uid":%[1]q}}`, name)))
+	}
+	operator(database).follow(t, source, "--prefix", prefix)
+	s.createConfigMap(t, "created")
+	configMaps := s.client.CoreV1().ConfigMaps(namespace)
+	_, err := configMaps.Update(t.Context(), &corev1.ConfigMap{ObjectMeta: named("edited"), Data: map[string]string{"by": "a user"}}, metav1.UpdateOptions{})
+	require.NoError(t, err)
+
+	require.Contains(t, operator(database).run(t, "import", "--abort"), "2 objects under the prefix")
+	left, err := configMaps.List(t.Context(), metav1.ListOptions{})
+	require.NoError(t, err)
+	require.Len(t, left.Items, 2)
+	require.Equal(t, []string{"created", "edited"}, []string{left.Items[0].Name, left.Items[1].Name})
+}
+
+// This is the recipe for a cluster that keeps its Events in a second etcd.
+func TestOverriddenResourceMovesLater(t *testing.T) {
+	database, first, second := spannertest.NewDatabase(t), startPeer(t, "etcd"), startPeer(t, "etcd")
+	override := "--etcd-servers-overrides=/events#" + second.url
+	s := startServer(t, "--etcd-servers="+first.url, override)
+	s.createEvent(t, "before")
+	s.stop(t)
+	operator(database).run(t, "import", "--from-etcd", first.url)
+	first.process.Kill()
+
+	s.Flags = local.SpannerFlags(database, override)
+	start(t, s)
+	held := s.createEvent(t, "between").ResourceVersion
+	s.stop(t)
+	operator(database).run(t, "import", "--from-etcd", second.url, "--prefix", "/registry/events")
+	second.process.Kill()
+
+	s.Flags = local.SpannerFlags(database)
+	start(t, s)
+	for _, name := range []string{"before", "between"} {
+		_, err := s.client.CoreV1().Events(namespace).Get(t.Context(), name, metav1.GetOptions{})
+		require.NoError(t, err)
+	}
+	migration{server: s}.requireExpired(t, corev1.SchemeGroupVersion.WithResource("events"), held)
+}
