@@ -35,7 +35,7 @@ object that changes after the plan is skipped, and the exit code is then 1. It i
 safe to run again, and prints the revision that undoes it.
 
 A deleted owner comes back with a new UID, because the garbage collector
-remembers the old one and would delete its dependents again.`,
+remembers the old one and could delete its dependents again.`,
 		Example: `  spannerstore restore --at 20m -n shop
   spannerstore restore --at 2026-03-01T09:30:00Z cm settings -n shop --yes
 

@@ -53,10 +53,10 @@ func summarizePlan(plan *restore.Plan, at revision.Revision) string {
 		{plan.Newer, "Newer, and left alone", "--prune deletes what is newer."},
 		{plan.Unknown, "Changed with SQL, and left alone", "Such a change can be undone only within version retention."},
 		{plan.Replaced, "Replaced or scheduled since, and left alone", "A pod cannot change its node; to get the old one back, delete the new one first."},
-		{plan.Emptying, "Being deleted now", "Its controller may take more; afterwards run this again, until there is nothing to restore."},
+		{plan.Emptying, "Being deleted now", "Its controller may take more; run this again a few seconds after it ends."},
 		{plan.Terminating, "Already being deleted then", "The deletion will go on; choose an earlier --at."},
 		{plan.Ownerless, "Without an owner", "The garbage collector will delete such an object; restore its owner with it."},
-		{plan.Opaque, "Encrypted or unreadable", "If a deleted object owned one, stop kube-controller-manager and use --keep-uids, or it will be deleted again."},
+		{plan.Opaque, "Encrypted or unreadable", "If a deleted object owned one, stop kube-controller-manager and use --keep-uids, or it may be deleted again."},
 	} {
 		if note.Count > 0 {
 			fmt.Fprintf(&summary, "%s: %s, such as %s. %s\n", note.what, countObjects(note.Count), printable(note.First), note.advice)

@@ -14,9 +14,8 @@ const (
 	// A batch fills ten commits, or less if its values are large.
 	batchWrites = 10 * revision.Slots
 	batchBytes  = 4 << 20
-	// definitionDelay lets every apiserver learn of a revived definition. One that
-	// had not would tell the garbage collector that a custom owner does not exist.
-	definitionDelay = 2 * time.Second
+	// settleDelay lets apiservers and controllers learn of a write.
+	settleDelay = 2 * time.Second
 )
 
 // Outcome counts what a restore did.
@@ -38,8 +37,8 @@ type application struct {
 	writes  []kv.Write
 	planned []plannedWrite
 	bytes   int
-	// definitionsServed is when the definitions that have been revived can be counted on.
-	definitionsServed time.Time
+	// lastRevival is when an object was last revived, and lastDefinition a definition.
+	lastRevival, lastDefinition time.Time
 }
 
 // Apply makes the plan's writes, and reports each step whose object has changed
@@ -59,11 +58,11 @@ func (a *application) add(ctx context.Context, in wave, key string, write planne
 			return err
 		}
 	}
-	if in[0] != a.wave[0] && in[0] <= opaqueStage {
+	if in[0] != a.wave[0] {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-time.After(time.Until(a.definitionsServed)):
+		case <-time.After(time.Until(a.mustBeKnownBefore(in).Add(settleDelay))):
 		}
 	}
 	a.writes = append(a.writes, kv.Write{
@@ -71,6 +70,16 @@ func (a *application) add(ctx context.Context, in wave, key string, write planne
 	})
 	a.wave, a.planned, a.bytes = in, append(a.planned, write), a.bytes+len(write.Value)
 	return nil
+}
+
+// mustBeKnownBefore returns the time of the last write that has to settle before a wave's stage begins.
+func (a *application) mustBeKnownBefore(in wave) time.Time {
+	if in[0] == namespaceStage {
+		// A controller that has seen an owner, and not yet its dependents, is trying to create them.
+		return a.lastRevival
+	}
+	// An apiserver without the definition would tell the garbage collector that a custom owner does not exist.
+	return a.lastDefinition
 }
 
 func (a *application) flush(ctx context.Context) error {
@@ -102,8 +111,9 @@ func (a *application) count(write kv.Write, planned plannedWrite, result kv.Resu
 	case planned.Action == Revert:
 		a.Reverted++
 	default:
-		if a.Revived++; a.request.locate(write.Key).Resource == stored.CustomResourceDefinitions {
-			a.definitionsServed = time.Now().Add(definitionDelay)
+		a.Revived, a.lastRevival = a.Revived+1, time.Now()
+		if a.request.locate(write.Key).Resource == stored.CustomResourceDefinitions {
+			a.lastDefinition = a.lastRevival
 		}
 	}
 	return nil

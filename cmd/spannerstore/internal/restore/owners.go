@@ -19,8 +19,8 @@ import (
 )
 
 // owners keeps the garbage collector from undoing a restore. Until it restarts,
-// it remembers the UID of each deleted object that had dependents, and deletes
-// whatever names that UID as its owner. So such an object comes back under a new
+// it remembers the UID of each deleted object that had dependents, and takes that owner
+// for gone whenever it examines one of them, without asking again. So such an object comes back under a new
 // UID, or under its successor's if it has been created again, and references
 // follow. That also makes a second run agree with the first. Other objects keep their bytes.
 type owners struct {

@@ -239,7 +239,8 @@ func TestOwnersComeBackFirstAndUnderNewUIDs(t *testing.T) {
 		for i := range order[1:] {
 			require.Less(t, at[order[i]], at[order[i+1]], order[i])
 		}
-		require.GreaterOrEqual(t, at["replicasets/shop/web"].Sub(at[definition]), definitionDelay)
+		require.GreaterOrEqual(t, at["replicasets/shop/web"].Sub(at[definition]), settleDelay)
+		require.GreaterOrEqual(t, at["namespaces/shop"].Sub(at["pods/shop/web"]), settleDelay)
 		require.Empty(t, c.plan(everything(before)).Counts)
 	})
 }
