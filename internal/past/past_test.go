@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -210,16 +211,39 @@ func TestAnExternalWriteHidesAValueOnlyPastVersionRetention(t *testing.T) {
 	})
 }
 
-func TestAPageIsHandedOverBeforeTheRestIsDownloaded(t *testing.T) {
+func TestMemoryFollowsAPage(t *testing.T) {
+	const changes, valueBytes = 20_000, 1000
 	simulate(t, func(t *testing.T, d database) {
-		d.churn(100, time.Second)
+		writeAll := func(fill string) {
+			writes, value := make([]kv.Write, 1000), []byte(strings.Repeat(fill, valueBytes))
+			for n := range changes {
+				if writes[n%1000] = (kv.Write{Key: fmt.Sprintf("/a/%06d", n), Expect: kv.AnyRevision, Value: value}); n%1000 == 999 {
+					_, err := d.store.WriteAll(t.Context(), writes)
+					require.NoError(t, err)
+				}
+			}
+		}
+		writeAll("a")
+		then := d.open().Heads.Revision
+		writeAll("b")
+		time.Sleep(2 * time.Hour)
+
 		history := d.open()
-		downloaded := func() int64 { return d.Traffic().Bytes[fakespanner.TagChanges] }
-		var last, longestStretch int64
-		require.NoError(t, history.Changes(t.Context(), history.Heads.Origin, underA, func(Change) error {
-			last, longestStretch = downloaded(), max(longestStretch, downloaded()-last)
-			return nil
-		}))
-		require.Less(t, longestStretch, last/3)
+		history.pageBytes = 2 << 20
+		var mu sync.Mutex
+		before, most, seen := testkit.LiveHeap(), int64(0), 0
+		state, err := history.StateAt(t.Context(), then, func(string) bool {
+			mu.Lock()
+			defer mu.Unlock()
+			if seen++; seen%(changes/10) == 0 {
+				most = max(most, testkit.LiveHeap()-before)
+			}
+			return true
+		})
+		require.NoError(t, err)
+		defer state.Close()
+		t.Logf("at most %d KiB stayed in memory", most>>10)
+		require.GreaterOrEqual(t, seen, changes)
+		require.Less(t, most, int64(10<<20), "the old and new values take 40 MB")
 	})
 }

@@ -1,0 +1,103 @@
+package restore
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/maintain"
+	"github.com/spannerstore/spannerstore/internal/past"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/spannertest"
+)
+
+// forgetful has no versions before a time, so that the past must come from the change stream.
+type forgetful struct {
+	table.Client
+	horizon revision.Timestamp
+}
+
+func (f forgetful) Read(ctx context.Context, read table.Read, visit func(table.Row) error) (revision.Timestamp, error) {
+	if read.At != 0 && read.At < f.horizon {
+		return 0, table.ErrVersionsExpired
+	}
+	return f.Client.Read(ctx, read, visit)
+}
+
+// BenchmarkUndo deletes objects of 1 KB, one change each, and brings them back from the change stream.
+func BenchmarkUndo(b *testing.B) {
+	for _, changes := range []int{10_000, 100_000} {
+		b.Run(fmt.Sprintf("changes=%d", changes), func(b *testing.B) {
+			for b.Loop() {
+				benchmarkUndo(b, changes)
+			}
+		})
+	}
+}
+
+func benchmarkUndo(b *testing.B, changes int) {
+	testkit.UseOwnEmulator(b)
+	ctx := b.Context()
+	name, err := spannerdb.ParseName(spannertest.NewDatabase(b))
+	require.NoError(b, err)
+	client, err := spannerdb.Connect(ctx, name)
+	require.NoError(b, err)
+	defer client.Close()
+	writer := kv.New(client, kv.Options{Database: name.String()})
+	defer writer.Close()
+	require.NoError(b, maintain.PrepareToWrite(ctx, writer))
+	value := []byte(object("1", func(pod *corev1.Pod) { pod.Annotations = map[string]string{"filler": strings.Repeat("x", 850)} }))
+	writeAll := func(write kv.Write) *kv.Heads {
+		for first := 0; first < changes; first += batchWrites {
+			writes := make([]kv.Write, batchWrites)
+			for i := range writes {
+				write.Key = fmt.Sprintf("%spods/shop/%06d", prefix, first+i)
+				writes[i] = write
+			}
+			_, err := writer.WriteAll(ctx, writes)
+			require.NoError(b, err)
+		}
+		heads, err := writer.Heads(ctx)
+		require.NoError(b, err)
+		return heads
+	}
+	request := everything(writeAll(kv.Write{Value: value}).Revision)
+	deleted := writeAll(kv.Write{Expect: kv.AnyRevision, Delete: true})
+
+	store := kv.New(forgetful{client, deleted.ReadAt}, kv.Options{Database: name.String()})
+	defer store.Close()
+	history, err := past.Open(ctx, store)
+	require.NoError(b, err)
+	report := func(task string, count func() int) {
+		elapsed, heap := testkit.Measure(func() { require.Equal(b, changes, count(), task) })
+		b.ReportMetric(elapsed.Seconds(), task+"-s")
+		b.ReportMetric(float64(heap)/(1<<20), task+"-heap-MiB")
+	}
+	report("history", func() (seen int) {
+		require.NoError(b, history.Changes(ctx, request.At, request.Selects, func(past.Change) error { seen++; return nil }))
+		return seen
+	})
+	report("ls", func() (seen int) {
+		state, err := history.StateAt(ctx, request.At, request.Selects)
+		require.NoError(b, err)
+		defer state.Close()
+		require.NoError(b, state.Each(ctx, request.Keys, func(past.Row) error { seen++; return nil }))
+		return seen
+	})
+	report("restore", func() int {
+		plan, err := NewPlan(ctx, history, request)
+		require.NoError(b, err)
+		defer plan.Close()
+		outcome, err := plan.Apply(ctx, store, nil)
+		require.NoError(b, err)
+		return outcome.Revived
+	})
+}
