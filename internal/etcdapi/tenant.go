@@ -4,6 +4,7 @@ import (
 	"context"
 	"regexp"
 	"sync/atomic"
+	"time"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"golang.org/x/sync/semaphore"
@@ -28,6 +29,8 @@ const (
 	// With so much outstanding, its further writes stay out of other tenants' transactions.
 	bulkWrites = revision.Slots / 2
 	bulkBytes  = 128 << 10
+	// bulkLasts bridges the moments when a flood's writes have all been answered together.
+	bulkLasts = time.Second
 )
 
 // tenantName has no slash, so that no tenant's prefix lies within another's.
@@ -45,6 +48,7 @@ type tenant struct {
 
 	committing                          *semaphore.Weighted
 	outstandingWrites, outstandingBytes atomic.Int64
+	bulkUntil                           atomic.Pointer[time.Time]
 
 	caches cacheWatches
 	size   sizeCache
@@ -102,7 +106,11 @@ func (t *tenant) write(ctx context.Context, w kv.Write) (kv.Result, error) {
 	writes, bytesBefore := t.outstandingWrites.Add(1), t.outstandingBytes.Add(size)-size
 	defer t.outstandingWrites.Add(-1)
 	defer t.outstandingBytes.Add(-size)
-	w.Bulk = w.Bulk || writes > bulkWrites || bytesBefore > bulkBytes
+	if writes > bulkWrites || bytesBefore > bulkBytes {
+		t.bulkUntil.Store(new(time.Now().Add(bulkLasts)))
+	}
+	until := t.bulkUntil.Load()
+	w.Bulk = w.Bulk || until != nil && time.Now().Before(*until)
 
 	weight := min(max(size, leastWeight), committerShare)
 	if err := t.committing.Acquire(ctx, weight); err != nil {

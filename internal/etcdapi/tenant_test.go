@@ -170,7 +170,7 @@ func TestIdleTenantsCostSpannerNothing(t *testing.T) {
 	require.InEpsilon(t, one, many, 0.05)
 }
 
-// p99s measures a quiet tenant: its writes, the events of those, and watches that resume from Spanner.
+// p99s measures a quiet tenant: its writes, the events of those, its reads, and watches that resume from Spanner.
 func (c *cluster) p99s(client *clientv3.Client, past []int64) map[string]time.Duration {
 	took := map[string][]time.Duration{}
 	live := client.Watch(c.Context(), "/quiet/live")
@@ -181,6 +181,10 @@ func (c *cluster) p99s(client *clientv3.Client, past []int64) map[string]time.Du
 		took["write"] = append(took["write"], time.Since(started))
 		c.events(live, 1)
 		took["event"] = append(took["event"], time.Since(started))
+		started = time.Now()
+		_, err := client.Get(c.Context(), "/quiet/live")
+		require.NoError(c, err)
+		took["read"] = append(took["read"], time.Since(started))
 	}
 	for _, start := range past {
 		ctx, cancel := context.WithCancel(c.Context())
@@ -202,6 +206,7 @@ func TestFloodAtMostDoublesAnotherTenantsP99(t *testing.T) {
 		clients int
 		// historyBytes, if it is small, leaves little room for windows too.
 		historyBytes int64
+		commits      bool
 		send         func(ctx context.Context, client *clientv3.Client, id int, past []int64)
 	}
 	writes := func(size, keys int) func(context.Context, *clientv3.Client, int, []int64) {
@@ -238,10 +243,11 @@ func TestFloodAtMostDoublesAnotherTenantsP99(t *testing.T) {
 		return p99s
 	}
 	for name, f := range map[string]flood{
-		"small writes":      {300, 0, writes(100, 300)},
-		"large writes":      {6, 0, writes(70<<10, 6)},
-		"writes to one key": {100, 0, writes(100, 1)},
-		"resuming watches": {100, 256 << 10, func(ctx context.Context, client *clientv3.Client, id int, past []int64) {
+		"small writes": {300, 0, true, writes(100, 300)},
+		// The history holds this flood. Otherwise a resuming watch reads it from Spanner, in a time that follows its bytes.
+		"large writes":      {6, 4 << 30, true, writes(70<<10, 6)},
+		"writes to one key": {100, 0, true, writes(100, 1)},
+		"resuming watches": {100, 256 << 10, false, func(ctx context.Context, client *clientv3.Client, id int, past []int64) {
 			ctx, cancel := context.WithTimeout(ctx, time.Second)
 			defer cancel()
 			<-client.Watch(ctx, "/loud/", clientv3.WithPrefix(), clientv3.WithRev(past[3*id]))
@@ -250,7 +256,16 @@ func TestFloodAtMostDoublesAnotherTenantsP99(t *testing.T) {
 		alone, flooded := measure(flood{historyBytes: f.historyBytes}), measure(f)
 		t.Logf("%s: %v, and alone %v", name, flooded, alone)
 		for what := range alone {
-			assert.LessOrEqual(t, flooded[what], 2*alone[what], "%s during a flood of %s", what, name)
+			most := 2 * alone[what]
+			// Whatever needs the current revision waits for the commits in flight, whoever made them.
+			switch {
+			case f.commits && what == "read":
+				most = alone[what] + alone["write"]
+			case f.commits && what == "resume":
+				// It shares a read of the heads, and so may wait for two.
+				most = alone[what] + 2*alone["write"]
+			}
+			assert.LessOrEqual(t, flooded[what], most, "%s during a flood of %s", what, name)
 		}
 	}
 }

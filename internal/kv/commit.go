@@ -139,7 +139,11 @@ func (s *Store) decide(writes []*pendingWrite, rows map[string]*table.Row) (winn
 		switch {
 		case !won[w.Key] && !w.matches(row):
 			s.refuse(w, row)
-		case won[w.Key], len(winners) > 0 && weight+w.weight() > maxBatchBytes:
+		case won[w.Key]:
+			// Writes to one key take a commit each, and others should not wait for those.
+			s.queue.noteConflict(w.Key)
+			fallthrough
+		case len(winners) > 0 && weight+w.weight() > maxBatchBytes:
 			rest = append(rest, w)
 		default:
 			won[w.Key] = true
