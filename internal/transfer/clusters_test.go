@@ -18,10 +18,10 @@ func cluster(prefix string, configMaps int) []Entry {
 	return append(numbered(prefix, configMaps, 50), Entry{Key: prefix + "namespaces/kube-system", Value: []byte("namespace")})
 }
 
-func renamed(entries []Entry, from, to string) []Entry {
+func renamed(entries []Entry, to string) []Entry {
 	entries = slices.Clone(entries)
 	for i := range entries {
-		entries[i].Key = strings.Replace(entries[i].Key, from, to, 1)
+		entries[i].Key = strings.Replace(entries[i].Key, registry.Prefix, to, 1)
 	}
 	return entries
 }
@@ -88,7 +88,7 @@ func TestImportsOfTwoClustersLeaveEachOtherAndAThirdAlone(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, importTo("/b/", false))
 
-	require.Equal(t, sorted(running, renamed(entries, "/registry/", "/b/"), renamed(entries, "/registry/", "/c/")), stored(t, store))
+	require.Equal(t, sorted(running, renamed(entries, "/b/"), renamed(entries, "/c/")), stored(t, store))
 	state = heads(t, store)
 	require.Empty(t, state.Imports)
 	require.Zero(t, state.Reset, "a reset ends every watch")
@@ -120,7 +120,7 @@ func TestCiphertextBoundToItsKeyIsNotRenamed(t *testing.T) {
 		_, err := Import(t.Context(), store, source, ImportOptions{Prefix: "/registry/", To: "/team-a/", Progress: Silent{}})
 		if moves {
 			require.NoError(t, err)
-			require.Equal(t, renamed(entries, "/registry/", "/team-a/"), stored(t, store))
+			require.Equal(t, renamed(entries, "/team-a/"), stored(t, store))
 			continue
 		}
 		require.ErrorContains(t, err, `cannot move "/registry/secrets/default/last"`, provider)

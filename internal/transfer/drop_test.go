@@ -11,9 +11,9 @@ import (
 	"github.com/spannerstore/spannerstore/internal/kv"
 )
 
-func planDrop(t *testing.T, store *kv.Store, prefix string) DropPlan {
+func planDrop(t *testing.T, store *kv.Store) DropPlan {
 	t.Helper()
-	plan, err := PlanDrop(t.Context(), store, prefix)
+	plan, err := PlanDrop(t.Context(), store, registry.Prefix)
 	require.NoError(t, err)
 	return plan
 }
@@ -21,7 +21,7 @@ func planDrop(t *testing.T, store *kv.Store, prefix string) DropPlan {
 func TestDropResumesAndEmptiesOneCluster(t *testing.T) {
 	store, entries, neighbour := newFakeStore(t), cluster("/registry/", flushWrites+5), cluster("/registry2/", 1)
 	fill(t, store, slices.Concat(entries, neighbour))
-	plan := planDrop(t, store, "/registry/")
+	plan := planDrop(t, store)
 	require.EqualValues(t, len(entries), plan.Objects)
 
 	ctx, cancel := context.WithCancel(t.Context())
@@ -33,7 +33,7 @@ func TestDropResumesAndEmptiesOneCluster(t *testing.T) {
 	_, err = Abort(t.Context(), store, "/", Silent{})
 	require.ErrorContains(t, err, "a drop of /registry/ is unfinished")
 
-	plan = planDrop(t, store, "/registry/")
+	plan = planDrop(t, store)
 	require.EqualValues(t, 6, plan.Objects)
 	require.NoError(t, Drop(t.Context(), store, plan, 0, Silent{}))
 	require.Equal(t, neighbour, stored(t, store))
@@ -47,13 +47,13 @@ func TestDropRefusesAClusterThatIsWritten(t *testing.T) {
 	fill(t, store, entries)
 	renew := func() { fill(t, store, lease) }
 
-	err := Drop(t.Context(), store, planDrop(t, store, "/registry/"), time.Second, &hook{phase: "listening for apiservers", run: renew})
+	err := Drop(t.Context(), store, planDrop(t, store), time.Second, &hook{phase: "listening for apiservers", run: renew})
 	require.ErrorContains(t, err, `is being served: "/registry/leases/kube-system/apiserver"`)
 	require.Equal(t, sorted(entries, lease), stored(t, store))
 	require.Empty(t, heads(t, store).Imports)
 
 	// A writer that was silent for too long still loses nothing that the operator was not asked about.
-	err = Drop(t.Context(), store, planDrop(t, store, "/registry/"), 0, &hook{phase: "deleting", after: 1, run: renew})
+	err = Drop(t.Context(), store, planDrop(t, store), 0, &hook{phase: "deleting", after: 1, run: renew})
 	require.ErrorContains(t, err, "is being served")
 	require.Equal(t, lease, stored(t, store))
 }

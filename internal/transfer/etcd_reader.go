@@ -28,6 +28,9 @@ const (
 	// kineHasNoLeases is kine's answer to a question about a lease. It keeps
 	// none: the ID that it grants is the TTL that was asked for.
 	kineHasNoLeases = "lease time to live is not supported"
+	// kinePageSize is large because kine goes through all the keys that are left for
+	// each page, and a pass has to end before the next compaction.
+	kinePageSize = 10_000
 )
 
 // EtcdReader is a Source that reads a running etcd, or kine, at the revision
@@ -78,6 +81,9 @@ func (r *EtcdReader) now(ctx context.Context) (*EtcdReader, error) {
 	return &EtcdReader{client: r.client, revision: response.Header.Revision, cluster: response.Header.ClusterId, seen: time.Now()}, nil
 }
 
+// isKine goes by the cluster ID, which every etcd has.
+func (r *EtcdReader) isKine() bool { return r.cluster == 0 }
+
 // at returns a reader at another revision, on the same connection.
 func (r *EtcdReader) at(revision int64) *EtcdReader {
 	return &EtcdReader{client: r.client, revision: revision, cluster: r.cluster}
@@ -98,9 +104,9 @@ func (r *EtcdReader) get(ctx context.Context, key string, options ...clientv3.Op
 
 // Count implements Source.
 func (r *EtcdReader) Count(ctx context.Context, keys table.Range) (int64, error) {
-	// To etcd a zero byte means no bound. kine, which has no cluster ID, compares keys as text in SQL.
+	// To etcd a zero byte means no bound. kine compares keys as text in SQL.
 	lowest, highest := "\x00", "\x00"
-	if r.cluster == 0 {
+	if r.isKine() {
 		lowest, highest = "\x01", "\x7f"
 	}
 	response, err := r.get(ctx, cmp.Or(keys.Start, lowest), clientv3.WithRange(cmp.Or(keys.End, highest)), clientv3.WithCountOnly())
@@ -115,8 +121,12 @@ func (r *EtcdReader) Revision() int64 { return r.revision }
 
 // Entries implements Source.
 func (r *EtcdReader) Entries(ctx context.Context, prefix string) iter.Seq2[Entry, error] {
+	limit := int64(pageSize)
+	if r.isKine() {
+		limit = kinePageSize
+	}
 	return paged(ctx, prefix, func(from string) ([]Entry, bool, error) {
-		response, err := r.get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(pageSize))
+		response, err := r.get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(limit))
 		if err != nil {
 			return nil, false, err
 		}

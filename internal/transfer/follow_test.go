@@ -243,7 +243,7 @@ func TestFollowSurvivesFailedReadsAndResumesWithoutACopy(t *testing.T) {
 	f = follow(t, store, etcd.URL, options)
 	f.await(t, last)
 	require.Zero(t, f.copies.Load())
-	want := renamed(heldBy(t, etcd.Client), "/registry/", "/team-a/")
+	want := renamed(heldBy(t, etcd.Client), "/team-a/")
 	want[0].TTL = time.Hour
 	requireEntries(t, want, stored(t, store))
 
