@@ -71,6 +71,20 @@ func (c incident) restore(t *testing.T, args ...string) string {
 	return output
 }
 
+// restoreUntilNothingIsSkipped follows the command's advice where controllers write the same objects.
+func (c incident) restoreUntilNothingIsSkipped(t *testing.T, args ...string) (reports string) {
+	t.Helper()
+	for run := 1; ; run++ {
+		report, err := c.operate(t, append([]string{"restore", "--yes"}, args...)...)
+		t.Log(report)
+		if reports += report; err == nil {
+			return reports
+		}
+		require.Contains(t, report, "changed after the plan; to restore that too, run it again")
+		require.Less(t, run, 5)
+	}
+}
+
 // testNames holds the command's table of built-in resources against discovery.
 func (c incident) testNames(t *testing.T) {
 	lists, err := c.client.ServerPreferredResources()
@@ -238,14 +252,9 @@ func (c incident) testDeletedNamespace(t *testing.T) {
 	c.awaitShop(t, shop, 2)
 	c.scaleShop(t, shop)
 
-	// An object that a controller touches meanwhile is skipped, so it can take more than one run.
 	undo := regexp.MustCompile(`To undo it, use (.*)\.\n`).FindStringSubmatch(report)[1]
-	eventually(t, func(collect *assert.CollectT) {
-		report, err := c.operate(t, append([]string{"restore", "--yes", "-n", shop}, strings.Fields(undo)...)...)
-		t.Log(report)
-		assert.NoError(collect, err)
-		assert.Empty(collect, c.keysIn(t, shop))
-	})
+	c.restoreUntilNothingIsSkipped(t, append(strings.Fields(undo), "-n", shop)...)
+	eventually(t, func(collect *assert.CollectT) { assert.Empty(collect, c.keysIn(t, shop)) })
 }
 
 func (c incident) testDeletedDeployment(t *testing.T) {
@@ -273,12 +282,9 @@ func (c incident) testTerminatingNamespace(t *testing.T) {
 	eventually(t, func(collect *assert.CollectT) { assert.Len(collect, c.keysIn(t, shop), 2) })
 
 	// As the namespace exists, its controllers race the restore, and the plan says to run it again.
-	report, _ := c.operate(t, "restore", "--yes", "--at", at, "-n", shop)
-	t.Log(report)
-	require.Contains(t, report, "Being deleted now")
+	require.Contains(t, c.restoreUntilNothingIsSkipped(t, "--at", at, "-n", shop), "Being deleted now")
 	time.Sleep(probation / 6)
-	report, _ = c.operate(t, "restore", "--yes", "--at", at, "-n", shop)
-	t.Log(report)
+	c.restoreUntilNothingIsSkipped(t, "--at", at, "-n", shop)
 	c.awaitShop(t, shop, 2)
 	stuck, err := c.client.CoreV1().ConfigMaps(shop).Get(ctx, "stuck", metav1.GetOptions{})
 	require.NoError(t, err)

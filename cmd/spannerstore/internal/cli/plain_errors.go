@@ -7,8 +7,8 @@ import (
 	"io"
 	"strings"
 
-	"cloud.google.com/go/spanner"
 	"github.com/spf13/cobra"
+	"google.golang.org/grpc/status"
 	"k8s.io/klog/v2"
 )
 
@@ -37,6 +37,12 @@ func (warningLog) Info(int, string, ...any)         {}
 func (l warningLog) WithValues(...any) klog.LogSink { return l }
 func (l warningLog) WithName(string) klog.LogSink   { return l }
 
+// failedCall is an error from Spanner or etcd.
+type failedCall interface {
+	error
+	GRPCStatus() *status.Status
+}
+
 // nameInterruption makes cmd say "interrupted" in place of the call that Ctrl-C happened to end.
 func nameInterruption(cmd *cobra.Command) {
 	run := cmd.RunE
@@ -49,7 +55,7 @@ func nameInterruption(cmd *cobra.Command) {
 			return err
 		}
 		ended := context.Cause(cmd.Context())
-		if call, ok := errors.AsType[*spanner.Error](err); ok {
+		if call, ok := errors.AsType[failedCall](err); ok {
 			ended = call
 		} else if !strings.Contains(err.Error(), ended.Error()) {
 			ended = context.Canceled

@@ -136,13 +136,13 @@ func uid(digit string) types.UID {
 	return types.UID(strings.ReplaceAll("xxxxxxxx-xxxx-4xxx-8xxx-xxxxxxxxxxxx", "x", digit))
 }
 
-func ownedBy(kind, name, digit string) func(*corev1.Pod) {
+func ownedBy(kind, digit string) func(*corev1.Pod) {
 	return func(object *corev1.Pod) {
-		object.OwnerReferences = append(object.OwnerReferences, metav1.OwnerReference{APIVersion: "apps/v1", Kind: kind, Name: name, UID: uid(digit)})
+		object.OwnerReferences = append(object.OwnerReferences, metav1.OwnerReference{APIVersion: "apps/v1", Kind: kind, Name: "web", UID: uid(digit)})
 	}
 }
 
-func onNode(node string) func(*corev1.Pod) { return func(pod *corev1.Pod) { pod.Spec.NodeName = node } }
+func scheduled(pod *corev1.Pod) { pod.Spec.NodeName = "worker" }
 
 func terminating(object *corev1.Pod) { object.DeletionTimestamp = new(metav1.Now()) }
 
@@ -166,8 +166,8 @@ func shop() objects {
 	return objects{
 		"namespaces/shop":              object("0"),
 		"deployments/shop/web":         object("1"),
-		"replicasets/shop/web":         object("2", ownedBy("Deployment", "web", "1")),
-		"pods/shop/web":                object("3", ownedBy("ReplicaSet", "web", "2")),
+		"replicasets/shop/web":         object("2", ownedBy("Deployment", "1")),
+		"pods/shop/web":                object("3", ownedBy("ReplicaSet", "2")),
 		"serviceaccounts/shop/default": object("4"),
 		"example.com/widgets/shop/one": object("5"),
 		definition:                     object("6"),
@@ -292,7 +292,7 @@ func TestDependentsGoToAnOwnerThatWasCreatedAgain(t *testing.T) {
 		before := c.loseShop()
 		c.write(objects{"deployments/shop/web": object("a")})
 		plan := c.plan(everything(before))
-		c.write(objects{"replicasets/shop/web": object("b", ownedBy("Deployment", "web", "a"))})
+		c.write(objects{"replicasets/shop/web": object("b", ownedBy("Deployment", "a"))})
 		_, skipped := c.apply(plan)
 		require.Equal(t, []string{"replicasets/shop/web"}, skipped)
 		require.Equal(t, uid("a"), c.metadata("deployments/shop/web").UID)
@@ -307,7 +307,7 @@ func TestDependentsGoToAnOwnerThatWasCreatedAgain(t *testing.T) {
 func TestAnOwnerAloneGetsANewUIDAndItsNamespace(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
 		before := c.write(objects{"namespaces/shop": object("0"), "namespaces/other": object("a"), "deployments/shop/web": object("1")})
-		c.write(objects{"replicasets/shop/newer": object("2", ownedBy("Deployment", "web", "1"))})
+		c.write(objects{"replicasets/shop/newer": object("2", ownedBy("Deployment", "1"))})
 		c.delete("namespaces/shop", "namespaces/other", "deployments/shop/web", "replicasets/shop/newer")
 		require.Equal(t, Outcome{Revived: 2}, c.restore(under("deployments/", before)))
 		require.NotEqual(t, uid("1"), c.metadata("deployments/shop/web").UID)
@@ -334,13 +334,13 @@ func TestLiveStateStaysUnlessItIsNamed(t *testing.T) {
 
 func TestAPodIsNeverMoved(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
-		before := c.write(objects{"pods/a/bound": object("1"), "pods/a/replaced": object("2", onNode("one")), "pods/a/same": object("3", onNode("one"))})
-		later := objects{"pods/a/bound": object("1", onNode("one")), "pods/a/replaced": object("4", onNode("one")), "pods/a/same": object("3", onNode("one"), terminating)}
+		before := c.write(objects{"pods/a/bound": object("1"), "pods/a/replaced": object("2", scheduled), "pods/a/same": object("3", scheduled)})
+		later := objects{"pods/a/bound": object("1", scheduled), "pods/a/replaced": object("4", scheduled), "pods/a/same": object("3", scheduled, terminating)}
 		c.write(later)
 		plan := c.plan(everything(before))
 		require.Equal(t, Finding{2, prefix + "pods/a/bound"}, plan.Replaced)
 		c.apply(plan)
-		later["pods/a/same"] = object("3", onNode("one"))
+		later["pods/a/same"] = object("3", scheduled)
 		require.Equal(t, later, c.contents())
 	})
 }
@@ -348,7 +348,7 @@ func TestAPodIsNeverMoved(t *testing.T) {
 func TestThePlanWarnsOfWhatWillNotLast(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
 		before := c.write(objects{
-			"namespaces/shop": object("0"), "pods/shop/leaving": object("1", terminating), "pods/shop/orphan": object("2", ownedBy("ReplicaSet", "web", "9")),
+			"namespaces/shop": object("0"), "pods/shop/leaving": object("1", terminating), "pods/shop/orphan": object("2", ownedBy("ReplicaSet", "9")),
 			"secrets/shop/login": ciphertext,
 		})
 		c.write(objects{"namespaces/shop": object("0", terminating), "pods/shop/leaving": "", "pods/shop/orphan": "", "secrets/shop/login": "", "pods/shop/new": object("3")})

@@ -16,8 +16,11 @@ type Resource struct {
 // CustomResourceDefinitions is where the names of custom resources are found.
 var CustomResourceDefinitions = Named("customresourcedefinitions.apiextensions.k8s.io")
 
-// Namespaces and Pods are the resources of those names.
-var Namespaces, Pods = Named("namespaces"), Named("pods")
+// The resources that a restore treats apart.
+var (
+	Namespaces = Named("namespaces")
+	Pods       = Named("pods")
+)
 
 // irregular are the built-in resources whose path is not their name.
 var irregular = []Resource{
