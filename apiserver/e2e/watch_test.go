@@ -95,7 +95,12 @@ func (p pair) testConsistentList(t *testing.T) {
 	const rounds = 10
 	ctx := t.Context()
 	servedFromCache := func(resource string) float64 {
-		return p.b.scrape(ctx, t).sum("apiserver_watch_cache_consistent_read_total", map[string]string{"resource": resource, "success": "true", "fallback": "false"})
+		metrics, reads := p.b.scrape(ctx, t), 0.0
+		// Until v1.33 the label has the resource's key.
+		for _, label := range []string{resource, "/" + resource} {
+			reads += metrics.sum("apiserver_watch_cache_consistent_read_total", map[string]string{"resource": label, "success": "true", "fallback": "false"})
+		}
+		return reads
 	}
 	busyBefore, idleBefore := servedFromCache("configmaps"), servedFromCache("limitranges")
 

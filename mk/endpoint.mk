@@ -1,0 +1,40 @@
+# The checks of the etcd endpoint that stay out of `make test`.
+
+PRIVATE_NETWORK := $(CURDIR)/apiserver/hack/private-network
+INTEGRATION_PACKAGES ?= apiserver apimachinery etcd garbagecollector controlplane/transformation
+# Versions of conda-forge's kubernetes-server.
+STOCK_VERSIONS ?= 1.33.4 1.34.3
+
+.PHONY: compatibility integration conformance-endpoint bin/run-integration bin/integration/source bin/endpoint FORCE
+
+compatibility: bin/kube-apiserver bin/spannerstore bin/stock/etcd $(STOCK_VERSIONS:%=bin/stock/kubernetes-%) ## Run stock apiservers, kubeadm and etcdctl on the endpoint; FLAGS adds test flags
+	$(GO) -C apiserver test -vet=off -count=1 -timeout 30m -v -tags compatibility -exec '$(PRIVATE_NETWORK)' -run '^TestCompatibility' \
+		./e2e -stock-versions '$(STOCK_VERSIONS)' $(FLAGS)
+
+bin/stock/etcd:
+	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge etcd
+
+bin/stock/kubernetes-%:
+	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge kubernetes-server=$*
+
+integration: bin/spannerstore bin/etcd bin/run-integration bin/integration/source $(INTEGRATION_PACKAGES:%=bin/integration/%.test) ## Run Kubernetes' integration tests on the endpoint; FLAGS='-run REGEXP' picks some
+	$(PRIVATE_NETWORK) bin/run-integration -kubernetes bin/integration/source $(FLAGS) $(INTEGRATION_PACKAGES)
+
+# One test reads k8s.io/api's fixtures from where Kubernetes' own checkout has them.
+bin/integration/source:
+	rm -rf $@ && mkdir -p $@/test $@/staging/src/k8s.io
+	cp -R "$$($(GO) -C apiserver list -m -f '{{.Dir}}' k8s.io/kubernetes)/test/integration" $@/test && chmod -R u+w $@/test
+	ln -s "$$($(GO) -C apiserver list -m -f '{{.Dir}}' k8s.io/api)" $@/staging/src/k8s.io/api
+
+bin/run-integration:
+	$(GO) -C apiserver build -buildvcs=false -o ../$@ ./cmd/integration
+
+bin/integration/%.test: FORCE
+	$(GO) -C apiserver test -c -vet=off -ldflags '-s -w' -o ../$@ k8s.io/kubernetes/test/integration/$*
+
+conformance-endpoint: bin/kube-apiserver bin/spannerstore bin/kube-controller-manager bin/e2e.test bin/conformance bin/endpoint ## Run the conformance specs through the endpoint
+	$(LOOPBACK_ONLY) bin/conformance -bin bin/endpoint -dir .run/conformance-endpoint -- $(FLAGS)
+
+bin/endpoint:
+	$(GO) -C apiserver build -buildvcs=false -o ../$@/kube-apiserver ./cmd/through-endpoint
+	ln -sf ../kube-controller-manager ../e2e.test $@
