@@ -34,11 +34,13 @@ func (s *service) Txn(ctx context.Context, request *pb.TxnRequest) (*pb.TxnRespo
 		return nil, err
 	}
 	if expect, ok := statedCondition(request); ok && !isVersioned(key) {
-		result, err := t.write(ctx, writeOf(request.Success[0], key, expect, nil))
+		write := writeOf(request.Success[0], key, expect, nil)
+		result, err := t.write(ctx, write)
 		if err != nil {
 			return nil, err
 		}
 		if result.Applied {
+			holdFinalizer(ctx, write)
 			return answerTxn(s.header(result.Revision), true, request.Success, nil, true), nil
 		}
 	}

@@ -148,6 +148,22 @@ func TestWatchLeavesAReplicaThatIsCutOff(t *testing.T) {
 	})
 }
 
+func TestFailedFinalizerGetsItsEventBeforeItsAnswer(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		const key = "/registry/apiextensions.k8s.io/customresourcedefinitions/widgets.example.com"
+		writer, watcher := c.client("", c.start(spannerstore.EtcdConfig{})), c.client("", c.start(spannerstore.EtcdConfig{}))
+		w, started := watcher.Watch(c.Context(), key), time.Now()
+		c.put(writer, key, `{"reason":"InstanceDeletionInProgress"}`)
+		require.Less(c, time.Since(started), 50*ms)
+		c.events(w, 1)
+
+		c.put(writer, key, `{"reason":"InstanceDeletionFailed"}`)
+		answered := time.Now()
+		c.events(w, 1)
+		require.Zero(c, time.Since(answered))
+	})
+}
+
 // rawWatch is a stream that reads only when it is told to.
 type rawWatch struct {
 	*cluster
