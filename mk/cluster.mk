@@ -12,7 +12,7 @@ conformance: bin/kube-apiserver bin/kube-controller-manager bin/e2e.test bin/con
 	$(LOOPBACK_ONLY) bin/conformance -- $(FLAGS)
 
 conformance-nodes: bin/kube-apiserver $(COMPONENTS) bin/e2e.test bin/ginkgo bin/conformance ## Run every conformance spec that passes on etcd with fake nodes
-	$(LOOPBACK_ONLY) bin/conformance -specs nodes -processes 8 -dir .run/conformance-nodes -- $(FLAGS)
+	$(LOOPBACK_ONLY) bin/conformance -specs nodes -processes 12 -dir .run/conformance-nodes -- $(FLAGS)
 
 bin/kube-controller-manager bin/kube-scheduler: bin/%:
 	$(GO) -C apiserver build -ldflags '$(KUBE_LDFLAGS)' -o ../$@ k8s.io/kubernetes/cmd/$*
