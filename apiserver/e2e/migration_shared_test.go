@@ -29,7 +29,8 @@ type neighbour struct {
 func newNeighbour(t *testing.T, s *server) neighbour {
 	// ConfigMaps have a watch cache, and Events have none.
 	configMaps := openWatch(t, s.client.CoreV1().ConfigMaps(namespace).Watch, metav1.ListOptions{ResourceVersion: s.createConfigMap(t, "first").ResourceVersion})
-	since := metav1.ListOptions{ResourceVersion: s.createEvent(t, "first").ResourceVersion}
+	// The selector leaves out the Events that a starting apiserver sometimes makes.
+	since := metav1.ListOptions{ResourceVersion: s.createEvent(t, "first").ResourceVersion, FieldSelector: "involvedObject.kind="}
 	return neighbour{s, since, configMaps, openWatch(t, s.client.CoreV1().Events(namespace).Watch, since)}
 }
 
@@ -42,7 +43,7 @@ func (n neighbour) requireUndisturbed(t *testing.T, step string) {
 	n.createEvent(t, step)
 	requireEvent(t, n.events, watch.Added, step)
 	then, err := n.client.CoreV1().Events(namespace).List(t.Context(), metav1.ListOptions{
-		ResourceVersion: n.since.ResourceVersion, ResourceVersionMatch: metav1.ResourceVersionMatchExact,
+		ResourceVersion: n.since.ResourceVersion, ResourceVersionMatch: metav1.ResourceVersionMatchExact, FieldSelector: n.since.FieldSelector,
 	})
 	require.NoError(t, err, step)
 	require.Len(t, then.Items, 1)
