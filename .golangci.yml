@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 20m
-  build-tags: [migration]
+  build-tags: [compatibility, migration, restore]
 
 linters:
   default: standard
