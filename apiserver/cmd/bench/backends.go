@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -16,6 +17,8 @@ import (
 
 	"github.com/spannerstore/spannerstore/apiserver/internal/local"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakeserver"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/testkit/faultproxy"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
@@ -99,6 +102,27 @@ func startCountedSpanner(ctx context.Context, _ settings, dir string) (*store, e
 	}
 	stop := func() error { proxy.Close(); return emulated.stop() }
 	return &store{flags: append(emulated.flags, "--spanner-poller=follow"), emulatorHost: proxy.Host, proxy: proxy, stop: stop}, nil
+}
+
+// startCountedFake is for counts under load. The emulator could not keep its stream on time,
+// and it takes one transaction at once. The fake does both as production is said to.
+func startCountedFake(ctx context.Context) (*store, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	fake, stopFake := fakeserver.New(listener)
+	config := fakespanner.Production
+	config.Partitions = 1
+	fake.Create(fakespanner.New(config), local.Database)
+	proxy, err := faultproxy.Start(fake.Host)
+	if err != nil {
+		stopFake()
+		return nil, err
+	}
+	// As Omni, the server does not adapt to the emulator.
+	flags := local.SpannerFlags(local.Database, "--spanner-endpoint="+proxy.Host, "--spanner-omni", "--spanner-plain-text")
+	return &store{flags: flags, emulatorHost: proxy.Host, proxy: proxy, stop: func() error { proxy.Close(); stopFake(); return nil }}, nil
 }
 
 func createDatabase(ctx context.Context, instance string) (*store, error) {

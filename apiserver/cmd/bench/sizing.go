@@ -40,7 +40,7 @@ func measureCosts(ctx context.Context, s settings, dir string, _ samples) (err e
 	if err != nil {
 		return err
 	}
-	store, err := startCountedSpanner(ctx, s, dir)
+	store, err := startCountedFake(ctx)
 	if err != nil {
 		return err
 	}

@@ -78,19 +78,25 @@ func Start(t testing.TB) *Server {
 	return Serve(t, listener)
 }
 
-// Serve serves on listener until the test ends. It closes a connection that pings more often than Google's client does.
+// Serve serves on listener until the test ends.
 func Serve(t testing.TB, listener net.Listener) *Server {
-	s := &Server{Host: listener.Addr().String(), databases: map[string]*fakespanner.Spanner{}, sessions: map[string]*session{}}
+	s, stop := New(listener)
+	t.Cleanup(stop)
+	return s
+}
+
+// New serves on listener until stop. It closes a connection that pings more often than Google's client does.
+func New(listener net.Listener) (s *Server, stop func()) {
+	s = &Server{Host: listener.Addr().String(), databases: map[string]*fakespanner.Spanner{}, sessions: map[string]*session{}}
 	server := grpc.NewServer(grpc.MaxRecvMsgSize(256<<20), grpc.MaxConcurrentStreams(callsAConnection), grpc.WaitForHandlers(true),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 119 * time.Second}))
 	spannerpb.RegisterSpannerServer(server, s)
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(listener) }) // It ends only by Stop.
-	t.Cleanup(func() {
+	return s, func() {
 		server.Stop()
 		serving.Wait()
-	})
-	return s
+	}
 }
 
 // Create adds a database that has the schema, under one name or more.
