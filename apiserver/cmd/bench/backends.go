@@ -104,8 +104,8 @@ func startCountedSpanner(ctx context.Context, _ settings, dir string) (*store, e
 	return &store{flags: append(emulated.flags, "--spanner-poller=follow"), emulatorHost: proxy.Host, proxy: proxy, stop: stop}, nil
 }
 
-// startCountedFake is for counts under load. The emulator could not keep its stream on time,
-// and it takes one transaction at once. The fake does both as production is said to.
+// startCountedFake is for counts that depend on commits. The emulator's stream brings them
+// late, which adds direct reads, and it takes one transaction at a time.
 func startCountedFake(ctx context.Context) (*store, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {

@@ -73,7 +73,7 @@ func run(s settings) error {
 				if backend.name != spannerName {
 					continue
 				}
-				backend.start = startCountedSpanner
+				backend.start = func(ctx context.Context, _ settings, _ string) (*store, error) { return startCountedFake(ctx) }
 			}
 			started := time.Now()
 			measured, err := runCase(ctx, s, c, backend)
