@@ -60,7 +60,7 @@ func (w *workload) settle(within time.Duration) {
 	}
 	w.goal.Store(int64(last))
 	for i, s := range w.stores {
-		w.probe(fmt.Sprint("the watch that resumed on server ", i), s, w.shown[0])
+		w.probe(fmt.Sprint("the watch that resumed on server ", i), s, w.firstShown())
 	}
 	w.history.Recovery.Within = within
 	for _, p := range w.probes {

@@ -81,6 +81,12 @@ func (w *workload) show(rev revision.Revision) {
 	w.shown = append(w.shown, rev)
 }
 
+func (w *workload) firstShown() revision.Revision {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.shown[0]
+}
+
 // anyShown returns one of the last hundred revisions, or zero.
 func (w *workload) anyShown(random *rand.Rand) revision.Revision {
 	back := random.IntN(100)
