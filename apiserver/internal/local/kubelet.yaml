@@ -1,5 +1,5 @@
-# KWOK's own stages start a pod with one write, and delete it with another. These two
-# add the statuses and the Events that a kubelet writes too. Their weight puts them first.
+# KWOK's own stages start a pod with one write, and delete it with another. The first two stages
+# here add the statuses and the Events that a kubelet writes too. A weight puts a stage before KWOK's.
 apiVersion: kwok.x-k8s.io/v1alpha1
 kind: Stage
 metadata:
@@ -53,3 +53,21 @@ spec:
           {{ range .spec.containers }}
           - {name: {{ .name | Quote }}, image: {{ .image | Quote }}, ready: false, restartCount: 0, state: {terminated: {exitCode: 0, reason: Completed}}}
           {{ end }}
+---
+# KWOK ends a Job's pod at once. Whoever has it sleep or pause means to see it running.
+apiVersion: kwok.x-k8s.io/v1alpha1
+kind: Stage
+metadata:
+  name: pod-sleeping
+spec:
+  resourceRef: {apiGroup: v1, kind: Pod}
+  weight: 1
+  selector:
+    matchExpressions:
+      - {key: .metadata.deletionTimestamp, operator: DoesNotExist}
+      - {key: .status.phase, operator: In, values: [Running]}
+      - {key: ".metadata.ownerReferences.[].kind", operator: In, values: [Job]}
+      - {key: '.spec.containers[0] | .command[0] == "sleep" or (.image | contains("/pause:"))', operator: In, values: ["true"]}
+  delay: {durationMilliseconds: 300000}
+  steps:
+    - patch: {subresource: status, root: status, type: strategic, template: "phase: Succeeded"}
