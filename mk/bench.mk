@@ -24,7 +24,8 @@ bench-library: ## Run the Go benchmarks, with allocations
 
 scale: ## Simulate load, slow streams and hung calls, and RATE writes/s; it fails on a missed bound
 	$(GO) test -vet=off -timeout 0 -count=1 -v -run '^TestScale' ./test -scale-rate $(RATE) -scale-time $(DURATION) -scale-servers $(SERVERS) -bulk-rows 400000
-	@set -e; for flags in '5000' '5000 -mix-commit 24ms' '130000 -mix-servers 10' '130000 -mix-servers 10 -mix-commit 24ms -mix-without events'; do \
+	@set -e; for flags in '5000' '5000 -mix-commit 24ms' '130000 -mix-servers 10' '130000 -mix-servers 10 -mix-commit 24ms' \
+		'130000 -mix-servers 10 -mix-commit 24ms -mix-without events'; do \
 		$(GO) test -vet=off -timeout 0 -count=1 -v -run '^TestClusterMix$$' ./test -scale-time 2s -mix-nodes $$flags; \
 	done
 
