@@ -31,8 +31,14 @@ run: bin/kube-apiserver bin/local-cluster ## Run an apiserver on the emulator; F
 
 test: test-library test-apiserver ## Run the tests of both modules
 
-test-library: ## Run the library's tests under the race detector
-	CGO_ENABLED=1 $(GO) test -race -vet=off -timeout 30m ./...
+# The race detector makes these about seven times slower. It gets some of the
+# simulation's seeds here, and hundreds in `make soak`.
+LONG_SIMULATIONS := ^Test(Simulation|Scale|ClusterMix)
+
+test-library: ## Run the library's tests
+	CGO_ENABLED=1 $(GO) test -race -vet=off -timeout 30m -skip '$(LONG_SIMULATIONS)' ./...
+	CGO_ENABLED=1 $(GO) test -race -vet=off -timeout 30m -run '^TestSimulation$$' ./test -seeds 25
+	$(GO) test -vet=off -timeout 30m -run '$(LONG_SIMULATIONS)' ./test
 
 # The tests run a binary, which Go's test cache knows nothing of: hence -count.
 test-apiserver: bin/kube-apiserver ## Run the end-to-end tests

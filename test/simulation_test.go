@@ -38,7 +38,10 @@ const (
 	settleWithin = 20 * time.Second
 )
 
-var onlySeed = flag.Uint64("seed", 0, "run the simulation with this seed alone")
+var (
+	onlySeed   = flag.Uint64("seed", 0, "run the simulation with this seed alone")
+	leastSeeds = flag.Uint64("seeds", simulationSeeds, "how many seeds the simulation runs")
+)
 
 // soakTime is how long `make soak` wants the randomized tests to go on, or zero.
 func soakTime(t *testing.T) time.Duration {
@@ -153,7 +156,7 @@ func TestSimulation(t *testing.T) {
 	// A world keeps only one core busy.
 	running.SetLimit(runtime.GOMAXPROCS(0))
 	seeds := uint64(0)
-	for ; !t.Failed() && (seeds < simulationSeeds || time.Now().Before(deadline)); seeds++ {
+	for ; !t.Failed() && (seeds < *leastSeeds || time.Now().Before(deadline)); seeds++ {
 		seed := first + seeds
 		running.Go(func() error {
 			var met hazards
@@ -170,9 +173,12 @@ func TestSimulation(t *testing.T) {
 	}
 	require.NoError(t, running.Wait())
 	t.Logf("%d seeds from %d met %+v and %+v", seeds, first, total, overGRPC)
-	require.Positive(t, min(total.Ties, total.Aborts, total.SpanningCommits, total.Splits, total.Merges,
-		total.OmittedChildren, total.OmittedOldValues, total.Hangs, total.BlockedReads,
-		overGRPC.ChunkedValues, overGRPC.ResumedStreams, overGRPC.RepeatedCommits, overGRPC.MostTransactions-1), "a hazard never occurred")
+	// It takes a full run to meet the rarest hazards.
+	if seeds >= simulationSeeds {
+		require.Positive(t, min(total.Ties, total.Aborts, total.SpanningCommits, total.Splits, total.Merges,
+			total.OmittedChildren, total.OmittedOldValues, total.Hangs, total.BlockedReads,
+			overGRPC.ChunkedValues, overGRPC.ResumedStreams, overGRPC.RepeatedCommits, overGRPC.MostTransactions-1), "a hazard never occurred")
+	}
 }
 
 type hazards struct {
