@@ -95,6 +95,8 @@ func TestServersRecoverFromADamagedLane(t *testing.T) {
 					watches := []watch.Interface{pods.Watch(t, servers[0], from), pods.Watch(t, servers[1], from)}
 					mutation := damage(servers[0].kv.LastHeads().Lanes[lane].Sequence)
 					mutation.Key, mutation.Position = table.LaneKey(lane), revision.Position(lane, 0)
+					// Both servers may reset. If they did so at once, the first could abort and leave the damaged lane.
+					servers[1].client.FreezeAtNextWrite(time.Second)
 					damaged := time.Now()
 					sim.spanner.WriteExternally(mutation)
 
