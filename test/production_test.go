@@ -243,7 +243,8 @@ func TestDatabaseThatIsCreatedAgainMakesClientsListAgain(t *testing.T) {
 				require.Equal(t, len(servers), strings.Count(logged.String(), `list again database="`+p.database+`" reason="the database has been replaced by another"`))
 				require.GreaterOrEqual(t, p.counted(p.metrics().Relists), len(servers))
 
-				time.Sleep(time.Minute)
+				// With the five seconds above: the longest pause between tries of the stream, and two short ones.
+				time.Sleep(30 * time.Second)
 				streamed := p.counted(p.metrics().StreamedCommits)
 				pods.LifeOf(t, servers[0], "streamed")
 				time.Sleep(time.Second)

@@ -29,15 +29,17 @@ func (f *Feed) newReader(start revision.Timestamp, receiver changestream.Receive
 // readStream lasts as long as the feed, whatever the machine's state.
 func (f *Feed) readStream(ctx context.Context, start revision.Timestamp) {
 	reader, pause := f.newReader(start, streamEvents{f}), streamBackoff.DelayFunc()
-	for {
+	for wasRefused := false; ; {
 		started := time.Now()
 		err := f.keepReading(ctx, reader)
 		if ctx.Err() != nil {
 			return
 		}
 		f.log.Failure(err, "Reading commits directly until the change stream works again")
-		if time.Since(started) > streamBackoff.Cap {
-			pause = streamBackoff.DelayFunc()
+		// A failure of another kind has another remedy, which should not inherit a long pause.
+		refused := errors.Is(err, changestream.ErrRefused)
+		if refused != wasRefused || time.Since(started) > streamBackoff.Cap {
+			pause, wasRefused = streamBackoff.DelayFunc(), refused
 		}
 		if !sleep(ctx, pause()) {
 			return
@@ -48,7 +50,7 @@ func (f *Feed) readStream(ctx context.Context, start revision.Timestamp) {
 			// The stream itself may be younger than that.
 			earliest = f.store.LastHeads().ReadAt
 		}
-		if read < earliest || !errors.Is(err, changestream.ErrRefused) {
+		if read < earliest || !refused {
 			start = max(read, earliest, start)
 			reader = f.newReader(start, streamEvents{f})
 		}
