@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
@@ -42,14 +43,19 @@ func podStore(t testing.TB, backend *Backend) *store {
 	return newStore(t, backend, storagebackend.Config{Prefix: "/registry"}, "/pods/", Hooks{})
 }
 
+const fakeDatabase = "projects/test-project/instances/fake/databases/fake"
+
 // startCanned returns a store on a stream whose commit updates perCommit pods, with payloads of bytes.
 func startCanned(t testing.TB, bytes, perCommit int) (*pods.CannedStream, *store) {
 	stream := pods.NewCannedStream(t, "/registry", bytes, perCommit)
-	return stream, podStore(t, openOn(t, stream, Config{}))
+	// The stream keeps no versions, so direct reads must never race it.
+	tuned := tuning.Tuning{Client: stream}
+	tuned.Feed.HeadStart = time.Hour
+	return stream, podStore(t, openBackend(t, Config{Database: fakeDatabase, Poller: PollerFollow}, tuned))
 }
 
 // openOn opens a backend on a stand-in for Spanner.
 func openOn(t testing.TB, client table.Client, config Config) *Backend {
-	config.Database, config.Poller = "projects/test-project/instances/fake/databases/fake", PollerFollow
+	config.Database, config.Poller = fakeDatabase, PollerFollow
 	return openBackend(t, config, tuning.Tuning{Client: client})
 }
