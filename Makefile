@@ -35,9 +35,8 @@ test: test-library test-apiserver ## Run the tests of both modules
 # simulation's seeds here, and hundreds in `make soak`.
 LONG_SIMULATIONS := ^Test(Simulation|Scale|ClusterMix)
 
-# ./test takes longest, so it starts first, and the other packages run beside it.
 test-library: ## Run the library's tests
-	CGO_ENABLED=1 $(GO) test -race -vet=off -timeout 30m -skip '$(LONG_SIMULATIONS)' ./test ./...
+	CGO_ENABLED=1 $(GO) test -race -vet=off -timeout 30m -skip '$(LONG_SIMULATIONS)' ./...
 	CGO_ENABLED=1 $(GO) test -race -vet=off -timeout 30m -run '^TestSimulation$$' ./test -seeds 25
 	$(GO) test -vet=off -timeout 30m -run '$(LONG_SIMULATIONS)' ./test
 
