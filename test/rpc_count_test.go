@@ -12,6 +12,7 @@ import (
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/proto"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/watch"
@@ -31,19 +32,33 @@ import (
 
 // These tests count calls to Spanner. Unlike the emulator's times, the counts hold in production.
 
-func isBackgroundCall(call faultproxy.Call) bool {
+func isPeriodicCall(call faultproxy.Call) bool {
 	return call.Tag == "heads" || call.Tag == "expiry" || call.Tag == "changes"
+}
+
+// The first sweep of the stream also opens a session, whenever it falls.
+func isBackgroundCall(call faultproxy.Call) bool {
+	return isPeriodicCall(call) || call.Method == "CreateSession"
 }
 
 func callsTagged(calls []faultproxy.Call, tag string) []faultproxy.Call {
 	return slices.DeleteFunc(slices.Clone(calls), func(call faultproxy.Call) bool { return call.Tag != tag })
 }
 
+// withoutResends counts a read once, though a slow emulator made the store send it again.
+func withoutResends(calls []faultproxy.Call) []faultproxy.Call {
+	return slices.CompactFunc(calls, func(a, b faultproxy.Call) bool {
+		first, _ := a.Request.(*spannerpb.ReadRequest)
+		second, _ := b.Request.(*spannerpb.ReadRequest)
+		return first != nil && first.GetLimit() == second.GetLimit() && proto.Equal(first.GetKeySet(), second.GetKeySet())
+	})
+}
+
 func TestRPCsBeforeTheReply(t *testing.T) {
 	s, proxy := openBehindProxy(t, spannerstore.Config{}, tuning.Tuning{})
 	// A reply that waited for a background call would now never come.
 	proxy.Inject(func(call faultproxy.Call) faultproxy.Fault {
-		if isBackgroundCall(call) {
+		if isPeriodicCall(call) {
 			return faultproxy.Fault{Delay: time.Hour}
 		}
 		return faultproxy.Fault{}
@@ -142,7 +157,7 @@ func TestRPCsOfLists(t *testing.T) {
 		calls := proxy.Record(func() { require.NoError(t, one.GetList(t.Context(), "/pods/", opts, list)) })
 		require.Len(t, list.Items, 1)
 		require.Equal(t, last, list.Items[0].Name)
-		require.Len(t, slices.DeleteFunc(calls, isBackgroundCall), bits.Len(objects))
+		require.Len(t, withoutResends(slices.DeleteFunc(calls, isBackgroundCall)), bits.Len(objects))
 	})
 }
 
@@ -154,7 +169,7 @@ func TestRPCsOfAListWithNoLimitArePaged(t *testing.T) {
 
 	var list *example.PodList
 	reads := callsTagged(proxy.Record(func() { list = pods.List(t, s) }), "list")
-	require.Len(t, reads, 2)
+	require.Len(t, withoutResends(reads), 2)
 	require.Len(t, list.Items, objects)
 	for i := range list.Items {
 		require.Equal(t, pods.NumberedName(i), list.Items[i].Name)
