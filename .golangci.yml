@@ -45,6 +45,7 @@ linters:
     forbidigo:
       forbid:
         - { pattern: '\.Skip(f|Now)?$', msg: a test that cannot run must fail }
+        - { pattern: '^synctest\.Test$', msg: 'use testkit.InVirtualTime, which the race detector survives' }
     nolintlint:
       require-explanation: true
       require-specific: true

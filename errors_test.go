@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net/http"
 	"testing"
-	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -81,7 +80,7 @@ func TestEveryCallAfterCloseIsErrClosed(t *testing.T) {
 
 func TestLostReplyIsErrUnknownOutcome(t *testing.T) {
 	testkit.QuietLogs(t)
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		fake, s := simulatedStore(t, Hooks{})
 		fake.SetFaults(fakespanner.Faults{LoseReply: 1})
 		require.ErrorIs(t, s.Create(t.Context(), pods.Key("a"), pods.Pod("a", ""), nil, 0), ErrUnknownOutcome)

@@ -7,6 +7,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/feature"
+
+	"github.com/spannerstore/spannerstore/internal/testkit"
 )
 
 func TestOnlyAnOldEtcdTurnsProgressSupportOff(t *testing.T) {
@@ -21,7 +23,7 @@ func TestOnlyAnOldEtcdTurnsProgressSupportOff(t *testing.T) {
 		"an old one, before": {before: "3.5.12"},
 		"an old one, after":  {after: "3.4.16"},
 	} {
-		synctest.Test(t, func(t *testing.T) {
+		testkit.InVirtualTime(t, func(t *testing.T) {
 			checker := feature.NewDefaultFeatureSupportChecker()
 			feature.DefaultFeatureSupportChecker = checker
 			meet := func(etcd etcdOfVersion) {

@@ -3,7 +3,6 @@ package spannerstore
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -46,7 +45,7 @@ func listTotal(t *testing.T, name string) (total float64) {
 
 func TestStorageLatencyIsAuditedWithoutDecoding(t *testing.T) {
 	testkit.QuietLogs(t)
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		slowly := Hooks{ListItemDecoded: func(context.Context, runtime.Object, string, int64) { time.Sleep(time.Second) }}
 		_, s := simulatedStore(t, slowly)
 		key := pods.Key("a")
@@ -85,7 +84,7 @@ func TestStorageLatencyIsAuditedWithoutDecoding(t *testing.T) {
 
 func TestListCountsAFailedReadOfTheHeads(t *testing.T) {
 	testkit.QuietLogs(t)
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		fake, s := simulatedStore(t, Hooks{})
 		requests, failures := listTotal(t, "etcd_requests_total"), listTotal(t, "etcd_request_errors_total")
 		pods.List(t, s)
@@ -97,7 +96,7 @@ func TestListCountsAFailedReadOfTheHeads(t *testing.T) {
 }
 
 func TestListSpanHasUpstreamsAttributes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		_, s := simulatedStore(t, Hooks{})
 		spans := tracetest.NewSpanRecorder()
 		ctx, parent := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans)).Tracer("test").Start(t.Context(), "request")

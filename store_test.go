@@ -12,7 +12,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -29,6 +28,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 	"github.com/spannerstore/spannerstore/internal/tuning"
@@ -196,7 +196,7 @@ func isForeign(rev, origin revision.Revision) bool { return rev > 1 && rev < ori
 // withThreePods runs check on a backend that started after three pods were
 // created, beside objects of other resources. No call may take a virtual minute.
 func withThreePods(t *testing.T, check func(context.Context, *testing.T, *store, []example.Pod, revision.Revision)) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		fake := fakespanner.New(fakespanner.Config{Seed: 1})
 		start := func(name string) *store {
 			return newStore(t, openOn(t, fake.Connect(name), Config{}), storagebackend.Config{}, "/pods/", Hooks{})

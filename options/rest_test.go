@@ -3,7 +3,6 @@ package options_test
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -23,6 +22,7 @@ import (
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 	"github.com/spannerstore/spannerstore/internal/tuning"
@@ -42,7 +42,7 @@ func TestDeleteWorkersDefaultOnlyOnSpanner(t *testing.T) {
 
 // deleteCollection runs upstream's registry on the simulation of production, in virtual time.
 func deleteCollection(t *testing.T, objects, workers int) (left int64) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		tuned := tuning.Tuning{Client: fakespanner.New(fakespanner.Production).Connect("server"), KV: kv.Options{Transactions: kv.ProductionTransactions}}
 		backend, err := spannerstore.Open(tuned.In(t.Context()), spannerstore.Config{Database: "projects/p/instances/i/databases/d", Poller: spannerstore.PollerFollow})
 		require.NoError(t, err)

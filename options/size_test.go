@@ -4,12 +4,12 @@ import (
 	"context"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakeserver"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
@@ -17,7 +17,7 @@ import (
 
 func TestLargerDatabaseIsMeasuredMoreRarely(t *testing.T) {
 	for payload, scans := range map[int]int64{10: 20, 1_500_000: 4} {
-		synctest.Test(t, func(t *testing.T) {
+		testkit.InVirtualTime(t, func(t *testing.T) {
 			const name = "projects/test-project/instances/fake/databases/measured"
 			network, fake := fakeserver.StartInMemory(t), fakespanner.New(fakespanner.Config{})
 			network.Create(fake, name)

@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -75,7 +74,7 @@ func TestConsistentListsOfAnIdleResourceOnEveryServer(t *testing.T) {
 }
 
 func TestCreateThatRacesAListAndWatchAppearsOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		sim := newSimulated(t, fakespanner.Config{Seed: 1, Partitions: 4, ReadLatency: 2 * ms, CommitLatency: 12 * ms, StreamDelay: 30 * ms})
 		servers := []simulatedServer{sim.start(spannerstore.Config{}, tuning.Tuning{}), sim.start(spannerstore.Config{}, tuning.Tuning{})}
 		listed, watched := 0, 0

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -254,7 +253,7 @@ func TestScaleAFightOverOneKeySparesTheOthers(t *testing.T) {
 }
 
 func TestOverloadIsRefusedAtOnceAndHarmsNoAcceptedWrite(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		const queueLimit, offered = 10_000, 10_500
 		sim := newSimulated(t, fakespanner.Production)
 		server := sim.start(spannerstore.Config{}, tuning.Tuning{})

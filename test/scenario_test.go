@@ -31,7 +31,7 @@ func TestScenarios(t *testing.T) {
 		t.Run(strings.TrimSuffix(filepath.Base(path), ".txt"), func(t *testing.T) {
 			script, err := os.ReadFile(path)
 			require.NoError(t, err)
-			synctest.Test(t, func(t *testing.T) { runScenario(t, path, string(script)) })
+			testkit.InVirtualTime(t, func(t *testing.T) { runScenario(t, path, string(script)) })
 		})
 	}
 }

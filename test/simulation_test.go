@@ -76,7 +76,7 @@ func newSimulated(t *testing.T, config fakespanner.Config) *simulated {
 // inSimulation runs a test on the fake, in virtual time.
 func inSimulation(t *testing.T, config fakespanner.Config, run func(*testing.T, *simulated)) {
 	t.Helper()
-	synctest.Test(t, func(t *testing.T) { run(t, newSimulated(t, config)) })
+	testkit.InVirtualTime(t, func(t *testing.T) { run(t, newSimulated(t, config)) })
 }
 
 // counted waits until no goroutine is at work, as a counter may move just after what it counts.
@@ -139,7 +139,7 @@ func historyRead(from interface{ Traffic() fakespanner.Traffic }) int64 {
 
 func TestSimulation(t *testing.T) {
 	if *onlySeed != 0 {
-		synctest.Test(t, func(t *testing.T) { simulate(t, *onlySeed) })
+		testkit.InVirtualTime(t, func(t *testing.T) { simulate(t, *onlySeed) })
 		return
 	}
 	testkit.QuietLogs(t)
@@ -161,7 +161,7 @@ func TestSimulation(t *testing.T) {
 		running.Go(func() error {
 			var met hazards
 			if !t.Run(fmt.Sprint("seed=", seed), func(t *testing.T) {
-				synctest.Test(t, func(t *testing.T) { met = simulate(t, seed) })
+				testkit.InVirtualTime(t, func(t *testing.T) { met = simulate(t, seed) })
 			}) {
 				return fmt.Errorf("replay it with: go test -run 'TestSimulation$' ./test -seed=%d", seed)
 			}

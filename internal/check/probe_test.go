@@ -5,7 +5,6 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -188,7 +187,7 @@ func TestEachProbeCanFail(t *testing.T) {
 		"commits' replies are cut": {faults: fakespanner.Faults{LoseReply: 1}, want: []Name{CommitLatency}},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			testkit.InVirtualTime(t, func(t *testing.T) {
 				config := fakespanner.Production
 				if config.Partitions = 4; test.tune != nil {
 					test.tune(&config)
@@ -210,7 +209,7 @@ func TestEachProbeCanFail(t *testing.T) {
 func TestSilenceAtAnyMomentIsAProblemWithinTheMinute(t *testing.T) {
 	testkit.QuietLogs(t)
 	for after := time.Duration(0); after < 4*time.Second; after += 37 * time.Millisecond {
-		synctest.Test(t, func(t *testing.T) {
+		testkit.InVirtualTime(t, func(t *testing.T) {
 			config := fakespanner.Production
 			config.Partitions = 1
 			fake := fakespanner.New(config)
@@ -221,7 +220,7 @@ func TestSilenceAtAnyMomentIsAProblemWithinTheMinute(t *testing.T) {
 }
 
 func TestTimingsAreThoseOfTheInstance(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		report := probe(t.Context(), t, fakespanner.New(fakespanner.Production).Connect("check"))
 		// A write is a read and a commit, and its record is on its way before the acknowledgement.
 		for name, milliseconds := range map[Name]float64{ReadLatency: 4, CommitLatency: 16, StreamDelay: 24} {
@@ -234,7 +233,7 @@ func TestTimingsAreThoseOfTheInstance(t *testing.T) {
 func TestAnInterruptAtAnyMomentLeavesNothing(t *testing.T) {
 	testkit.QuietLogs(t)
 	for after := time.Duration(0); after < 6*time.Second; after += 13 * time.Millisecond {
-		synctest.Test(t, func(t *testing.T) {
+		testkit.InVirtualTime(t, func(t *testing.T) {
 			config := fakespanner.Production
 			config.Partitions = 1
 			fake := fakespanner.New(config)
@@ -249,7 +248,7 @@ func TestAnInterruptAtAnyMomentLeavesNothing(t *testing.T) {
 
 func TestAServerDeletesTheRowThatACheckCouldNot(t *testing.T) {
 	testkit.QuietLogs(t)
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		fake := fakespanner.New(fakespanner.Production)
 		var commits atomic.Int64
 		report := probe(t.Context(), t, spoiled{Client: fake.Connect("check"),
@@ -278,7 +277,7 @@ func TestAServerDeletesTheRowThatACheckCouldNot(t *testing.T) {
 func TestClientsListAgainOnlyIfHistoryWasAlreadyBroken(t *testing.T) {
 	testkit.QuietLogs(t)
 	for idle, wantReset := range map[time.Duration]bool{time.Minute: false, 2 * time.Hour: true} {
-		synctest.Test(t, func(t *testing.T) {
+		testkit.InVirtualTime(t, func(t *testing.T) {
 			fake := fakespanner.New(fakespanner.Production)
 			// The servers know the database by another name, as with a project's number.
 			server := kv.New(fake.Connect("server"), kv.Options{Database: "projects/1234/instances/i/databases/other"})

@@ -57,7 +57,7 @@ func newCluster(t *testing.T, config fakespanner.Config) *cluster {
 // simulate runs a test in virtual time, with production's latencies.
 func simulate(t *testing.T, run func(*cluster)) {
 	testkit.QuietLogs(t)
-	synctest.Test(t, func(t *testing.T) { run(newCluster(t, fakespanner.Production)) })
+	testkit.InVirtualTime(t, func(t *testing.T) { run(newCluster(t, fakespanner.Production)) })
 }
 
 func (c *cluster) start(config spannerstore.EtcdConfig) *replica {

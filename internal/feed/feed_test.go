@@ -5,7 +5,6 @@ import (
 	"errors"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -40,7 +39,7 @@ func (c *failingFetches) Read(ctx context.Context, read table.Read, visit func(t
 
 func TestStalledFeedSaysWhyAndRecovers(t *testing.T) {
 	testkit.QuietLogs(t)
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		fake := fakespanner.New(fakespanner.Production)
 		fake.SetFaults(fakespanner.Faults{RefuseStream: 1})
 		client := &failingFetches{Client: fake.Connect("reader")}

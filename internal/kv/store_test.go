@@ -3,7 +3,6 @@ package kv
 import (
 	"fmt"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -25,7 +24,7 @@ type fixture struct {
 
 func withStore(t *testing.T, run func(fixture)) {
 	testkit.QuietLogs(t)
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		f := fixture{T: t, fake: fakespanner.New(fakespanner.Production)}
 		f.client = f.fake.Connect("a")
 		f.Store = New(f.client, Options{Database: t.Name(), Transactions: ProductionTransactions, Seed: 1})

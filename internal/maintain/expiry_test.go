@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -14,12 +13,13 @@ import (
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 )
 
 // transactionsToExpire returns how many the servers began, for objects that fall due evenly over a time.
 func transactionsToExpire(t *testing.T, servers, objects int, over time.Duration) (transactions int64) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		fake := fakespanner.New(fakespanner.Production)
 		writer := kv.New(fake.Connect("writer"), kv.Options{Transactions: kv.ProductionTransactions, Seed: 99})
 		defer writer.Close()
@@ -80,7 +80,7 @@ func TestTenServersExpireWithAtMostTwiceTheTransactionsOfOne(t *testing.T) {
 }
 
 func TestServerThatStandsByTakesOverWhatNobodyDeletes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		store := kv.New(fakespanner.New(fakespanner.Production).Connect("a"), kv.Options{})
 		defer store.Close()
 		_, err := store.Write(t.Context(), kv.Write{Key: "/a", TTL: time.Second})
@@ -99,7 +99,7 @@ func TestServerThatStandsByTakesOverWhatNobodyDeletes(t *testing.T) {
 }
 
 func TestPollsSkipDeletedEntriesAndTheSweepFindsOldOnes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		const objects = 1000
 		fake := fakespanner.New(fakespanner.Production)
 		store := kv.New(fake.Connect("a"), kv.Options{})

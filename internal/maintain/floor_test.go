@@ -2,17 +2,17 @@ package maintain
 
 import (
 	"testing"
-	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 )
 
 func TestPrefixFloorSparesOtherKeysAndGoesOnceItIsPassed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		store := kv.New(fakespanner.New(fakespanner.Production).Connect("a"), kv.Options{})
 		defer store.Close()
 		heads := func() *kv.Heads {

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -45,7 +44,7 @@ type database struct {
 
 func simulate(t *testing.T, test func(t *testing.T, d database)) {
 	testkit.QuietLogs(t)
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		spanner := fakespanner.New(fakespanner.Config{Seed: 7, Tick: 5 * time.Millisecond, ReadLatency: time.Millisecond, CommitLatency: 3 * time.Millisecond, Partitions: 8})
 		store := kv.New(expiringStream{spanner.Connect("operator"), spanner}, kv.Options{Database: "past", Transactions: kv.ProductionTransactions, Seed: 7})
 		defer store.Close()

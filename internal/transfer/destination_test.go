@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 )
 
@@ -93,7 +93,7 @@ func TestAbortAfterAnyFailureLeavesExactlyTheRowsOfOthers(t *testing.T) {
 }
 
 func TestSuccessorWaitsOutTheWritesOfAKilledFollower(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		store, late := newFakeStore(t), Entry{Key: "/registry/late", Value: []byte("in flight")}
 		killed, err := claimDestination(t.Context(), store, &Marker{Prefix: "/registry/", Follow: &checkpoint{}})
 		require.NoError(t, err)

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
@@ -49,7 +48,7 @@ func simulate(t *testing.T, test func(t *testing.T, c cluster)) {
 	testkit.QuietLogs(t)
 	for name, delay := range map[string]time.Duration{"versions": time.Second, "stream": 2 * time.Hour} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			testkit.InVirtualTime(t, func(t *testing.T) {
 				spanner := fakespanner.New(fakespanner.Config{Seed: 3, Tick: 5 * time.Millisecond, ReadLatency: time.Millisecond, CommitLatency: 3 * time.Millisecond, Partitions: 4})
 				store := kv.New(spanner.Connect("operator"), kv.Options{Database: "restore", Transactions: kv.ProductionTransactions, Seed: 3})
 				defer store.Close()
@@ -402,7 +401,7 @@ func (s shortStream) Changes(ctx context.Context, query table.StreamQuery, visit
 }
 
 func TestVersionsAreEnoughWhereTheStreamHasForgotten(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
 		spanner := fakespanner.New(fakespanner.Config{Retention: 7 * 24 * time.Hour})
 		store := kv.New(shortStream{spanner.Connect("operator"), spanner.Now().Add(24 * time.Hour)}, kv.Options{Database: "restore"})
 		defer store.Close()
