@@ -139,15 +139,23 @@ func TestScaleBulkEditIsMended(t *testing.T) {
 			sim.spanner.WriteExternally(transaction...)
 		}
 		edited := time.Now()
-		sim.spanner.SetFaults(fakespanner.Faults{LoseRequest: 0.02})
-		for sim.spanner.LastWritten(table.ResetKey) == 0 || len(sim.spanner.Log()) < len(edits) {
-			require.Less(t, time.Since(edited), 10*time.Minute, "it is not mended")
-			time.Sleep(2 * time.Second)
+		await := func(every time.Duration, done func() bool) {
+			for ; !done(); time.Sleep(every) {
+				require.Less(t, time.Since(edited), 10*time.Minute, "it is not mended")
+			}
 		}
+		sim.spanner.SetFaults(fakespanner.Faults{LoseRequest: 0.02})
+		// Chance may spare every commit, so a late one fails for certain.
+		allBytes := int64(len(edits) * len(edits[0].Key+"edited"))
+		await(10*ms, func() bool { return server.client.Traffic().Bytes["mend"] >= allBytes*3/4 })
+		server.client.HangNext(fakespanner.TagCommit, fakespanner.HangRequest)
+		await(2*time.Second, func() bool {
+			return sim.spanner.LastWritten(table.ResetKey) != 0 && len(sim.spanner.Log()) >= len(edits)
+		})
 		pods.RequireEnd(t, w, http.StatusGone)
 		t.Logf("%d rows were mended within %s", len(edits), time.Since(edited))
 		require.Len(t, sim.spanner.Log(), len(edits), "each row is rewritten once")
 		require.Positive(t, sim.counted(sim.metrics().UnknownOutcomes), "no round failed")
-		require.Less(t, server.client.Traffic().Bytes["mend"], int64(2*len(edits)*len(edits[0].Key+"edited")), "bytes read")
+		require.Less(t, server.client.Traffic().Bytes["mend"], 2*allBytes, "bytes read")
 	})
 }
