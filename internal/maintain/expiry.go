@@ -15,7 +15,7 @@ const (
 	// expiryPage is also the most deletes that other writes ever queue behind.
 	expiryPage = 500
 	// neglectedAfter is longer than a server at work leaves an object.
-	neglectedAfter = interval * 3 / 2
+	neglectedAfter = interval * 5 / 4
 	// hintMargin is more than a row's place in the index precedes its deadline, as a commit is given up sooner.
 	hintMargin = 15 * time.Second
 	// sweepInterval is how often the whole index is read, for whatever the polls have passed.
@@ -119,13 +119,14 @@ func (r *reaper) delete(ctx context.Context, due []table.Row) error {
 		deletes[i] = kv.Write{Key: row.Key, Expect: row.Revision, Delete: true}
 	}
 	results, err := r.store.WriteAll(ctx, deletes)
-	r.atWork = true
 	for _, result := range results {
 		if result.Applied {
 			r.store.Metrics().Expired.Inc()
-		} else if err == nil && result.Current == nil {
-			r.atWork = false
 		}
 	}
+	// Servers that race may each lose some deletes. Only the last one decides, so
+	// that the server which is furthest ahead stays at work.
+	last := results[len(results)-1]
+	r.atWork = err != nil || last.Applied || last.Current != nil
 	return err
 }

@@ -98,6 +98,26 @@ func TestServerThatStandsByTakesOverWhatNobodyDeletes(t *testing.T) {
 	})
 }
 
+func TestOfServersThatRaceTheOneAheadStaysAtWork(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
+		store := kv.New(fakespanner.New(fakespanner.Production).Connect("a"), kv.Options{})
+		defer store.Close()
+		var due []table.Row
+		for _, key := range []string{"/a", "/b", "/c"} {
+			written, err := store.Write(t.Context(), kv.Write{Key: key})
+			require.NoError(t, err)
+			due = append(due, table.Row{Key: key, Revision: written.Revision})
+		}
+		require.NoError(t, (&reaper{store: store}).delete(t.Context(), due[:1]))
+
+		ahead, behind := &reaper{store: store}, &reaper{store: store, atWork: true}
+		require.NoError(t, ahead.delete(t.Context(), due))
+		require.NoError(t, behind.delete(t.Context(), due[:2]))
+		require.True(t, ahead.atWork, "although it lost its first delete")
+		require.False(t, behind.atWork)
+	})
+}
+
 func TestPollsSkipDeletedEntriesAndTheSweepFindsOldOnes(t *testing.T) {
 	testkit.InVirtualTime(t, func(t *testing.T) {
 		const objects = 1000

@@ -15,8 +15,8 @@ import (
 
 // interval, with its jitter, lets even a server that stands by delete an object within two seconds.
 const (
-	interval = 450 * time.Millisecond
-	jitter   = 0.2
+	interval = 470 * time.Millisecond
+	jitter   = 0.1
 )
 
 // Run does the work that recurs until ctx ends. A compaction interval of zero turns compaction off.
