@@ -74,6 +74,28 @@ func TestWhatCannotBeServedIsRefusedByName(t *testing.T) {
 	})
 }
 
+func TestRenewalIsRefusedByNameHoweverLateItIsSent(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		r := c.start(spannerstore.EtcdConfig{})
+		leases := pb.NewLeaseClient(c.client("", r).ActiveConnection())
+		late, err := leases.LeaseKeepAlive(c.Context())
+		require.NoError(c, err)
+		silent, err := leases.LeaseKeepAlive(c.Context())
+		require.NoError(c, err)
+		time.Sleep(time.Second)
+
+		require.NoError(c, late.Send(&pb.LeaseKeepAliveRequest{ID: 1}))
+		_, err = late.Recv()
+		require.ErrorContains(c, err, "does not serve LeaseKeepAlive")
+
+		started := time.Now()
+		r.Drain(c.Context())
+		require.Less(c, time.Since(started), 2*time.Second)
+		_, err = silent.Recv()
+		require.Equal(c, codes.Unimplemented, status.Code(err))
+	})
+}
+
 func TestReservedRowsAreOutOfReach(t *testing.T) {
 	simulate(t, func(c *cluster) {
 		r := c.start(spannerstore.EtcdConfig{})

@@ -23,3 +23,18 @@ func (s *service) LeaseGrant(_ context.Context, request *pb.LeaseGrantRequest) (
 	ttl := max(request.TTL, 1)
 	return &pb.LeaseGrantResponse{Header: s.lastHeader(), ID: ttl, TTL: ttl}, nil
 }
+
+// LeaseKeepAlive waits for a request before it refuses. If the stream ends before
+// etcd's client has sent one, that client reports EOF in place of the refusal.
+func (s *service) LeaseKeepAlive(call pb.Lease_LeaseKeepAliveServer) error {
+	asked := make(chan struct{})
+	s.goroutines.Go(func() {
+		defer close(asked)
+		_, _ = call.Recv() // The answer is the same, whatever comes.
+	})
+	select {
+	case <-asked:
+	case <-s.draining.Done():
+	}
+	return unimplemented("LeaseKeepAlive, which renews a lease")
+}
