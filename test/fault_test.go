@@ -215,3 +215,22 @@ func TestCreateWithALostReplyIsAppliedOnceAndIsNoConflict(t *testing.T) {
 		})
 	}
 }
+
+func TestProxyAbortsNoCommitThatWasApplied(t *testing.T) {
+	s, proxy := openBehindProxy(t, spannerstore.Config{}, tuning.Tuning{})
+	var commits atomic.Int64
+	proxy.Inject(func(call faultproxy.Call) faultproxy.Fault {
+		if call.Method == "Commit" {
+			switch commits.Add(1) {
+			case 1:
+				return faultproxy.Fault{LoseReply: lostReplies["unavailable"]}
+			case 2:
+				return faultproxy.Fault{Refuse: status.Error(codes.Aborted, "injected abort")}
+			}
+		}
+		return faultproxy.Fault{}
+	})
+	err := s.Create(t.Context(), pods.Key("a"), pods.Pod("a", "once"), nil, 0)
+	require.False(t, storage.IsExist(err), "the create met its own write")
+	require.GreaterOrEqual(t, commits.Load(), int64(2), "the client did not send the commit again")
+}

@@ -44,7 +44,8 @@ type Traffic struct{ Calls, Rows, Bytes int }
 // Fault is what to do to a call. The zero value is nothing.
 type Fault struct {
 	Delay time.Duration
-	// Refuse is returned in place of making the call.
+	// Refuse is returned in place of making the call. ABORTED promises that a commit had
+	// no effect, so one that is sent again after its reply was lost is spared that.
 	Refuse error
 	// LoseReply is returned in place of the reply to a call that succeeded.
 	LoseReply error
@@ -64,6 +65,8 @@ type Proxy struct {
 	// calls is nil unless they are being recorded.
 	calls []*Call
 	reads map[string]Traffic
+	// unanswered has the IDs of the transactions whose commit lost its reply.
+	unanswered map[string]bool
 	// era ends the calls in flight when it is cut.
 	era context.Context
 	cut context.CancelFunc
@@ -80,7 +83,7 @@ func Start(target string) (*Proxy, error) {
 	if err != nil {
 		return nil, errors.Join(err, upstream.Close())
 	}
-	p := &Proxy{Host: listener.Addr().String(), upstream: upstream, served: make(chan struct{}), reads: map[string]Traffic{}}
+	p := &Proxy{Host: listener.Addr().String(), upstream: upstream, served: make(chan struct{}), reads: map[string]Traffic{}, unanswered: map[string]bool{}}
 	p.era, p.cut = context.WithCancel(context.Background())
 	p.server = grpc.NewServer(grpc.UnknownServiceHandler(p.handle), grpc.MaxRecvMsgSize(maxMessageBytes), grpc.WaitForHandlers(true))
 	go func() {
@@ -167,6 +170,13 @@ func (p *Proxy) admit(call *Call) (fault Fault, era context.Context) {
 	}
 	if p.inject != nil {
 		fault = p.inject(*call)
+	}
+	if commit, ok := call.Request.(*spannerpb.CommitRequest); ok {
+		if id := string(commit.GetTransactionId()); fault.LoseReply != nil {
+			p.unanswered[id] = true
+		} else if p.unanswered[id] && status.Code(fault.Refuse) == codes.Aborted {
+			fault.Refuse = nil
+		}
 	}
 	return fault, p.era
 }
