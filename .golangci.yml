@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 20m
-  build-tags: [compatibility, migration, restore]
+  build-tags: [compatibility, deploy, floods, migration, restore]
 
 linters:
   default: standard

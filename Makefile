@@ -1,30 +1,50 @@
 # `make help` lists the targets. More are in mk/.
 
 GO ?= go
+# tools/peers and the last release are built as they are, whatever the minor.
+PLAIN_GO := $(GO)
+
+# The minor of Kubernetes to build against. Any but the default has a workspace in kubernetes/, and a build tag.
+DEFAULT_KUBERNETES := 1.37
+KUBERNETES ?= $(DEFAULT_KUBERNETES)
+KUBE_MODULE := apiserver
+ifneq ($(KUBERNETES),$(DEFAULT_KUBERNETES))
+KUBE_MODULE := kubernetes/$(KUBERNETES)
+ifeq ($(wildcard $(KUBE_MODULE)/go.work),)
+$(error KUBERNETES is '$(KUBERNETES)': choose one of $(DEFAULT_KUBERNETES) $(notdir $(wildcard kubernetes/*)))
+endif
+KUBE_TAG := kubernetes$(KUBERNETES)
+KUBE_ENV := env GOWORK=$(CURDIR)/$(KUBE_MODULE)/go.work GOTOOLCHAIN=$(shell awk '$$1 == "toolchain" { print $$2 }' $(KUBE_MODULE)/go.work) \
+	GOFLAGS='$(shell $(GO) env GOFLAGS) -tags=$(KUBE_TAG)'
+override GO := $(KUBE_ENV) $(GO)
+endif
 
 # Everything but the race detector builds without cgo, so that binaries are
 # static and that builds, tests and linters share one build cache.
 export CGO_ENABLED := 0
 
 # kube-apiserver reports the version of the k8s.io/kubernetes that it is built from.
-KUBE_VERSION := $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2 }' apiserver/go.mod)
+KUBE_VERSION := $(shell awk '$$1 == "k8s.io/kubernetes" { print $$2 }' $(KUBE_MODULE)/go.mod)
 KUBE_VERSION_PARTS := $(subst ., ,$(KUBE_VERSION:v%=%))
 KUBE_LDFLAGS := -s -w \
 	-X k8s.io/component-base/version.gitVersion=$(KUBE_VERSION) \
 	-X k8s.io/component-base/version.gitMajor=$(word 1,$(KUBE_VERSION_PARTS)) \
 	-X k8s.io/component-base/version.gitMinor=$(word 2,$(KUBE_VERSION_PARTS))
 
-APISERVER_COMMANDS := bin/kube-apiserver bin/local-cluster bin/conformance
+APISERVER_TOOLS := bin/local-cluster bin/conformance
 LOOPBACK_ONLY := $(CURDIR)/apiserver/hack/loopback-only
 
 .DEFAULT_GOAL := build
 # Go decides what is out of date, so the binaries are phony too.
-.PHONY: build run test test-library test-apiserver lint clean help $(APISERVER_COMMANDS)
+.PHONY: build run test test-library test-apiserver lint clean help bin/kube-apiserver bin/kube-apiserver-$(KUBERNETES) $(APISERVER_TOOLS)
 
 build: bin/kube-apiserver ## Build the binaries into bin/
 
-$(APISERVER_COMMANDS): bin/%:
-	$(GO) -C apiserver build -buildvcs=false -ldflags '$(KUBE_LDFLAGS)' -o ../$@ ./cmd/$*
+bin/kube-apiserver bin/kube-apiserver-$(KUBERNETES):
+	$(GO) -C apiserver build -buildvcs=false -ldflags '$(KUBE_LDFLAGS)' -o ../$@ ./cmd/kube-apiserver
+
+$(APISERVER_TOOLS): bin/%:
+	$(GO) -C apiserver build -buildvcs=false -ldflags '$(KUBE_LDFLAGS)' -o ../$@ ./tools/$*
 
 run: bin/kube-apiserver bin/local-cluster ## Run an apiserver on the emulator; FLAGS adds apiserver flags
 	@exec bin/local-cluster -- $(FLAGS)
@@ -47,8 +67,10 @@ test-apiserver: bin/kube-apiserver ## Run the end-to-end tests
 lint: ## Run go vet, golangci-lint and apidiff on both modules
 	$(GO) vet ./...
 	$(GO) -C apiserver vet ./...
+	$(PLAIN_GO) -C tools/image vet ./...
 	golangci-lint run ./...
 	cd apiserver && golangci-lint run ./...
+	cd tools/image && golangci-lint run ./...
 
 clean: ## Remove what the other targets wrote
 	rm -rf bin dist .run

@@ -5,12 +5,10 @@ import (
 	"context"
 	"sync"
 
-	"github.com/spannerstore/spannerstore/internal/feed"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
-	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/tuning"
 )
 
@@ -21,9 +19,7 @@ const leastWindowBytes = 64 << 10
 // poller and broadcaster that all its stores share. It is safe for concurrent use.
 type Backend struct {
 	config      Config
-	spanner     *spannerdb.Client
-	kv          *kv.Store
-	feed        *feed.Feed
+	engine      *engine.Engine
 	broadcaster *broadcaster
 
 	// running ends when Close begins. mu orders that against new goroutines.
@@ -33,8 +29,8 @@ type Backend struct {
 	goroutines sync.WaitGroup
 	closeOnce  sync.Once
 
-	// prefixes are those of the stores created so far, guarded by mu.
-	prefixes map[string]bool
+	// clusters has that of each store created so far, by prefix. mu guards it.
+	clusters map[string]*engine.Cluster
 }
 
 // Open connects to a database, checks its schema, and starts watching it. ctx
@@ -52,57 +48,32 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 		return nil, err
 	}
 	announceProgressSupport()
-	tuned := tuning.From(ctx)
-	if tuned.Client != nil {
-		return start(ctx, tuned.Client, config, tuned)
-	}
 	if config.CreateSchema {
 		if err := spannerdb.EnsureSchema(ctx, name, config.ClientOptions...); err != nil {
 			return nil, err
 		}
 	}
-	client, err := spannerdb.Connect(ctx, name, config.ClientOptions...)
-	if err != nil {
+	b := &Backend{config: config, clusters: map[string]*engine.Cluster{}}
+	if b.engine, err = engine.Open(ctx, name, config.ClientOptions...); err != nil {
 		return nil, err
 	}
-	if !name.Connection.Emulated() {
-		tuned.KV.Transactions = kv.ProductionTransactions
-	}
-	ctx, cancel := context.WithTimeout(ctx, spannerdb.StartTimeout)
-	defer cancel()
-	backend, err := start(ctx, client, config, tuned)
-	if err != nil {
-		client.Close()
+	if err := b.start(ctx); err != nil {
+		b.engine.Close()
 		return nil, spannerdb.Explain(name, err)
 	}
-	backend.spanner = client
-	return backend, nil
+	b.running, b.stop = context.WithCancelCause(context.Background())
+	return b, nil
 }
 
-// start runs a backend on any table.Client, with a completed config.
-func start(ctx context.Context, client table.Client, config Config, tuned tuning.Tuning) (*Backend, error) {
-	tuned.KV.Database = config.Database
-	b := &Backend{config: config, kv: kv.New(client, tuned.KV), prefixes: map[string]bool{}}
-	b.broadcaster = newBroadcaster(config.HistoryBytes, b.kv.Metrics())
-	external := &maintain.ExternalWrites{}
-	tuned.Feed.NoStandingQuery = config.Poller == PollerWindow
-	tuned.Feed.WindowBytes = cmp.Or(tuned.Feed.WindowBytes, max(config.HistoryBytes/restingShare, leastWindowBytes))
-	tuned.Feed.OnExternalWrite, tuned.Feed.OnWindowsHeld = external.Report, b.broadcaster.charge
-
-	err := maintain.PrepareToWrite(ctx, b.kv)
-	if err == nil {
-		b.feed, err = feed.Start(ctx, b.kv, b.broadcaster, tuned.Feed)
-	}
-	if err != nil {
-		b.kv.Close()
-		return nil, err
-	}
-	b.running, b.stop = context.WithCancelCause(context.Background())
-	b.goroutines.Go(func() { maintain.Run(b.running, b.kv, config.CompactionInterval, external) })
-	if tuned.Opened != nil {
-		tuned.Opened(b.kv)
-	}
-	return b, nil
+func (b *Backend) start(ctx context.Context) error {
+	b.broadcaster = newBroadcaster(b.config.HistoryBytes, b.engine.Metrics())
+	options := tuning.From(ctx).Feed
+	options.NoStandingQuery = b.config.Poller == PollerWindow
+	options.WindowBytes = cmp.Or(options.WindowBytes, max(b.config.HistoryBytes/restingShare, leastWindowBytes))
+	options.OnWindowsHeld = b.broadcaster.charge
+	ctx, cancel := context.WithTimeout(ctx, spannerdb.StartTimeout)
+	defer cancel()
+	return b.engine.Serve(ctx, b.broadcaster, options, b.config.CompactionInterval)
 }
 
 // Close ends every watch, fails the writes in flight, and returns once all the
@@ -113,23 +84,19 @@ func (b *Backend) Close() {
 		b.stop(kv.ErrClosed)
 		b.mu.Unlock()
 		b.goroutines.Wait()
-		b.feed.Close()
-		b.kv.Close()
-		if b.spanner != nil {
-			b.spanner.Close()
-		}
+		b.engine.Close()
 	})
 }
 
 // Compact raises the compaction floor to a resource version, for every server on
 // the database. Lists and watches from below it get 410. It deletes nothing.
 func (b *Backend) Compact(ctx context.Context, resourceVersion int64) error {
-	return maintain.Compact(ctx, b.kv, revision.Revision(resourceVersion))
+	return b.engine.Compact(ctx, revision.Revision(resourceVersion))
 }
 
 // Size returns the bytes of all current keys and values. It reads every row, at low priority.
 func (b *Backend) Size(ctx context.Context) (int64, error) {
-	return b.spanner.Size(ctx, table.Prefix(""))
+	return b.engine.Cluster("").Size(ctx)
 }
 
 // spawn runs work, which must end with b.running, unless the backend is closed.

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/spannerstore/spannerstore/internal/schema"
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 	"github.com/spannerstore/spannerstore/internal/tuning"
@@ -115,7 +116,7 @@ func TestRestoredDatabaseMakesEveryClientListAgain(t *testing.T) {
 // rows in a new database, without the change stream's records.
 func copyDatabase(t *testing.T, from *Backend) string {
 	var mutations []*spanner.Mutation
-	rows := from.spanner.Spanner.Single().Query(t.Context(), spanner.NewStatement("SELECT * FROM "+schema.Table))
+	rows := from.kv().Client().(*spannerdb.Client).Spanner.Single().Query(t.Context(), spanner.NewStatement("SELECT * FROM "+schema.Table))
 	require.NoError(t, rows.Do(func(row *spanner.Row) error {
 		values := make([]any, row.Size())
 		for i := range values {

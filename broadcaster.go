@@ -1,10 +1,13 @@
 package spannerstore
 
 import (
+	"maps"
 	"math"
+	"slices"
 	"strings"
 	"sync"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -65,6 +68,11 @@ func (b *broadcaster) Publish(changes []table.Change, through revision.Revision)
 	for i := range changes {
 		change := &changes[i]
 		b.bytes += change.Size()
+		if _, closes := engine.Closes(change); closes {
+			for _, matching := range b.everyone() {
+				b.markUnread(matching, change)
+			}
+		}
 		b.markUnread(b.byKey[change.Key], change)
 		for end := 0; ; {
 			b.markUnread(b.byPrefix[change.Key[:end]], change)
@@ -81,9 +89,13 @@ func (b *broadcaster) Publish(changes []table.Change, through revision.Revision)
 	b.trim()
 }
 
+func (b *broadcaster) everyone() []subscriptions {
+	return slices.AppendSeq(slices.Collect(maps.Values(b.byKey)), maps.Values(b.byPrefix))
+}
+
 func (b *broadcaster) markUnread(matching subscriptions, change *table.Change) {
 	for sub := range matching {
-		if !sub.unread && change.Revision > sub.position && sub.keys.Contains(change.Key) {
+		if !sub.unread && change.Revision > sub.position && engine.Concerns(change, sub.keys) {
 			sub.unread, sub.position = true, change.Revision-1
 			b.unread[sub] = struct{}{}
 			sub.wake()
@@ -108,15 +120,13 @@ func (b *broadcaster) EndWatchesBelow(at revision.Revision) {
 
 // restartHistory sends every subscription to Spanner for the changes up to at.
 func (b *broadcaster) restartHistory(at revision.Revision) {
-	for _, index := range []map[string]subscriptions{b.byKey, b.byPrefix} {
-		for _, matching := range index {
-			for sub := range matching {
-				if !sub.unread {
-					sub.position = max(sub.position, b.frontier)
-				}
-				sub.unread, b.unread[sub] = true, struct{}{}
-				sub.wake()
+	for _, matching := range b.everyone() {
+		for sub := range matching {
+			if !sub.unread {
+				sub.position = max(sub.position, b.frontier)
 			}
+			sub.unread, b.unread[sub] = true, struct{}{}
+			sub.wake()
 		}
 	}
 	b.history, b.bytes, b.trimAt = nil, 0, 0

@@ -49,6 +49,7 @@ func newCodec(config storagebackend.ConfigForResource, resourcePrefix string) *c
 	if c.transformer == nil {
 		c.transformer = identity.NewEncryptCheckTransformer()
 	}
+	c.transformer = compressor{c.transformer, compressionRuleOf(config)}
 	if c.reportsCorruption {
 		c.transformer = corruptionMarker{c.transformer}
 	}

@@ -58,7 +58,7 @@ func TestKeysAndBytesAreThoseOfEtcd3(t *testing.T) {
 	for _, entry := range inEtcd.Kvs {
 		want[string(entry.Key)] = string(entry.Value)
 	}
-	_, err = backend.kv.Client().Read(t.Context(), table.Read{Range: table.Prefix("")}, func(row table.Row) error {
+	_, err = backend.kv().Client().Read(t.Context(), table.Read{Ranges: []table.Range{table.Prefix("")}}, func(row table.Row) error {
 		got[row.Key] = string(row.Value)
 		return nil
 	})
@@ -78,7 +78,7 @@ func TestCiphertextOfEtcd3OpensOnlyUnderItsKey(t *testing.T) {
 	inEtcd, err := etcd.Get(t.Context(), "/registry"+pods.Key("a"))
 	require.NoError(t, err)
 	for _, name := range []string{"a", "moved"} {
-		_, err := backend.kv.Write(t.Context(), kv.Write{Key: "/registry" + pods.Key(name), Value: inEtcd.Kvs[0].Value})
+		_, err := backend.kv().Write(t.Context(), kv.Write{Key: "/registry" + pods.Key(name), Value: inEtcd.Kvs[0].Value})
 		require.NoError(t, err)
 	}
 

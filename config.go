@@ -20,6 +20,9 @@ const (
 	// MaxValueBytes is the largest object, as encoded and encrypted.
 	MaxValueBytes = table.MaxValueBytes
 
+	// EtcdMaxObjectBytes is the default of etcd's --max-request-bytes.
+	EtcdMaxObjectBytes = table.EtcdMaxRequestBytes
+
 	// DefaultHistoryBytes is the default of Config.HistoryBytes.
 	DefaultHistoryBytes = 128 << 20
 	// DefaultProgressInterval is the default of Config.ProgressInterval.
@@ -62,6 +65,9 @@ type Config struct {
 	HistoryBytes int64
 	// ProgressInterval is how often watches that ask for progress get a bookmark.
 	ProgressInterval time.Duration
+	// MaxObjectBytes lowers the limit of MaxValueBytes, and counts as etcd counts an
+	// update. With EtcdMaxObjectBytes, the stores take only what an etcd with default flags would.
+	MaxObjectBytes int64
 }
 
 // Connection says how to reach Spanner. Its zero value is Google's global
@@ -89,7 +95,8 @@ func (c *Config) complete() error {
 	switch c.Poller {
 	case PollerFollow, PollerWindow:
 	case PollerAuto:
-		if c.Poller = PollerFollow; spannerdb.Connection(c.Connection).Emulated() {
+		c.Poller = PollerFollow
+		if spannerdb.Connection(c.Connection).Emulated() {
 			c.Poller = PollerWindow
 		}
 	default:
@@ -98,12 +105,15 @@ func (c *Config) complete() error {
 	if c.CompactionInterval < 0 || c.HistoryBytes < 0 || c.ProgressInterval < 0 {
 		return errors.New("the compaction interval, history size and progress interval must not be negative")
 	}
+	if c.MaxObjectBytes < 0 || c.MaxObjectBytes > MaxValueBytes {
+		return fmt.Errorf("the limit of an object's size can only be lowered from %d bytes", MaxValueBytes)
+	}
 	return spannerdb.Connection(c.Connection).Validate()
 }
 
 // Hooks let a server that holds many clusters in one cache learn which key each
-// object came from. Both are optional, may run concurrently, and get the whole
-// storage key, prefix included. Get and the writes call neither, since their callers
+// object came from. All are optional, and may run concurrently. The first two get the whole
+// storage key, prefix included. Get and the writes call none, since their callers
 // know the key. A list or a watch waits for its hook, so keep them quick.
 type Hooks struct {
 	// WrapWatchObject replaces the object of each ADDED, MODIFIED and DELETED
@@ -113,4 +123,9 @@ type Hooks struct {
 	// ListItemDecoded hears of each item that a list decodes, before the predicate
 	// does, and may change it. ctx is the list's.
 	ListItemDecoded func(ctx context.Context, object runtime.Object, key string, revision int64)
+	// ReverseKey is the storage.ReverseKeyFunc of Kubernetes 1.38, whose key lacks the
+	// prefix. With it, a watch that wants no previous values decodes none. Without it,
+	// such a watch gets deleted objects whole. Package options sets it, unless
+	// WrapWatchObject is set.
+	ReverseKey func(key string) (name, namespace string, err error)
 }

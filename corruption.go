@@ -33,14 +33,20 @@ func isCorrupt(err error) bool {
 	return corrupt
 }
 
+// isDamage takes any failure to read a value for damage, unless the failure itself says otherwise.
+func isDamage(err error) bool {
+	var judged interface{ DataCorruption() bool }
+	return !errors.As(err, &judged) || judged.DataCorruption()
+}
+
 type corruptionMarker struct{ value.Transformer }
 
 func (m corruptionMarker) TransformFromStorage(ctx context.Context, stored []byte, authenticated value.Context) ([]byte, bool, error) {
 	plain, stale, err := m.Transformer.TransformFromStorage(ctx, stored, authenticated)
-	if err != nil {
-		return nil, false, &corruptError{step: "transformed", cause: err}
+	if err != nil && isDamage(err) {
+		err = &corruptError{step: "transformed", cause: err}
 	}
-	return plain, stale, nil
+	return plain, stale, err
 }
 
 // unreadableItems gathers a list's failures, so that an operator learns of many

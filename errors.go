@@ -32,8 +32,10 @@ var (
 
 // Clients and upstream's tests match the start of these messages.
 const (
-	listTooOld     = "The resourceVersion for the provided list is too old."
-	continueTooOld = "The provided continue parameter is too old to display a consistent list result. " +
+	listTooOld               = "The resourceVersion for the provided list is too old."
+	watchTooOld              = "The resourceVersion for the provided watch is too old."
+	predicateWithoutPrevious = "watchWithoutPrevKV requires an empty predicate"
+	continueTooOld           = "The provided continue parameter is too old to display a consistent list result. " +
 		"Start the list again, or go on with the token in this response, which reads the remaining items as they are now."
 )
 
@@ -48,7 +50,7 @@ func translate(ctx context.Context, err error) error {
 	case errors.Is(err, table.ErrHistoryGone):
 		return apierrors.NewResourceExpired(listTooOld)
 	case errors.Is(err, kv.ErrValueTooLarge):
-		return tooLargeError{apierrors.NewRequestEntityTooLargeError(err.Error())}
+		return tooLarge(err)
 	case errors.Is(err, kv.ErrKeyTooLong):
 		return apierrors.NewBadRequest(err.Error())
 	case errors.Is(err, kv.ErrOverloaded):
@@ -74,6 +76,10 @@ func (s *store) translate(ctx context.Context, err error) error {
 // makes them try again without managedFields. They do not unwrap it.
 type tooLargeError struct{ *apierrors.StatusError }
 
+func tooLarge(cause error) error {
+	return tooLargeError{apierrors.NewRequestEntityTooLargeError(cause.Error())}
+}
+
 func (e tooLargeError) Unwrap() error { return e.StatusError }
 
 // GRPCStatus has the code and the words that the handlers look for.
@@ -95,7 +101,9 @@ func expiredContinue(from, prefix string) error {
 
 // watchStatus is the object of the ERROR event that ends a watch.
 func watchStatus(ctx context.Context, err error) *metav1.Status {
-	if _, future := errors.AsType[*kv.FutureRevisionError](err); future || errors.Is(err, table.ErrHistoryGone) {
+	if errors.Is(err, table.ErrHistoryGone) {
+		err = apierrors.NewResourceExpired(watchTooOld)
+	} else if _, future := errors.AsType[*kv.FutureRevisionError](err); future {
 		err = translate(ctx, err)
 	}
 	var status apierrors.APIStatus
@@ -114,8 +122,4 @@ func parseRevision(resourceVersion string) (revision.Revision, error) {
 // toRevision keeps a number too large for int64 in the future, where it belongs.
 func toRevision(resourceVersion uint64) revision.Revision {
 	return revision.Revision(min(resourceVersion, math.MaxInt64))
-}
-
-func badResourceVersion(err error) error {
-	return apierrors.NewBadRequest(fmt.Sprintf("invalid resource version: %v", err))
 }

@@ -1,14 +1,16 @@
 package spannerstore
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"crypto/tls"
 	"net"
 	"net/http"
 	"time"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdapi"
-	"github.com/spannerstore/spannerstore/internal/feed"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -19,7 +21,8 @@ type EtcdConfig struct {
 	Name       string
 	ClientURLs []string
 	// Tenants confines each client to the keys under /NAME/, where NAME is the common
-	// name of its certificate. The listener must have verified that certificate.
+	// name of its certificate, or to own keys if `spannerstore tenant add` gave it those.
+	// The listener must have verified that certificate.
 	Tenants bool
 	// MaxRequestBytes is the largest request. The default is 2 MiB.
 	MaxRequestBytes int
@@ -31,6 +34,15 @@ type EtcdConfig struct {
 	// Export writes the keys under prefix, which may be empty, to a file in etcd's
 	// snapshot format. If it is nil, snapshots are refused.
 	Export func(ctx context.Context, prefix, path string) error
+
+	// MemoryBytes is the budget of the whole process, the backend's history included. TenantMemoryBytes
+	// is the most that one tenant's connections and calls may hold. The defaults are 4 GiB and 192 MiB.
+	// The budget leaves an eighth for garbage, so set Go's memory limit to match, as `spannerstore serve` does.
+	MemoryBytes, TenantMemoryBytes int64
+	// DefaultQuotaBytes and DefaultWritesPerSecond limit each tenant that has no quota of its own. Zero is no limit.
+	DefaultQuotaBytes, DefaultWritesPerSecond int64
+	// AdminNames are the common names that reach every tenant's keys, and etcd's Auth API. They need Tenants.
+	AdminNames []string
 }
 
 // EtcdEndpoint serves a backend's keys through the part of etcd's v3 protocol that
@@ -39,12 +51,7 @@ type EtcdEndpoint struct{ server *etcdapi.Server }
 
 // NewEtcdEndpoint returns an endpoint with no listener yet. Close or drain it before the backend.
 func (b *Backend) NewEtcdEndpoint(config EtcdConfig) *EtcdEndpoint {
-	backend := b.forEndpoint()
-	backend.GuardImports = true
-	if b.spanner != nil {
-		backend.Size = b.spanner.Size
-	}
-	return &EtcdEndpoint{etcdapi.New(backend, etcdapi.Options(config))}
+	return &EtcdEndpoint{etcdapi.New(b.forEndpoint(), etcdapi.Options(config))}
 }
 
 // Serve answers gRPC and HTTP on listener until Drain or Close, and then returns nil.
@@ -53,6 +60,9 @@ func (e *EtcdEndpoint) Serve(listener net.Listener) error { return e.server.Serv
 
 // OperatorHandler serves the health checks and the metrics, which Serve withholds from tenants.
 func (e *EtcdEndpoint) OperatorHandler() http.Handler { return e.server.OperatorHandler() }
+
+// Disconnect ends each open TLS connection for which check returns an error, such as that of a revoked certificate.
+func (e *EtcdEndpoint) Disconnect(check func(tls.ConnectionState) error) { e.server.Disconnect(check) }
 
 // Drain waits for DrainDelay, sends clients elsewhere, and closes the endpoint
 // once the requests in flight have finished or ctx has ended.
@@ -67,11 +77,13 @@ func (e *EtcdEndpoint) Close() { e.server.Close() }
 //
 // There is no authentication: give it a unix socket in a private directory.
 func (b *Backend) ServeEtcd(listener net.Listener) (stop func()) {
-	server, done := etcdapi.New(b.forEndpoint(), etcdapi.Options{}), make(chan struct{})
+	backend := b.forEndpoint()
+	backend.NoSize = true
+	server, done := etcdapi.New(backend, etcdapi.Options{}), make(chan struct{})
 	go func() {
 		defer close(done)
 		if err := server.Serve(listener); err != nil {
-			b.kv.Log().Error(err, "The in-process etcd endpoint stopped", "address", listener.Addr())
+			b.engine.Log().Error(err, "The in-process etcd endpoint stopped", "address", listener.Addr())
 		}
 	}()
 	return func() {
@@ -82,56 +94,25 @@ func (b *Backend) ServeEtcd(listener net.Listener) (stop func()) {
 
 func (b *Backend) forEndpoint() etcdapi.Backend {
 	return etcdapi.Backend{
-		Store: b.kv, Servable: b.servableToEndpoint, ProgressInterval: b.config.ProgressInterval,
-		Subscribe: func(keys table.Range, after revision.Revision, reader feed.Reader) etcdapi.Subscription {
-			return &endpointCursor{cursor: b.newCursor(keys, after, reader)}
-		},
-		Await: func(rev revision.Revision) {
-			if rev > b.kv.LastHeads().Revision {
-				// The feed learns of revisions only from the shared read of the heads.
-				b.kv.RefreshHeads()
-			}
-			b.feed.Await(rev)
+		Engine: b.engine, ProgressInterval: b.config.ProgressInterval, HistoryBytes: b.config.HistoryBytes,
+		// Another replica may hear a Spanner that is silent to this one, and know of changes.
+		Servable: func() error { return cmp.Or(b.engine.Silent(), b.servable()) },
+		Subscribe: func(watch engine.Watch, audience history.Audience) etcdapi.Subscription {
+			return endpointCursor{b.newCursor(watch, audience)}
 		},
 	}
-}
-
-// servableToEndpoint also fails while Spanner is silent. Another replica may hear it, and know of changes.
-func (b *Backend) servableToEndpoint() error {
-	if silence := b.kv.Now().Sub(b.kv.LastHeads().ReadAt); silence > stallLimit {
-		return fmt.Errorf("%s has not answered for %s", b.config.Database, silence.Round(time.Second))
-	}
-	return b.servable()
 }
 
 // endpointCursor is a cursor as the endpoint takes it.
-type endpointCursor struct {
-	*cursor
-	// held is what the last changes are charged at, until the client has taken them.
-	held int64
-}
+type endpointCursor struct{ *cursor }
 
-func (c *endpointCursor) Next(ctx context.Context) ([]table.Change, revision.Revision, error) {
-	c.hold(nil)
+func (c endpointCursor) Next(ctx context.Context) ([]table.Change, revision.Revision, error) {
 	next, err := c.next(ctx, nil)
-	c.hold(next.changes)
 	return next.changes, next.progress, err
 }
 
-func (c *endpointCursor) ReportProgressUpTo(goal revision.Revision) { c.reportProgressUpTo(goal) }
+func (c endpointCursor) PutBack(first revision.Revision) { c.putBack(first) }
 
-func (c *endpointCursor) Close() {
-	c.hold(nil)
-	c.close()
-}
+func (c endpointCursor) ReportProgressUpTo(goal revision.Revision) { c.reportProgressUpTo(goal) }
 
-func (c *endpointCursor) hold(changes []table.Change) {
-	bytes := int64(0)
-	for i := range changes {
-		bytes += changes[i].Size()
-	}
-	if bytes != c.held {
-		c.broadcaster.charge(bytes - c.held)
-		c.held = bytes
-	}
-}
+func (c endpointCursor) Close() { c.close() }

@@ -3,6 +3,7 @@ package spannerstore
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync"
 	"time"
 
@@ -43,6 +44,9 @@ func (w *watcher) decodeAll(ctx context.Context, changes []table.Change) []decod
 // eventOf applies the predicate to both sides of a change. An object that leaves
 // is reported as it last was, at the revision of the change.
 func (w *watcher) eventOf(ctx context.Context, change *table.Change) (watch.Event, error) {
+	if change.Kind == table.Deleted && w.namesDeletions {
+		return w.namedDeletion(change)
+	}
 	var now, before runtime.Object
 	var err error
 	if change.Kind != table.Deleted {
@@ -71,6 +75,22 @@ func (w *watcher) eventOf(ctx context.Context, change *table.Change) (watch.Even
 	default:
 		return watch.Event{Type: watch.Deleted, Object: before}, nil
 	}
+}
+
+// namedDeletion spares decrypting the last value, for a watch cache that has it.
+func (w *watcher) namedDeletion(change *table.Change) (watch.Event, error) {
+	name, namespace, err := w.store.hooks.ReverseKey(strings.TrimPrefix(change.Key, w.store.codec.pathPrefix))
+	if err != nil {
+		return watch.Event{}, fmt.Errorf("naming the deleted object at %q: %w", change.Key, err)
+	}
+	object := w.store.newFunc()
+	accessor, err := meta.Accessor(object)
+	if err != nil {
+		return watch.Event{}, err
+	}
+	accessor.SetName(name)
+	accessor.SetNamespace(namespace)
+	return watch.Event{Type: watch.Deleted, Object: object}, versioner.UpdateObject(object, uint64(change.Revision))
 }
 
 func (w *watcher) decodeIfMatching(ctx context.Context, change *table.Change, stored []byte) (runtime.Object, error) {

@@ -2,6 +2,7 @@ package spannerstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -10,10 +11,12 @@ import (
 	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
+
+	"github.com/spannerstore/spannerstore/internal/engine"
 )
 
-// Create returns the store of one resource. It has the signature of upstream's
-// factory.Create, and uses the config's Prefix, Codec, Transformer and
+// Create returns the store of one resource. It has the signature of factory.Create
+// in Kubernetes 1.37, whose further argument in 1.38 is Hooks.ReverseKey. It uses the config's Prefix, Codec, Transformer and
 // GroupResource. The DestroyFunc ends the store's watches, and leaves the backend open.
 func (b *Backend) Create(config storagebackend.ConfigForResource, newFunc, newListFunc func() runtime.Object,
 	resourcePrefix string) (storage.Interface, factory.DestroyFunc, error) {
@@ -36,16 +39,32 @@ func (b *Backend) CreateWithHooks(config storagebackend.ConfigForResource, newFu
 		newFunc:  newFunc,
 		hooks:    hooks,
 	}
-	prefix := s.codec.pathPrefix + "/"
-	if b.kv.LastHeads().Importing(prefix) {
-		return nil, nil, fmt.Errorf("%s in %s: %w", prefix, b.config.Database, errImporting)
+	var err error
+	if s.cluster, err = b.cluster(s.codec.pathPrefix + "/"); err != nil {
+		return nil, nil, fmt.Errorf("%s: %w", b.config.Database, err)
 	}
-	b.mu.Lock()
-	b.prefixes[prefix] = true
-	b.mu.Unlock()
 	etcdmetrics.Register()
 
 	var destroy context.CancelFunc
 	s.alive, destroy = context.WithCancel(b.running)
 	return s, factory.DestroyFunc(destroy), nil
+}
+
+// cluster keeps a server from starting on an unfinished import or drop. Other
+// failures are left to the stores' own calls, which look at the record again.
+func (b *Backend) cluster(prefix string) (*engine.Cluster, error) {
+	b.mu.Lock()
+	cluster := b.clusters[prefix]
+	b.mu.Unlock()
+	if cluster != nil {
+		return cluster, nil
+	}
+	cluster = b.engine.Cluster(prefix)
+	if unfinished, found := errors.AsType[*engine.UnfinishedError](cluster.Enter(b.running)); found {
+		return nil, unfinished
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.clusters[prefix] = cluster
+	return cluster, nil
 }

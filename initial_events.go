@@ -4,27 +4,24 @@ import (
 	"context"
 	"time"
 
-	"github.com/spannerstore/spannerstore/internal/feed"
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // Initial events are read a page at a time, so that no read waits for the client.
 // A page is held until the client has read it, so pages shrink while many are held.
-const (
-	firstPageRows  = 500
-	leastPageBytes = 256 << 10
-	mostPageBytes  = 4 << 20
-)
+const leastPageBytes = 256 << 10
 
 func (w *watcher) endsInitialEvents() bool {
 	return w.initialEvents && w.opts.SendInitialEvents != nil && w.opts.Predicate.AllowWatchBookmarks
 }
 
-func (w *watcher) sendInitialEvents(ctx context.Context, snapshot *kv.Snapshot) (err error) {
-	pages := initialPages{watcher: w, snapshot: snapshot, rest: w.cursor.keys}
+func (w *watcher) sendInitialEvents(ctx context.Context, snapshot engine.Snapshot) (err error) {
+	pages := snapshot.Pages(w.cursor.keys)
 	for more := true; more; {
-		if more, err = pages.sendNext(ctx); err != nil {
+		if more, err = w.sendPage(ctx, pages); err != nil {
 			return err
 		}
 	}
@@ -34,43 +31,24 @@ func (w *watcher) sendInitialEvents(ctx context.Context, snapshot *kv.Snapshot) 
 	return w.sendBookmark(ctx, snapshot.Revision, true)
 }
 
-type initialPages struct {
-	*watcher
-	snapshot *kv.Snapshot
-	rest     table.Range
-	// rowBytes is the mean size in the last page, or zero.
-	rowBytes int64
-}
-
-func (p *initialPages) sendNext(ctx context.Context) (more bool, err error) {
-	broadcaster, least := p.store.backend.broadcaster, int64(leastPageBytes)
-	if p.audience() == feed.ForWatchCache {
+func (w *watcher) sendPage(ctx context.Context, pages *kv.Pager) (more bool, err error) {
+	broadcaster, least := w.store.backend.broadcaster, int64(leastPageBytes)
+	if w.audience() == history.ForWatchCache {
 		// It reads promptly, and every client waits for it.
-		least = mostPageBytes
+		least = kv.PageBytes
 	}
-	held := broadcaster.reserve(least, mostPageBytes)
-	defer func() { broadcaster.charge(-held) }()
-	rows := firstPageRows * held / mostPageBytes
-	if p.rowBytes > 0 {
-		// Aiming a little under a page spares small objects round trips, and
-		// large ones reads that are thrown away.
-		rows = min(1+held*7/8/p.rowBytes, maxFetch)
-	}
-
-	var page []table.Change
-	started, bytes := time.Now(), int64(0)
-	more, err = p.snapshot.Scan(ctx, p.rest, int(rows), func(row table.Row) error {
-		if bytes >= held {
-			return kv.ErrStop
-		}
-		page = append(page, table.Change{Key: row.Key, Kind: table.Created, Revision: row.Revision, Value: row.Value})
-		bytes += page[len(page)-1].Size()
-		return nil
-	})
-	if p.store.record("list", started, err); err != nil || len(page) == 0 {
+	reserved := broadcaster.reserve(least, kv.PageBytes)
+	started := time.Now()
+	page, err := pages.Next(ctx, maxFetch, reserved)
+	w.store.record("list", started, err)
+	broadcaster.charge(page.Bytes - reserved)
+	defer broadcaster.charge(-page.Bytes)
+	if err != nil {
 		return false, err
 	}
-	broadcaster.charge(bytes - held)
-	held, p.rowBytes, p.rest = bytes, bytes/int64(len(page)), p.rest.After(page[len(page)-1].Key)
-	return more, p.sendChanges(ctx, page, time.Time{})
+	changes := make([]table.Change, len(page.Rows))
+	for i, row := range page.Rows {
+		changes[i] = table.Change{Key: row.Key, Kind: table.Created, Revision: row.Revision, Value: row.Value}
+	}
+	return page.More, w.sendChanges(ctx, changes, time.Time{})
 }

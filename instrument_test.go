@@ -26,7 +26,7 @@ import (
 // simulatedStore returns a store of pods on a fake with production's latency.
 func simulatedStore(t *testing.T, hooks Hooks) (*fakespanner.Spanner, *store) {
 	fake := fakespanner.New(fakespanner.Production)
-	return fake, newStore(t, openOn(t, fake.Connect("server"), Config{}), storagebackend.Config{Prefix: "/registry"}, "/pods/", hooks)
+	return fake, newStore(t, openOn(t, fake.Connect("server")), storagebackend.Config{Prefix: "/registry"}, "/pods/", hooks)
 }
 
 // listTotal adds up a metric of lists of pods: a counter's values, or a histogram's observations.

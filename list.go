@@ -17,6 +17,7 @@ import (
 	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -124,42 +125,39 @@ func (s *store) newPage(list runtime.Object, opts storage.ListOptions) (*page, e
 }
 
 // read fills the page. It counts keys only if the response will say how many remain.
-func (p *page) read(ctx context.Context, exact revision.Revision, keys table.Range) (snapshot *kv.Snapshot, count int64, err error) {
+func (p *page) read(ctx context.Context, exact revision.Revision, keys table.Range) (snapshot engine.Snapshot, count int64, err error) {
 	if exact != 0 {
-		// At has just read the heads.
-		if snapshot, err = p.store.backend.kv.At(ctx, exact); err == nil && !p.store.backend.kv.LastHeads().Serves(exact, keys) {
-			err = table.ErrBelowFloor
-		}
+		snapshot, err = p.store.cluster.Snapshot(ctx, keys, exact)
 	} else {
 		// ValidateListOptions has refused a malformed version.
 		minimum, _ := parseRevision(p.opts.ResourceVersion)
-		snapshot, err = p.store.snapshotAtLeast(ctx, minimum)
+		snapshot, err = p.store.snapshotAtLeast(ctx, keys, minimum)
 	}
 	if err != nil {
-		return nil, 0, err
+		return snapshot, 0, err
 	}
 	if err := p.fill(ctx, snapshot, keys); err != nil {
-		return nil, 0, err
+		return snapshot, 0, err
 	}
 	if !p.more || p.unreadable.stopped() || !p.opts.Predicate.Empty() {
 		return snapshot, 0, nil
 	}
 	if count, err = snapshot.Count(ctx, keys); err != nil {
-		return nil, 0, err
+		return snapshot, 0, err
 	}
 	snapshot.RememberCount(keys.After(p.lastKey), count-int64(p.fetched))
 	return snapshot, count, nil
 }
 
-func (s *store) snapshotAtLeast(ctx context.Context, minimum revision.Revision) (*kv.Snapshot, error) {
-	snapshot, err := s.backend.kv.Latest(ctx)
+func (s *store) snapshotAtLeast(ctx context.Context, keys table.Range, minimum revision.Revision) (engine.Snapshot, error) {
+	snapshot, err := s.cluster.Snapshot(ctx, keys, 0)
 	if err == nil && minimum > snapshot.Revision {
-		return nil, &kv.FutureRevisionError{Requested: minimum, Current: snapshot.Revision}
+		err = &kv.FutureRevisionError{Requested: minimum, Current: snapshot.Revision}
 	}
 	return snapshot, err
 }
 
-func (p *page) fill(ctx context.Context, snapshot *kv.Snapshot, keys table.Range) error {
+func (p *page) fill(ctx context.Context, snapshot engine.Snapshot, keys table.Range) error {
 	first, most := min(p.opts.Predicate.Limit, maxFetch), int64(maxFetch)
 	if first <= 0 {
 		first, most = kv.PageRows, kv.PageRows

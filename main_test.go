@@ -3,13 +3,15 @@ package spannerstore
 import (
 	"cmp"
 	"os"
+	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
+	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 	"github.com/spannerstore/spannerstore/internal/tuning"
 	"github.com/spannerstore/spannerstore/spannertest"
@@ -23,10 +25,22 @@ func openBackend(t testing.TB, config Config, tuned tuning.Tuning) *Backend {
 	if config.Database == "" {
 		config.Database = spannertest.NewDatabase(t)
 	}
+	var opened *kv.Store
+	tuned.Opened = func(store *kv.Store) { opened = store }
 	backend, err := Open(tuned.In(t.Context()), config)
 	require.NoError(t, err)
 	t.Cleanup(backend.Close)
+	storesBeneath.Store(backend, opened)
+	t.Cleanup(func() { storesBeneath.Delete(backend) })
 	return backend
+}
+
+var storesBeneath sync.Map
+
+// kv returns the store beneath the backend's engine, which only tests can reach.
+func (b *Backend) kv() *kv.Store {
+	store, _ := storesBeneath.Load(b)
+	return store.(*kv.Store)
 }
 
 func newStore(t testing.TB, backend *Backend, config storagebackend.Config, resourcePrefix string, hooks Hooks) *store {
@@ -49,13 +63,11 @@ const fakeDatabase = "projects/test-project/instances/fake/databases/fake"
 func startCanned(t testing.TB, bytes, perCommit int) (*pods.CannedStream, *store) {
 	stream := pods.NewCannedStream(t, "/registry", bytes, perCommit)
 	// The stream keeps no versions, so direct reads must never race it.
-	tuned := tuning.Tuning{Client: stream}
-	tuned.Feed.HeadStart = time.Hour
+	tuned := tuning.Tuning{Client: testkit.HoldDirectReads(stream, testkit.Forever)}
 	return stream, podStore(t, openBackend(t, Config{Database: fakeDatabase, Poller: PollerFollow}, tuned))
 }
 
 // openOn opens a backend on a stand-in for Spanner.
-func openOn(t testing.TB, client table.Client, config Config) *Backend {
-	config.Database, config.Poller = fakeDatabase, PollerFollow
-	return openBackend(t, config, tuning.Tuning{Client: client})
+func openOn(t testing.TB, client table.Client) *Backend {
+	return openBackend(t, Config{Database: fakeDatabase, Poller: PollerFollow}, tuning.Tuning{Client: client})
 }

@@ -22,7 +22,7 @@ func (s *store) Stats(ctx context.Context) (storage.Stats, error) {
 		return storage.Stats{}, err
 	}
 	started := time.Now()
-	count, err := s.backend.kv.Count(ctx, 0, table.Prefix(prefix))
+	count, err := s.cluster.Count(ctx, table.Prefix(prefix))
 	s.observe(ctx, "listWithCount", started, err)
 	return storage.Stats{ObjectCount: count}, s.translate(ctx, err)
 }

@@ -1,7 +1,6 @@
 package spannerstore
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"reflect"
@@ -13,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/storage"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -22,6 +22,7 @@ import (
 // files of their own. No callback ever runs inside a Spanner transaction.
 type store struct {
 	backend  *Backend
+	cluster  *engine.Cluster
 	codec    *codec
 	resource schema.GroupResource
 	// newFunc is nil for a store that is never watched with bookmarks.
@@ -39,18 +40,21 @@ func (s *store) Versioner() storage.Versioner { return versioner }
 
 func (s *store) ReadinessCheck() error { return s.backend.servable() }
 
-func (s *store) CompactRevision() int64 { return int64(s.backend.kv.LastHeads().Floor) }
+func (s *store) CompactRevision() int64 { return int64(s.backend.engine.LastHeads().Floor) }
 
 func (s *store) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
 	state, err := s.heads(ctx)
 	if err != nil {
 		return 0, s.translate(ctx, err)
 	}
-	// The caller is about to wait for the watch cache to get here, and the cache
-	// asks for progress only every 100 ms.
-	s.backend.feed.Await(state.Revision)
-	s.progress.each(func(sub *subscription) { sub.reportProgressUpTo(state.Revision) })
+	s.hurryCache(state.Revision)
 	return uint64(state.Revision), nil
+}
+
+// hurryCache is for a caller that is about to wait for the watch cache, which itself asks for progress only every 100 ms.
+func (s *store) hurryCache(to revision.Revision) {
+	s.backend.engine.Await(to)
+	s.progress.each(func(sub *subscription) { sub.reportProgressUpTo(to) })
 }
 
 func (s *store) RequestWatchProgress(context.Context) error {
@@ -69,13 +73,14 @@ func (s *store) Get(ctx context.Context, key string, opts storage.GetOptions, ou
 		return err
 	}
 	row, err := s.read(ctx, key)
+	if err == nil && row == nil && !opts.IgnoreNotFound {
+		row, err = s.confirmAbsence(ctx, key)
+	}
 	switch {
 	case err != nil:
 		return err
-	case row == nil && opts.IgnoreNotFound:
-		return runtime.SetZeroValue(out)
 	case row == nil:
-		return storage.NewKeyNotFoundError(key, 0)
+		return runtime.SetZeroValue(out)
 	}
 	_, err = s.open(ctx, row, out)
 	if isCorrupt(err) {
@@ -88,9 +93,9 @@ func (s *store) Get(ctx context.Context, key string, opts storage.GetOptions, ou
 func (s *store) requireRevision(ctx context.Context, resourceVersion string) error {
 	minimum, err := parseRevision(resourceVersion)
 	if err != nil {
-		return badResourceVersion(err)
+		return invalidGetVersion(err)
 	}
-	if minimum <= s.backend.kv.LastHeads().Revision {
+	if minimum <= s.backend.engine.LastHeads().Revision {
 		return nil
 	}
 	state, err := s.heads(ctx)
@@ -152,16 +157,11 @@ func (s *store) Delete(ctx context.Context, key string, out runtime.Object, prec
 			}
 			continue
 		}
-		result, err := s.write(ctx, "delete", kv.Write{Key: key, Expect: target.revision, Delete: true, Replaces: len(target.plain)})
-		switch {
-		case err != nil:
+		met, err := target.deleteOnce(ctx, out)
+		if met == nil {
 			return err
-		case result.Applied && target.corrupt:
-			return nil
-		case result.Applied:
-			return s.codec.decodeInto(target.plain, result.Revision, out)
 		}
-		if err := target.adopt(ctx, result.Current); err != nil {
+		if err := target.moveOn(ctx, met); err != nil {
 			return err
 		}
 	}
@@ -187,30 +187,11 @@ func (s *store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Ob
 			}
 			continue
 		}
-		plain, err := s.codec.encode(updated)
-		if err != nil {
+		met, err := target.updateOnce(ctx, updated, ttl, out)
+		if met == nil {
 			return err
 		}
-		if target.hinted && bytes.Equal(plain, target.plain) {
-			// Only the stored bytes can show that there is nothing to write.
-			if err := target.refresh(ctx); err != nil {
-				return err
-			}
-			if !bytes.Equal(plain, target.plain) {
-				continue
-			}
-		}
-		if !target.stale && bytes.Equal(plain, target.plain) {
-			return s.codec.decodeInto(plain, target.revision, out)
-		}
-		result, err := s.put(ctx, "update", key, target.version, plain, ttl)
-		if err != nil {
-			return err
-		}
-		if result.Applied {
-			return s.codec.decodeInto(plain, result.Revision, out)
-		}
-		if err := target.adopt(ctx, result.Current); err != nil {
+		if err := target.moveOn(ctx, met); err != nil {
 			return err
 		}
 	}
@@ -218,14 +199,14 @@ func (s *store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Ob
 
 func (s *store) heads(ctx context.Context) (*kv.Heads, error) {
 	started := time.Now()
-	state, err := s.backend.kv.Heads(ctx)
+	state, err := s.backend.engine.Heads(ctx)
 	s.observe(ctx, "getCurrentResourceVersion", started, err)
 	return state, err
 }
 
 func (s *store) read(ctx context.Context, key string) (*table.Row, error) {
 	started := time.Now()
-	row, err := s.backend.kv.Get(ctx, key)
+	row, err := s.cluster.Get(ctx, key)
 	s.observe(ctx, "get", started, err)
 	return row, s.translate(ctx, err)
 }
@@ -235,15 +216,25 @@ func (s *store) put(ctx context.Context, verb, key string, old version, plain []
 	if err != nil {
 		return kv.Result{}, err
 	}
+	if limit := s.backend.config.MaxObjectBytes; limit != 0 && table.EtcdRequestBytes(key, stored) > limit {
+		return kv.Result{}, tooLarge(fmt.Errorf("the stored object, with its key, is larger than the limit of %d bytes", limit))
+	}
 	return s.write(ctx, verb, kv.Write{Key: key, Expect: old.revision, Value: stored, TTL: kv.Seconds(ttl), Replaces: len(old.plain)})
 }
 
 func (s *store) write(ctx context.Context, verb string, write kv.Write) (kv.Result, error) {
 	started := time.Now()
 	traceEvent(ctx, "About to commit")
-	result, err := s.backend.kv.Write(ctx, write)
+	result, err := s.cluster.Write(ctx, write)
 	traceEvent(ctx, "Commit finished")
-	s.observe(ctx, verb, started, err)
+	if result.Applied && !write.Delete && write.Expect != kv.Absent && s.progress.hasMembers() {
+		s.backend.engine.HoldAnswer(ctx, write.Key, result.Revision, true)
+	}
+	counted := err
+	if err == nil && !result.Applied {
+		counted = conflictMetric()
+	}
+	s.observe(ctx, verb, started, counted)
 	return result, s.translate(ctx, err)
 }
 

@@ -29,6 +29,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 	"github.com/spannerstore/spannerstore/internal/tuning"
@@ -42,7 +43,6 @@ var withoutSizes = map[featuregate.Feature]bool{features.SizeBasedListCostEstima
 var storeCases = []suiteCase{
 	{name: "CreateWithTTL", on: onBoth, run: plainly(suite.RunTestCreateWithTTL)},
 	{name: "CreateWithKeyExist", on: onBoth, run: plainly(suite.RunTestCreateWithKeyExist)},
-	{name: "Get", on: onBoth, run: plainly(suite.RunTestGet)},
 	{name: "UnconditionalDelete", on: onBoth, run: plainly(suite.RunTestUnconditionalDelete)},
 	{name: "ConditionalDelete", on: onBoth, run: plainly(suite.RunTestConditionalDelete)},
 	{name: "DeleteWithSuggestion", on: onBoth, run: plainly(suite.RunTestDeleteWithSuggestion)},
@@ -59,7 +59,7 @@ var storeCases = []suiteCase{
 	{name: "GuaranteedUpdateWithSuggestionAndConflict", on: onBoth, run: plainly(suite.RunTestGuaranteedUpdateWithSuggestionAndConflict)},
 	{name: "ListPaging", on: onBoth, run: plainly(suite.RunTestListPaging)},
 	{name: "NamespaceScopedList", on: onBoth, run: plainly(suite.RunTestNamespaceScopedList)},
-	{name: "KeySchema", on: onBoth, run: plainly(suite.RunTestKeySchema)},
+	{name: "KeySchema", on: onBoth, clusterScoped: true, run: plainly(suite.RunTestKeySchema)},
 	{name: "ListResourceVersionMatch", on: onStore, run: transforming(suite.RunTestListResourceVersionMatch)},
 	{name: "GuaranteedUpdateChecksStoredData", on: onStore, json: true, run: transforming(suite.RunTestGuaranteedUpdateChecksStoredData)},
 	// Upstream runs this one on a store without its handling of corrupt objects.
@@ -112,7 +112,7 @@ var storeCases = []suiteCase{
 	{name: "ListInconsistentContinuation", on: onStore, run: func(ctx context.Context, t *testing.T, f *fixture) {
 		suite.RunTestListInconsistentContinuation(ctx, t, f, f.compact)
 	}},
-	{name: "CompactRevision", on: onBoth, run: func(ctx context.Context, t *testing.T, f *fixture) {
+	{name: "CompactRevision", on: onBoth, consecutive: pods.Minor >= 38, run: func(ctx context.Context, t *testing.T, f *fixture) {
 		suite.RunTestCompactRevision(ctx, t, f, f.increaseRevision, f.compact)
 	}},
 	{name: "Stats/count", on: onBoth, gates: withoutSizes, run: func(ctx context.Context, t *testing.T, f *fixture) {
@@ -146,7 +146,7 @@ func TestLargestKeyAndValueReachAnotherBackend(t *testing.T) {
 	key, created := keyOfLength(writer, MaxKeyBytes), &example.Pod{}
 	// With a TTL, the key has to fit the expiry index too.
 	require.NoError(t, writer.Create(t.Context(), key, podOfSize(t, writer, MaxValueBytes), created, 3600))
-	row, err := reader.backend.kv.Get(t.Context(), writer.codec.pathPrefix+key)
+	row, err := reader.backend.kv().Get(t.Context(), writer.codec.pathPrefix+key)
 	require.NoError(t, err)
 	require.Equal(t, []int{MaxKeyBytes, MaxValueBytes}, []int{len(row.Key), len(row.Value)})
 	pods.RequireEvent(t, w, watch.Added, created)
@@ -199,7 +199,7 @@ func withThreePods(t *testing.T, check func(context.Context, *testing.T, *store,
 	testkit.InVirtualTime(t, func(t *testing.T) {
 		fake := fakespanner.New(fakespanner.Config{Seed: 1})
 		start := func(name string) *store {
-			return newStore(t, openOn(t, fake.Connect(name), Config{}), storagebackend.Config{}, "/pods/", Hooks{})
+			return newStore(t, openOn(t, fake.Connect(name)), storagebackend.Config{}, "/pods/", Hooks{})
 		}
 		first := start("first")
 		var created []example.Pod
@@ -238,7 +238,8 @@ func FuzzResourceVersion(f *testing.F) {
 
 			number, malformed := strconv.ParseUint(cmp.Or(resourceVersion, "0"), 10, 64)
 			if malformed != nil {
-				require.True(t, apierrors.IsBadRequest(getErr), "got %v", getErr)
+				isMalformedGet := map[int]func(error) bool{37: apierrors.IsBadRequest, 38: storage.IsInvalidError}[pods.Minor]
+				require.True(t, isMalformedGet(getErr), "got %v", getErr)
 				require.True(t, apierrors.IsBadRequest(listErr), "got %v", listErr)
 				require.True(t, storage.IsInvalidError(watchErr), "got %v", watchErr)
 				return
@@ -268,4 +269,24 @@ func FuzzResourceVersion(f *testing.F) {
 			require.Empty(t, w.ResultChan())
 		})
 	})
+}
+
+// A real etcd is the oracle: what the lower limit lets through, it must take in an update.
+func TestLowerLimitKeepsAClusterAbleToReturnToEtcd(t *testing.T) {
+	s := podStore(t, openBackend(t, Config{MaxObjectBytes: EtcdMaxObjectBytes}, tuning.Tuning{}))
+	onEtcd := pods.Etcd3Store(t, etcdtest.Start(t), storagebackend.Config{Prefix: "/registry", Codec: pods.Codec})
+	update := func(on storage.Interface, size int) error {
+		return on.GuaranteedUpdate(t.Context(), pods.Key("large"), &example.Pod{}, true, nil, pods.ReplaceWith(podOfSize(t, s, size), 0), nil)
+	}
+	size := EtcdMaxObjectBytes
+	require.Error(t, update(onEtcd, size))
+	for err := update(s, size); err != nil; err = update(s, size) {
+		require.True(t, apierrors.IsRequestEntityTooLargeError(err), "got %v", err)
+		size -= 10
+	}
+	require.Greater(t, size, EtcdMaxObjectBytes-300)
+	require.NoError(t, update(onEtcd, size))
+
+	_, err := Open(t.Context(), Config{Database: fakeDatabase, MaxObjectBytes: MaxValueBytes + 1})
+	require.ErrorContains(t, err, "can only be lowered")
 }

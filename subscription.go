@@ -4,6 +4,7 @@ import (
 	"sort"
 	"sync"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -64,7 +65,8 @@ func (s *subscription) take(buffer []table.Change) (delivery, error) {
 		i := sort.Search(len(b.history), func(i int) bool { return b.history[i].Revision > s.position })
 		for end := min(i+scanLimit, len(b.history)); i < end && len(next.changes) < takeLimit; i++ {
 			change := &b.history[i]
-			if s.position = change.Revision; s.keys.Contains(change.Key) {
+			s.position = change.Revision
+			if engine.Concerns(change, s.keys) {
 				next.changes = append(next.changes, *change)
 			}
 		}
@@ -94,6 +96,14 @@ func (s *subscription) replayed(through revision.Revision) {
 	s.position = through
 }
 
+// rewind makes the changes above a revision unread again.
+func (s *subscription) rewind(to revision.Revision) {
+	s.broadcaster.mu.Lock()
+	defer s.broadcaster.mu.Unlock()
+	s.position, s.unread = to, true
+	s.broadcaster.unread[s] = struct{}{}
+}
+
 // reportProgress asks for one report, as soon as the watcher has caught up.
 func (s *subscription) reportProgress() { s.awaitProgress(func() { s.progressAsked = true }) }
 
@@ -121,7 +131,8 @@ func (s *subscription) close() {
 	b := s.broadcaster
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if delete(s.index[s.filedAs], s); len(s.index[s.filedAs]) == 0 {
+	delete(s.index[s.filedAs], s)
+	if len(s.index[s.filedAs]) == 0 {
 		delete(s.index, s.filedAs)
 	}
 	delete(b.unread, s)
@@ -146,6 +157,12 @@ func (a *progressAudience) join(sub *subscription) (leave func()) {
 		defer a.mu.Unlock()
 		delete(a.members, sub)
 	}
+}
+
+func (a *progressAudience) hasMembers() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.members) > 0
 }
 
 func (a *progressAudience) each(do func(*subscription)) {

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -22,6 +23,7 @@ import (
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/component-base/featuregate"
 	featuregatetesting "k8s.io/component-base/featuregate/testing"
+	testingclock "k8s.io/utils/clock/testing"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -39,13 +41,16 @@ type suiteCase struct {
 	on     int
 	gates  map[featuregate.Feature]bool
 	config Config
-	// consecutive is for the two tests that take the next revision to be the last plus one.
+	// consecutive is for the tests that take the next revision to be the last plus one.
 	consecutive   bool
 	clusterScoped bool
 	// json is for a test that pads the stored bytes with a space.
 	json bool
 	// awaitCache makes Create wait until the cache has the object.
 	awaitCache bool
+	hooks      Hooks
+	// stepsClock gives the cache a clock that the test moves.
+	stepsClock bool
 }
 
 const (
@@ -114,6 +119,7 @@ type fixture struct {
 	// renumbered and cache are nil unless the case needs them.
 	renumbered *pods.Renumbered
 	cache      *pods.Cache
+	clock      *testingclock.FakeClock
 }
 
 func newFixture(t *testing.T, c suiteCase, cached bool) *fixture {
@@ -125,16 +131,21 @@ func newFixture(t *testing.T, c suiteCase, cached bool) *fixture {
 	if cached {
 		config.Prefix = "/registry"
 	}
-	f.store = newStore(t, openBackend(t, c.config, tuning.Tuning{}), config, "/pods/", Hooks{})
+	f.store = newStore(t, openBackend(t, c.config, tuning.Tuning{}), config, "/pods/", c.hooks)
 	f.transformer = &swappedTransformer{current: f.store.codec.transformer}
 	f.store.codec.transformer = f.transformer
 	f.Interface = f.store
 	if c.consecutive {
 		f.renumbered = pods.NewRenumbered(t, f.store)
-		f.Interface = f.renumbered
+		f.renumbered.Prefix, f.Interface = config.Prefix, f.renumbered
 	}
 	if cached {
-		f.cache = pods.NewCache(t, f.Interface, f.codec, pods.CacheOptions{ClusterScoped: c.clusterScoped, AwaitCreates: c.awaitCache})
+		options := pods.CacheOptions{ClusterScoped: c.clusterScoped, AwaitCreates: c.awaitCache}
+		if c.stepsClock {
+			f.clock = testingclock.NewFakeClock(time.Now())
+			options.Clock = f.clock
+		}
+		f.cache = pods.NewCache(t, f.Interface, f.codec, options)
 		f.Interface = f.cache
 	}
 	return f
@@ -147,6 +158,8 @@ func (f *fixture) UpdateTransformer(modify storagetesting.TransformerModifier) (
 func (f *fixture) UpdatePrefixTransformer(modify storagetesting.PrefixTransformerModifier) (restore func()) {
 	return f.transformer.swap(modify(storagetesting.NewPrefixTransformer([]byte("test!"), false)))
 }
+
+func (f *fixture) UnderlyingStorage() storage.Interface { return f.store }
 
 // failTransformer makes every value unreadable while it is set.
 func (f *fixture) failTransformer() func(failing bool) {
@@ -161,6 +174,12 @@ func (f *fixture) failTransformer() func(failing bool) {
 }
 
 func (f *fixture) compact(ctx context.Context, t *testing.T, resourceVersion string) {
+	floor := f.compactStore(ctx, t, resourceVersion)
+	testkit.Eventually(t, "the floor is seen", func() bool { return f.CompactRevision() == floor })
+}
+
+// compactStore does not wait for a cache to notice.
+func (f *fixture) compactStore(ctx context.Context, t *testing.T, resourceVersion string) int64 {
 	floor, err := strconv.ParseInt(resourceVersion, 10, 64)
 	require.NoError(t, err)
 	stored := floor
@@ -169,13 +188,13 @@ func (f *fixture) compact(ctx context.Context, t *testing.T, resourceVersion str
 	}
 	require.NoError(t, f.store.backend.Compact(ctx, stored))
 	if f.renumbered != nil {
-		f.renumbered.Number(int64(f.store.backend.kv.LastHeads().Revision))
+		f.renumbered.Number(int64(f.store.backend.kv().LastHeads().Revision))
 	}
-	testkit.Eventually(t, "the floor is seen", func() bool { return f.CompactRevision() == floor })
+	return floor
 }
 
 func (f *fixture) increaseRevision(ctx context.Context, t *testing.T) int64 {
-	result, err := f.store.backend.kv.Write(ctx, kv.Write{Key: "/elsewhere", Expect: kv.AnyRevision})
+	result, err := f.store.backend.kv().Write(ctx, kv.Write{Key: "/elsewhere", Expect: kv.AnyRevision})
 	require.NoError(t, err)
 	if f.renumbered != nil {
 		return f.renumbered.Number(int64(result.Revision))
@@ -185,7 +204,7 @@ func (f *fixture) increaseRevision(ctx context.Context, t *testing.T) int64 {
 
 // checkStored looks at the row itself, which must not hold a resource version.
 func (f *fixture) checkStored(ctx context.Context, t *testing.T, key string) {
-	row, err := f.store.backend.kv.Get(ctx, f.store.codec.pathPrefix+key)
+	row, err := f.store.backend.kv().Get(ctx, f.store.codec.pathPrefix+key)
 	require.NoError(t, err)
 	require.NotNil(t, row)
 	_, plain, encrypted := strings.Cut(string(row.Value), "!")
@@ -206,7 +225,7 @@ func (f *fixture) checkDecrypted(t *testing.T, _, processed uint64) {
 
 // listKeys serves size estimation as the cacher would, and shows the store each object.
 func (f *fixture) listKeys(ctx context.Context) (keys []string, err error) {
-	snapshot, err := f.store.backend.kv.Latest(ctx)
+	snapshot, err := f.store.backend.kv().Latest(ctx)
 	if err != nil {
 		return nil, err
 	}

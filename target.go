@@ -1,12 +1,14 @@
 package spannerstore
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 
+	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -57,13 +59,13 @@ func (t *target) adopt(ctx context.Context, row *table.Row) (err error) {
 	t.hinted = false
 	if row == nil {
 		if !t.optional {
-			return storage.NewKeyNotFoundError(t.key, 0)
+			return t.store.notFound(ctx, t.key)
 		}
 		t.version = version{object: t.newObject()}
 		return runtime.SetZeroValue(t.object)
 	}
 	t.version, err = t.store.open(ctx, row, t.newObject())
-	if !t.corrupt {
+	if !t.corrupt || err != nil && !isDamage(err) {
 		return err
 	}
 	if err == nil {
@@ -97,4 +99,63 @@ func (t *target) update(preconditions *storage.Preconditions, tryUpdate storage.
 		ttl = *newTTL
 	}
 	return updated, ttl, err
+}
+
+// conflict is why one round of an update or a delete had no effect.
+type conflict struct {
+	// current is the row that the write met, or nil if there was none.
+	current *table.Row
+	// adopted means that nothing was sent: the hint proved out of date, and has been replaced.
+	adopted bool
+}
+
+// moveOn prepares the round after a conflict.
+func (t *target) moveOn(ctx context.Context, met *conflict) error {
+	if met.adopted {
+		return nil
+	}
+	return t.adopt(ctx, met.current)
+}
+
+// updateOnce stores updated and fills out, unless the key has changed since the version.
+func (t *target) updateOnce(ctx context.Context, updated runtime.Object, ttl uint64, out runtime.Object) (*conflict, error) {
+	codec := t.store.codec
+	plain, err := codec.encode(updated)
+	if err != nil {
+		return nil, err
+	}
+	if t.hinted && bytes.Equal(plain, t.plain) {
+		// Only the stored bytes can show that there is nothing to write.
+		if err := t.refresh(ctx); err != nil {
+			return nil, err
+		}
+		if !bytes.Equal(plain, t.plain) {
+			return &conflict{adopted: true}, nil
+		}
+	}
+	if !t.stale && bytes.Equal(plain, t.plain) {
+		return nil, codec.decodeInto(plain, t.revision, out)
+	}
+	result, err := t.store.put(ctx, "update", t.key, t.version, plain, ttl)
+	switch {
+	case err != nil:
+		return nil, err
+	case !result.Applied:
+		return &conflict{current: result.Current}, nil
+	}
+	return nil, codec.decodeInto(plain, result.Revision, out)
+}
+
+// deleteOnce deletes the version and fills out, unless the key has changed since.
+func (t *target) deleteOnce(ctx context.Context, out runtime.Object) (*conflict, error) {
+	result, err := t.store.write(ctx, "delete", kv.Write{Key: t.key, Expect: t.revision, Delete: true, Replaces: len(t.plain)})
+	switch {
+	case err != nil:
+		return nil, err
+	case !result.Applied:
+		return &conflict{current: result.Current}, nil
+	case t.corrupt:
+		return nil, nil
+	}
+	return nil, t.store.codec.decodeInto(t.plain, result.Revision, out)
 }

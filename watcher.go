@@ -14,8 +14,8 @@ import (
 	utilflowcontrol "k8s.io/apiserver/pkg/util/flowcontrol"
 	"k8s.io/klog/v2"
 
-	"github.com/spannerstore/spannerstore/internal/feed"
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -32,8 +32,10 @@ type watcher struct {
 	opts  storage.ListOptions
 	// initialEvents is whether the watch starts with the current objects.
 	initialEvents bool
-	result        chan watch.Event
-	stop          context.CancelFunc
+	// namesDeletions is whether a deleted object is sent with only its name.
+	namesDeletions bool
+	result         chan watch.Event
+	stop           context.CancelFunc
 
 	cursor *cursor
 	// reported is the revision that the client would resume from.
@@ -61,9 +63,13 @@ func (s *store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 	if s.newFunc == nil && (opts.ProgressNotify || w.endsInitialEvents()) {
 		return nil, apierrors.NewInternalError(errors.New("this store has no newFunc, and so cannot make bookmarks"))
 	}
+	if omitsPrevious(opts) && !opts.Predicate.Empty() {
+		return nil, apierrors.NewInternalError(errors.New(predicateWithoutPrevious))
+	}
+	w.namesDeletions = omitsPrevious(opts) && s.hooks.ReverseKey != nil && s.newFunc != nil
 	if start == 0 && !w.initialEvents && ctx.Err() == nil {
 		// "From now" must include every write made after this call returns.
-		state, err := s.backend.kv.Heads(ctx)
+		state, err := s.backend.engine.Heads(ctx)
 		if err != nil {
 			return nil, translate(ctx, err)
 		}
@@ -84,11 +90,11 @@ func (w *watcher) ResultChan() <-chan watch.Event { return w.result }
 func (w *watcher) Stop() { w.stop() }
 
 // audience goes by the request for progress, which only a watch cache makes.
-func (w *watcher) audience() feed.Audience {
+func (w *watcher) audience() history.Audience {
 	if w.opts.ProgressNotify {
-		return feed.ForWatchCache
+		return history.ForWatchCache
 	}
-	return feed.ForClient
+	return history.ForClient
 }
 
 func (w *watcher) run(wanted context.Context, start revision.Revision) {
@@ -116,18 +122,21 @@ func (w *watcher) run(wanted context.Context, start revision.Revision) {
 
 // watch always returns an error.
 func (w *watcher) watch(ctx context.Context, start revision.Revision) error {
-	var initial *kv.Snapshot
+	var initial engine.Snapshot
 	var err error
+	keys := keysOf(w.key, w.opts.Recursive)
 	if w.initialEvents {
-		if initial, err = w.store.snapshotAtLeast(ctx, start); err != nil {
-			return err
-		}
-		start = initial.Revision
+		initial, err = w.store.snapshotAtLeast(ctx, keys, start)
+	} else {
+		initial.Watch, err = w.store.cluster.WatchAfter(ctx, keys, start)
 	}
-	// Subscribing first keeps the changes from start on in memory.
-	w.cursor = w.store.backend.newCursor(keysOf(w.key, w.opts.Recursive), start, feed.Reader{Audience: w.audience()})
+	if err != nil {
+		return err
+	}
+	// Subscribing first keeps the changes that follow the initial events in memory.
+	w.cursor = w.store.backend.newCursor(initial.Watch, w.audience())
 	defer w.cursor.close()
-	w.reported = start
+	w.reported = initial.Watch.After()
 	var tick <-chan time.Time
 	if w.opts.ProgressNotify {
 		defer w.store.progress.join(w.cursor.subscription)()
@@ -135,23 +144,12 @@ func (w *watcher) watch(ctx context.Context, start revision.Revision) error {
 		defer ticker.Stop()
 		tick = ticker.C
 	}
-	if initial != nil {
-		err = w.sendInitialEvents(ctx, initial)
-	} else {
-		err = w.requireUncompacted(ctx, start)
-	}
-	if err != nil {
-		return err
+	if w.initialEvents {
+		if err := w.sendInitialEvents(ctx, initial); err != nil {
+			return err
+		}
 	}
 	return w.follow(ctx, tick)
-}
-
-func (w *watcher) requireUncompacted(ctx context.Context, start revision.Revision) error {
-	state, err := w.store.backend.kv.Heads(ctx)
-	if err == nil && !state.Serves(start, w.cursor.keys) {
-		return table.ErrBelowFloor
-	}
-	return err
 }
 
 func (w *watcher) follow(ctx context.Context, tick <-chan time.Time) error {

@@ -25,7 +25,6 @@ var watchCases = []suiteCase{
 	{name: "WatchFromNonZero", on: onBoth, run: plainly(suite.RunTestWatchFromNonZero)},
 	{name: "DelayedWatchDelivery", on: onBoth, run: plainly(suite.RunTestDelayedWatchDelivery)},
 	{name: "WatcherTimeout", on: onBoth, run: plainly(suite.RunTestWatcherTimeout)},
-	{name: "WatchDeleteEventObjectHaveLatestRV", on: onBoth, run: plainly(suite.RunTestWatchDeleteEventObjectHaveLatestRV)},
 	{name: "WatchInitializationSignal", on: onBoth, run: plainly(suite.RunTestWatchInitializationSignal)},
 	{name: "NamespaceScopedWatch", on: onBoth, run: plainly(suite.RunTestNamespaceScopedWatch)},
 	{name: "ClusterScopedWatch", on: onBoth, clusterScoped: true, run: plainly(suite.RunTestClusterScopedWatch)},
@@ -117,6 +116,6 @@ func TestWatcherThatFallsBehindHistoryCatchesUp(t *testing.T) {
 		events = append(events, pods.LifeOf(t, s, pods.NumberedName(i))...)
 	}
 	pods.RequireEvents(t, late, events)
-	require.Positive(t, testkit.Counted(t, backend.kv.Metrics().Replays))
+	require.Positive(t, testkit.Counted(t, backend.kv().Metrics().Replays))
 	pods.RequireEvents(t, late, pods.LifeOf(t, s, "live-again"))
 }

@@ -11,7 +11,6 @@ import (
 	_ "time/tzdata" // CronJobs name time zones, and images often lack the files.
 
 	"github.com/spf13/cobra"
-	genericapiserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/flagz"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/rest"
@@ -66,7 +65,7 @@ func NewCommandWith(configure func(*options.Options)) *cobra.Command {
 			return run(cmd.Context(), kube, spanner)
 		},
 	}
-	cmd.SetContext(genericapiserver.SetupSignalContext())
+	cmd.SetContext(untilSignal())
 
 	sections := kube.Flags()
 	spanner.AddFlags(sections.FlagSet("etcd"))

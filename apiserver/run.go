@@ -8,7 +8,6 @@ import (
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
 	"k8s.io/apiserver/pkg/registry/generic"
 	"k8s.io/apiserver/pkg/server/egressselector"
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/component-base/version"
 	"k8s.io/klog/v2"
@@ -38,7 +37,7 @@ func run(ctx context.Context, kube *kubeoptions.ServerRunOptions, spanner *optio
 		return utilerrors.NewAggregate(errs)
 	}
 
-	utilfeature.DefaultMutableFeatureGate.AddMetrics()
+	addFeatureMetrics()
 	kube.GenericServerRunOptions.ComponentGlobalsRegistry.AddMetrics()
 	if !spanner.Enabled() {
 		return app.Run(ctx, opts)

@@ -3,7 +3,7 @@
 NODES ?= 100
 COMPONENTS := bin/kube-controller-manager bin/kube-scheduler bin/kwok
 
-.PHONY: cluster conformance conformance-nodes bin/e2e.test bin/ginkgo $(COMPONENTS)
+.PHONY: cluster conformance conformance-nodes bin/e2e.test bin/ginkgo bin/kubeadm $(COMPONENTS)
 
 cluster: bin/kube-apiserver bin/local-cluster $(COMPONENTS) ## Run a whole cluster on the emulator, with NODES fake nodes; FLAGS adds apiserver flags
 	@exec bin/local-cluster -nodes '$(NODES)' -- $(FLAGS)
@@ -14,11 +14,12 @@ conformance: bin/kube-apiserver bin/kube-controller-manager bin/e2e.test bin/con
 conformance-nodes: bin/kube-apiserver $(COMPONENTS) bin/e2e.test bin/ginkgo bin/conformance ## Run every conformance spec that passes on etcd with fake nodes
 	$(LOOPBACK_ONLY) bin/conformance -specs nodes -processes 12 -dir .run/conformance-nodes -- $(FLAGS)
 
-bin/kube-controller-manager bin/kube-scheduler: bin/%:
+bin/kube-controller-manager bin/kube-scheduler bin/kubeadm: bin/%:
 	$(GO) -C apiserver build -ldflags '$(KUBE_LDFLAGS)' -o ../$@ k8s.io/kubernetes/cmd/$*
 
+# KWOK does not work with a newer client-go, and needs none.
 bin/kwok:
-	$(GO) -C apiserver build -ldflags '-s -w' -o ../$@ sigs.k8s.io/kwok/cmd/kwok
+	$(PLAIN_GO) -C apiserver build -ldflags '-s -w' -o ../$@ sigs.k8s.io/kwok/cmd/kwok
 
 bin/ginkgo:
 	$(GO) -C apiserver build -o ../$@ github.com/onsi/ginkgo/v2/ginkgo

@@ -2,20 +2,27 @@
 
 PRIVATE_NETWORK := $(CURDIR)/apiserver/hack/private-network
 INTEGRATION_PACKAGES ?= apiserver apimachinery etcd garbagecollector controlplane/transformation
-# Versions of conda-forge's kubernetes-server.
-STOCK_VERSIONS ?= 1.33.4 1.34.3
+# These come from conda-forge. Any other version is built from its module, in about ten minutes.
+PACKAGED_VERSIONS := 1.33.4 1.34.3
+STOCK_VERSIONS ?= $(PACKAGED_VERSIONS)
 
-.PHONY: compatibility integration conformance-endpoint bin/run-integration bin/integration/source bin/endpoint FORCE
+.PHONY: compatibility test-tenants integration conformance-endpoint bin/run-integration bin/integration/source bin/endpoint bin/etcdctl FORCE
 
-compatibility: bin/kube-apiserver bin/spannerstore bin/stock/etcd $(STOCK_VERSIONS:%=bin/stock/kubernetes-%) ## Run stock apiservers, kubeadm and etcdctl on the endpoint; FLAGS adds test flags
-	$(GO) -C apiserver test -vet=off -count=1 -timeout 30m -v -tags compatibility -exec '$(PRIVATE_NETWORK)' -run '^TestCompatibility' \
+compatibility: bin/kube-apiserver bin/spannerstore bin/stock/etcd bin/etcdctl $(STOCK_VERSIONS:%=bin/stock/kubernetes-%) ## Run stock apiservers, kubeadm and etcdctl on the endpoint; FLAGS adds test flags
+	$(GO) -C apiserver test -vet=off -count=1 -timeout 30m -v -tags compatibility,$(KUBE_TAG) -exec '$(PRIVATE_NETWORK)' -run '^TestCompatibility' \
 		./e2e -stock-versions '$(STOCK_VERSIONS)' $(FLAGS)
 
 bin/stock/etcd:
 	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge etcd
 
-bin/stock/kubernetes-%:
+bin/etcdctl:
+	$(PLAIN_GO) -C tools/peers build -buildvcs=false -o ../../$@ go.etcd.io/etcd/etcdctl/v3
+
+$(PACKAGED_VERSIONS:%=bin/stock/kubernetes-%): bin/stock/kubernetes-%:
 	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge kubernetes-server=$*
+
+bin/stock/kubernetes-%:
+	apiserver/hack/build-stock $* $@
 
 integration: bin/spannerstore bin/etcd bin/run-integration bin/integration/source $(INTEGRATION_PACKAGES:%=bin/integration/%.test) ## Run Kubernetes' integration tests on the endpoint; FLAGS='-run REGEXP' picks some
 	$(PRIVATE_NETWORK) bin/run-integration -kubernetes bin/integration/source $(FLAGS) $(INTEGRATION_PACKAGES)
@@ -27,7 +34,7 @@ bin/integration/source:
 	ln -s "$$($(GO) -C apiserver list -m -f '{{.Dir}}' k8s.io/api)" $@/staging/src/k8s.io/api
 
 bin/run-integration:
-	$(GO) -C apiserver build -buildvcs=false -o ../$@ ./cmd/integration
+	$(GO) -C apiserver build -buildvcs=false -o ../$@ ./tools/integration
 
 bin/integration/%.test: FORCE
 	$(GO) -C apiserver test -c -vet=off -ldflags '-s -w' -o ../$@ k8s.io/kubernetes/test/integration/$*
@@ -36,5 +43,9 @@ conformance-endpoint: bin/kube-apiserver bin/spannerstore bin/kube-controller-ma
 	$(LOOPBACK_ONLY) bin/conformance -bin bin/endpoint -dir .run/conformance-endpoint -- $(FLAGS)
 
 bin/endpoint:
-	$(GO) -C apiserver build -buildvcs=false -o ../$@/kube-apiserver ./cmd/through-endpoint
+	$(GO) -C apiserver build -buildvcs=false -o ../$@/kube-apiserver ./tools/through-endpoint
 	ln -sf ../kube-controller-manager ../e2e.test $@
+
+test-tenants: bin/spannerstore ## Flood a real replica as tenants would, and hold its memory to the limits
+	$(GO) test -vet=off -count=1 -timeout 30m -v -tags floods -run '^TestFlood' ./test -command $(CURDIR)/bin/spannerstore $(FLAGS)
+	$(GO) test -vet=off -count=1 -timeout 30m -run '^TestHostile' ./internal/etcdapi -hostile-seeds 200

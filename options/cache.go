@@ -18,8 +18,8 @@ const fillPatience = 10 * time.Second
 //
 // The finalizer of a CustomResourceDefinition creates a store and lists it at
 // once. After a failure it tries again in 5 ms, and if its informer has not yet
-// seen its own last write, it drops the work until a resync, minutes later. On
-// etcd the event usually wins that race. From Spanner it can take longer.
+// seen its own last write, it drops the work until a resync, minutes later. The
+// event usually wins that race, as on etcd, but it is better not to run it.
 type cachedStore struct {
 	*cacher.CacheDelegator
 

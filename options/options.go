@@ -77,6 +77,8 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.Var((*byteSize)(&o.Config.HistoryBytes), "spanner-watch-history-size",
 		fmt.Sprintf("The most memory for recent changes, per database, such as 256Mi. A watch that starts before them is served from Spanner. (default %s)",
 			byteSize(spannerstore.DefaultHistoryBytes)))
+	fs.Var((*byteSize)(&o.Config.MaxObjectBytes), "spanner-max-object-size",
+		"The largest object, at most 2Mi. With 1536Ki the server refuses what an etcd with default flags would, so that the cluster can return to one. (default 2Mi)")
 	fs.DurationVar(&o.Config.ProgressInterval, "spanner-progress-interval", o.Config.ProgressInterval,
 		fmt.Sprintf("How often an idle watch that asked for progress gets a bookmark. (default %s)", spannerstore.DefaultProgressInterval))
 }
@@ -117,6 +119,9 @@ func (o *Options) Validate() error {
 	case "", spannerstore.PollerAuto, spannerstore.PollerFollow, spannerstore.PollerWindow:
 	default:
 		errs = append(errs, fmt.Errorf("--spanner-poller is %q: use auto, follow or window", o.Config.Poller))
+	}
+	if o.Config.MaxObjectBytes > spannerstore.MaxValueBytes {
+		errs = append(errs, errors.New("--spanner-max-object-size can be at most 2Mi"))
 	}
 	if o.Config.ProgressInterval < 0 {
 		errs = append(errs, errors.New("--spanner-progress-interval must not be negative"))
@@ -163,6 +168,7 @@ func (o *Options) spannerOnlyFlags() []string {
 		flagUse{"--spanner-database-overrides", len(o.DatabaseOverrides) > 0},
 		flagUse{"--spanner-poller", o.Config.Poller != ""},
 		flagUse{"--spanner-watch-history-size", o.Config.HistoryBytes != 0},
+		flagUse{"--spanner-max-object-size", o.Config.MaxObjectBytes != 0},
 		flagUse{"--spanner-progress-interval", o.Config.ProgressInterval != 0},
 	)
 }

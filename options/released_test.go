@@ -1,6 +1,7 @@
 package options_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -23,5 +24,19 @@ func TestReleasedFlagsStay(t *testing.T) {
 		require.Equal(t, spannerstore.Config{
 			Database: database, CreateSchema: true, Poller: poller, HistoryBytes: 64 << 20, ProgressInterval: 2 * time.Second,
 		}, spanner.Config)
+	}
+}
+
+func TestReleasedConnectionFlagsStay(t *testing.T) {
+	for flags, want := range map[string]spannerstore.Connection{
+		"--spanner-endpoint=omni:15000 --spanner-omni --spanner-plain-text": {Endpoint: "omni:15000", Omni: true, PlainText: true},
+		"--spanner-endpoint=omni:15000 --spanner-omni --spanner-ca-file=ca --spanner-cert-file=cert --spanner-key-file=key": {
+			Endpoint: "omni:15000", Omni: true, CAFile: "ca", CertFile: "cert", KeyFile: "key",
+		},
+	} {
+		spanner, _, err := parse(strings.Fields("--storage-backend=spanner --spanner-database=projects/p/instances/i/databases/d " + flags)...)
+		require.NoError(t, err)
+		require.NoError(t, spanner.Validate())
+		require.Equal(t, want, spanner.Config.Connection)
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apiserver/pkg/storage/cacher"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
-	"k8s.io/client-go/tools/cache"
 
 	"github.com/spannerstore/spannerstore"
 )
@@ -62,47 +61,39 @@ func watchCacheEnabled(etcd *genericoptions.EtcdOptions, resource schema.GroupRe
 	return !listed || size > 0, err
 }
 
-// decorator stands in for upstream's two, which can only create etcd stores.
-func (s *Storage) decorator(backend *spannerstore.Backend, cached bool) generic.StorageDecorator {
-	return func(
-		config *storagebackend.ConfigForResource,
-		resourcePrefix string,
-		keyOf func(runtime.Object) (string, error),
-		newObject, newList func() runtime.Object,
-		attributesOf storage.AttrFunc,
-		triggers storage.IndexerFuncs,
-		indexers *cache.Indexers,
-	) (storage.Interface, factory.DestroyFunc, error) {
-		var hooks spannerstore.Hooks
-		if s.hooks != nil {
-			hooks = s.hooks(config.GroupResource)
-		}
-		store, destroyStore, err := backend.CreateWithHooks(*config, newObject, newList, resourcePrefix, hooks)
-		if err != nil || !cached {
-			return store, destroyStore, err
-		}
-		front, err := newCachedStore(cacher.Config{
-			Storage:             store,
-			Versioner:           store.Versioner(),
-			Codec:               config.Codec,
-			GroupResource:       config.GroupResource,
-			EventsHistoryWindow: config.EventsHistoryWindow,
-			ResourcePrefix:      resourcePrefix,
-			NewFunc:             newObject,
-			NewListFunc:         newList,
-			KeyFunc:             keyOf,
-			GetAttrsFunc:        attributesOf,
-			IndexerFuncs:        triggers,
-			Indexers:            indexers,
-		})
-		if err != nil {
-			destroyStore()
-			return nil, nil, err
-		}
-		// A resource and its subresources each destroy the store that they share.
-		return front, sync.OnceFunc(func() {
-			front.Stop()
-			destroyStore()
-		}), nil
+// storeRequest is the arguments of a generic.StorageDecorator, whose type differs between the minors of Kubernetes.
+type storeRequest struct {
+	config *storagebackend.ConfigForResource
+	// cache lacks the store, and what config says.
+	cache      cacher.Config
+	reverseKey func(key string) (name, namespace string, err error)
+}
+
+// newStore stands in for upstream's two decorators, which can only create etcd stores.
+func (s *Storage) newStore(backend *spannerstore.Backend, cached bool, request storeRequest) (storage.Interface, factory.DestroyFunc, error) {
+	config, cache := request.config, request.cache
+	var hooks spannerstore.Hooks
+	if s.hooks != nil {
+		hooks = s.hooks(config.GroupResource)
 	}
+	// A wrapper may need more of a deleted object than its name.
+	if hooks.ReverseKey == nil && hooks.WrapWatchObject == nil {
+		hooks.ReverseKey = request.reverseKey
+	}
+	store, destroyStore, err := backend.CreateWithHooks(*config, cache.NewFunc, cache.NewListFunc, cache.ResourcePrefix, hooks)
+	if err != nil || !cached {
+		return store, destroyStore, err
+	}
+	cache.Storage, cache.Versioner = store, store.Versioner()
+	cache.Codec, cache.GroupResource, cache.EventsHistoryWindow = config.Codec, config.GroupResource, config.EventsHistoryWindow
+	front, err := newCachedStore(cache)
+	if err != nil {
+		destroyStore()
+		return nil, nil, err
+	}
+	// A resource and its subresources each destroy the store that they share.
+	return front, sync.OnceFunc(func() {
+		front.Stop()
+		destroyStore()
+	}), nil
 }

@@ -6,9 +6,10 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apiserver/pkg/storage/etcd3/metrics"
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
+
+	"github.com/spannerstore/spannerstore/internal/pause"
 )
 
 const (
@@ -45,7 +46,8 @@ func (m *sizeMonitor) measure(ctx context.Context, l *location) (rest time.Durat
 
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.bytes, m.err = bytes, err; l.backend == nil {
+	m.bytes, m.err = bytes, err
+	if l.backend == nil {
 		return 0
 	}
 	if err != nil {
@@ -74,7 +76,7 @@ func (s *Storage) pollSizes(ctx context.Context) {
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	var pollers wait.Group
+	var pollers sync.WaitGroup
 	s.onClose(func() {
 		cancel()
 		pollers.Wait()
@@ -82,23 +84,13 @@ func (s *Storage) pollSizes(ctx context.Context) {
 	for _, location := range s.locations {
 		monitor := &sizeMonitor{err: errors.New("the size has not been measured yet")}
 		s.sizes = append(s.sizes, monitor)
-		pollers.Start(func() {
-			monitor.poll(ctx, location, interval)
-		})
+		pollers.Go(func() { monitor.poll(ctx, location, interval) })
 	}
 }
 
 func (m *sizeMonitor) poll(ctx context.Context, l *location, interval time.Duration) {
 	for ctx.Err() == nil {
-		select {
-		case <-ctx.Done():
-		case <-time.After(max(m.measure(ctx, l), interval)):
-		}
+		rest := m.measure(ctx, l)
+		pause.For(ctx, max(rest, interval))
 	}
-}
-
-// exportSizes replaces the process's monitors, which upstream sets each time
-// that etcd options are applied.
-func (s *Storage) exportSizes() {
-	metrics.SetStorageMonitorGetter(func() ([]metrics.Monitor, error) { return s.sizes, nil })
 }

@@ -132,7 +132,8 @@ func (s *Storage) ApplyTo(c *server.Config) error {
 		return errors.New("apply Storage.EtcdOptions to the server's configuration before calling Storage.ApplyTo")
 	}
 	c.RESTOptionsGetter = s.WrapRESTOptionsGetter(c.RESTOptionsGetter)
-	s.exportSizes()
+	// This replaces the process's monitors, which upstream sets each time that etcd options are applied.
+	metrics.SetStorageMonitorGetter(func() ([]metrics.Monitor, error) { return s.sizes, nil })
 	return s.addHealthChecks(c)
 }
 

@@ -38,21 +38,23 @@ func open(t *testing.T, args []string) *options.Storage {
 func restOptions(t *testing.T, s *options.Storage, resource string) generic.RESTOptions {
 	t.Helper()
 	etcd := s.EtcdOptions()
-	upstream := etcd.CreateRESTOptionsGetter(&genericoptions.SimpleStorageFactory{StorageConfig: etcd.StorageConfig}, nil)
+	upstream := &genericoptions.StorageFactoryRestOptionsFactory{Options: *etcd, StorageFactory: &genericoptions.SimpleStorageFactory{StorageConfig: etcd.StorageConfig}}
 	opts, err := s.WrapRESTOptionsGetter(upstream).GetRESTOptions(schema.ParseGroupResource(resource), nil)
 	require.NoError(t, err)
 	return opts
 }
 
+func keyOfThing(object runtime.Object) (string, error) {
+	return storage.NoNamespaceKeyFunc("/things/", object)
+}
+func newThing() runtime.Object  { return &corev1.ConfigMap{} }
+func newThings() runtime.Object { return &corev1.ConfigMapList{} }
+
 // newStore returns resource's store. Whatever the resource, it holds ConfigMaps under /things.
 func newStore(t *testing.T, s *options.Storage, resource string) storage.Interface {
 	t.Helper()
 	opts := restOptions(t, s, resource)
-	store, destroy, err := opts.Decorator(opts.StorageConfig, "/things",
-		func(object runtime.Object) (string, error) { return storage.NoNamespaceKeyFunc("/things/", object) },
-		func() runtime.Object { return &corev1.ConfigMap{} },
-		func() runtime.Object { return &corev1.ConfigMapList{} },
-		storage.DefaultClusterScopedAttr, nil, nil)
+	store, destroy, err := decorate(opts)
 	require.NoError(t, err)
 	t.Cleanup(destroy)
 	return store

@@ -24,6 +24,10 @@ const (
 	startTimeout = 5 * time.Minute
 )
 
+// ErrNoEmulator means that the machine has neither the Cloud SDK's emulator nor Docker.
+var ErrNoEmulator = errors.New("no Spanner emulator found: run `gcloud components install cloud-spanner-emulator` " +
+	"(or `apt-get install google-cloud-cli-spanner-emulator`), start Docker, or set " + hostVariable)
+
 // Emulator is a running emulator. It keeps nothing on disk.
 type Emulator struct {
 	// Host is the value for SPANNER_EMULATOR_HOST.
@@ -96,8 +100,7 @@ func emulatorCommand(host string, flags []string) (*exec.Cmd, error) {
 		arguments := []string{"run", "--rm", "--init", "--publish", host + ":9010", dockerImage, "./emulator_main", "--host_port=0.0.0.0:9010"}
 		return exec.Command(docker, append(arguments, flags...)...), nil
 	}
-	return nil, errors.New("no Spanner emulator found: run `gcloud components install cloud-spanner-emulator` " +
-		"(or `apt-get install google-cloud-cli-spanner-emulator`), start Docker, or set " + hostVariable)
+	return nil, ErrNoEmulator
 }
 
 // sdkEmulator looks beside the real gcloud, which is quicker than asking it.

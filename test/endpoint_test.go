@@ -23,7 +23,6 @@ import (
 	"google.golang.org/grpc/status"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
-	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -107,11 +106,7 @@ func endpointUnderFaults(t *testing.T, a, b *replica) {
 	library := open(t, spannerstore.Config{Database: a.database, ProgressInterval: 300 * time.Millisecond}, tuning.Tuning{})
 	c.stores = []server{library}
 	for _, urls := range [][]string{{a.url}, {b.url}, {a.url, b.url}} {
-		config := storagebackend.Config{Prefix: prefix, Codec: pods.Codec, EventsHistoryWindow: storagebackend.DefaultEventsHistoryWindow}
-		config.Transport.ServerList = urls
-		store, destroy, err := factory.Create(*config.ForResource(pods.Resource), pods.New, pods.NewList, "/pods/")
-		require.NoError(t, err)
-		t.Cleanup(destroy)
+		store := pods.Etcd3StoreAt(t, storagebackend.Config{Prefix: prefix, Codec: pods.Codec}, urls...)
 		c.stores = append(c.stores, server{Interface: overEtcd{store}, backend: library.backend, kv: library.kv})
 	}
 	isCommit := func(call faultproxy.Call) bool { return call.Method == "Commit" }

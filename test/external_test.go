@@ -23,13 +23,14 @@ import (
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 	"github.com/spannerstore/spannerstore/internal/tuning"
+	"github.com/spannerstore/spannerstore/spannertest"
 )
 
 func TestEditWithSQLMakesWatchersListAgain(t *testing.T) {
 	testkit.UseOwnEmulator(t)
-	inBothModes(t, func(t *testing.T, mode spannerstore.PollerMode, tuned tuning.Tuning) {
+	inBothModes(t, func(t *testing.T, mode spannerstore.PollerMode, hold time.Duration) {
 		logged := captureLogs(t)
-		s := open(t, spannerstore.Config{Poller: mode}, tuned)
+		s := openHeld(t, spannerstore.Config{Database: spannertest.NewDatabase(t), Poller: mode}, hold)
 		original := pods.Create(t, s, "edited", "original")
 		pods.Create(t, s, "removed", "")
 		value := pods.Encode(t, "edited", "top-secret")

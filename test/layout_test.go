@@ -1,6 +1,7 @@
 package test
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 )
 
 const modulePath = "github.com/spannerstore/spannerstore"
@@ -51,8 +54,11 @@ func TestEveryUpstreamTestIsRun(t *testing.T) {
 	upstream, err := filepath.Glob(filepath.Join(goList(t, "-f", "{{.Dir}}", "k8s.io/apiserver/pkg/storage/testing"), "*.go"))
 	require.NoError(t, err)
 	defined := namesIn(t, `(?m)^func (Run\w+)\(ctx context\.Context, t `, upstream...)
-	require.Len(t, defined, 60)
-	require.Equal(t, defined, namesIn(t, `suite\.(Run\w+)`, "../store_test.go", "../watcher_test.go"))
+	require.Len(t, defined, map[int]int{37: 60, 38: 66}[pods.Minor])
+	// It deletes several keys in one transaction of etcd's own client, which no apiserver makes.
+	defined = slices.DeleteFunc(defined, func(name string) bool { return name == "RunTestWatchMultiKeyTransaction" })
+	ofMinor := fmt.Sprintf("../kubernetes_1_%d_test.go", pods.Minor)
+	require.Equal(t, defined, namesIn(t, `suite\.(Run\w+)`, "../store_test.go", "../watcher_test.go", ofMinor))
 }
 
 func namesIn(t *testing.T, pattern string, files ...string) (names []string) {
@@ -65,4 +71,15 @@ func namesIn(t *testing.T, pattern string, files ...string) (names []string) {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
+}
+
+// A package that could name a store could read or write past the clusters' records.
+func TestOnlyTheEngineHoldsAStore(t *testing.T) {
+	var peers []string
+	for line := range strings.Lines(goList(t, "-f", `{{range .GoFiles}}{{$.Dir}}/{{.}} {{end}}`,
+		"..", "../options", "../internal/etcdapi", "../internal/transfer", "../cmd/...")) {
+		peers = append(peers, strings.Fields(line)...)
+	}
+	require.NotEmpty(t, namesIn(t, `\b(engine\.Engine)\b`, peers...))
+	require.Empty(t, namesIn(t, `\b(kv\.(?:Store|New)|feed\.Start|history\.Until|maintain\.[A-Z]\w+)\b`, peers...))
 }

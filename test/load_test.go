@@ -41,6 +41,13 @@ func (d *delays) count() int {
 	return len(d.values)
 }
 
+// since returns those that came after the first so many.
+func (d *delays) since(count int) *delays {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return &delays{values: slices.Clone(d.values[count:])}
+}
+
 func (d *delays) percentile(p int) time.Duration {
 	d.mu.Lock()
 	defer d.mu.Unlock()

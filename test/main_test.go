@@ -1,5 +1,3 @@
-// Package test holds the suites that take the library as a whole: the simulation,
-// scenarios, faults, counts of calls, and benchmarks.
 package test
 
 import (
@@ -12,6 +10,8 @@ import (
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/faultproxy"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
@@ -23,9 +23,6 @@ func TestMain(m *testing.M) { os.Exit(spannertest.Run(m)) }
 
 // prefix is the path prefix of a server's pods.
 const prefix = "/registry"
-
-// never, as the stream's head start, turns direct reads off.
-const never = 1000 * time.Hour
 
 // server is a backend, and its store of pods.
 type server struct {
@@ -41,6 +38,13 @@ func tryOpen(t testing.TB, config spannerstore.Config, tuned tuning.Tuning) (s s
 		return server{}, err
 	}
 	t.Cleanup(s.backend.Close)
+	// In a new database the first write would make the cluster's record too, which these tests are not about.
+	if s.kv.LastHeads().Revision == 1 {
+		if _, err := s.kv.Write(t.Context(), kv.Write{Key: table.PulseKey, Expect: kv.AnyRevision}); err != nil {
+			s.backend.Close()
+			return server{}, err
+		}
+	}
 	s.Interface, s.database = pods.NewStore(t, s.backend, prefix), config.Database
 	return s, nil
 }
@@ -54,6 +58,20 @@ func open(t testing.TB, config spannerstore.Config, tuned tuning.Tuning) server 
 	s, err := tryOpen(t, config, tuned)
 	require.NoError(t, err)
 	return s
+}
+
+// holdingDirectReads returns tuned with a connection of its own, on which direct reads wait for a commit's age.
+func holdingDirectReads(t testing.TB, config spannerstore.Config, tuned tuning.Tuning, age time.Duration) (tuning.Tuning, error) {
+	name, err := spannerdb.ParseName(config.Database)
+	require.NoError(t, err)
+	name.Connection = spannerdb.Connection(config.Connection)
+	client, err := spannerdb.Connect(t.Context(), name, config.ClientOptions...)
+	if err != nil {
+		return tuned, err
+	}
+	t.Cleanup(client.Close)
+	tuned.Client = testkit.HoldDirectReads(client, age)
+	return tuned, nil
 }
 
 // openBehindProxy is open through a proxy of its own. It needs the emulator.

@@ -118,7 +118,9 @@ func (r *mixedResource) run() {
 	if r.watched {
 		for _, store := range r.stores {
 			watchers.Add(1)
-			go r.follow(pods.Watch(r.t, store, pods.Everything(r.start)), &seen)
+			asCache := pods.Everything(r.start)
+			asCache.ProgressNotify = true
+			go r.follow(pods.Watch(r.t, store, asCache), &seen)
 		}
 	}
 	var calls sync.WaitGroup
@@ -165,6 +167,9 @@ func (r *mixedResource) follow(w watch.Interface, seen *atomic.Int64) {
 	for event := range w.ResultChan() {
 		if !assert.NotEqual(r.t, watch.Error, event.Type, "got %v", event.Object) {
 			return
+		}
+		if event.Type == watch.Bookmark {
+			continue
 		}
 		sent, _ := r.sent.Load(event.Object.(*example.Pod).Name)
 		r.events.add(time.Since(sent.(time.Time)))

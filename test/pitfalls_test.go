@@ -17,9 +17,10 @@ import (
 	storagetesting "k8s.io/apiserver/pkg/storage/testing"
 
 	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 	"github.com/spannerstore/spannerstore/internal/tuning"
@@ -139,7 +140,7 @@ func TestFloorOfOnePrefixRefusesOnlyItsOwnOldRevisions(t *testing.T) {
 		other := pods.NewStore(t, s.backend, "/other")
 		old := pods.Everything(pods.Create(t, other, "first", "").ResourceVersion)
 		running := pods.Watch(t, other, old)
-		require.NoError(t, maintain.RaiseFloorOf(t.Context(), s.kv, prefix+"/"))
+		require.NoError(t, enginetest.Tuned(t, sim.database, tuning.Tuning{Client: sim.spanner.Connect("command")}).Claim(prefix+"/", engine.Importing).FinishImport(t.Context()))
 
 		pods.RequireEnd(t, pods.Watch(t, s, old), http.StatusGone)
 		resumed, events := pods.Watch(t, other, old), pods.LifeOf(t, other, "a")

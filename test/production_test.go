@@ -15,6 +15,7 @@ import (
 	"k8s.io/component-base/metrics/testutil"
 
 	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
@@ -184,7 +185,7 @@ func TestLostSessionOrDisabledKeyIsNoReasonToListAgain(t *testing.T) {
 				time.Sleep(time.Second)
 
 				end := fault(p)
-				err = snapshot.Each(t.Context(), table.Prefix(prefix), func(table.Row) error { return nil })
+				_, err = snapshot.Pages(table.Prefix(prefix)).Next(t.Context(), 0, kv.PageBytes)
 				require.Error(t, err)
 				require.NotErrorIs(t, err, table.ErrHistoryGone)
 				missed := pods.LifeOf(t, other, "meanwhile")
@@ -265,5 +266,28 @@ func TestProjectNumberIsNoRestore(t *testing.T) {
 
 		p.open(elsewhere)
 		pods.RequireEnd(t, w, http.StatusGone)
+	})
+}
+
+func TestCommitWithNoTimestampIsNotAcknowledged(t *testing.T) {
+	testkit.QuietLogs(t)
+	inProduction(t, 1, func(t *testing.T, sim *simulated) {
+		s := sim.open(sim.database)
+		pods.Create(t, s, "first", "")
+		sim.network.DeferCommits(true)
+		err := s.Create(t.Context(), pods.Key("second"), pods.Pod("second", ""), nil, 0)
+		require.ErrorIs(t, err, spannerstore.ErrUnknownOutcome)
+		sim.network.DeferCommits(false)
+		require.Len(t, pods.List(t, s).Items, 1)
+	})
+}
+
+func TestReadsThatSucceedAreNotCancelled(t *testing.T) {
+	inProduction(t, 1, func(t *testing.T, sim *simulated) {
+		_, stop := keepRequesting(t, sim.open(sim.database), 10*ms)
+		time.Sleep(2 * time.Second)
+		stop()
+		require.Greater(t, sim.spanner.Traffic().Calls["get"], int64(50))
+		require.Zero(t, sim.network.Stats().CancelledAnswers)
 	})
 }

@@ -38,7 +38,7 @@ func (s *simulated) startLater(config spannerstore.Config, tuned tuning.Tuning) 
 	return s.start(config, tuned)
 }
 
-// deleteInOneCommit does what the first release did, which did not count old values. The lane must be unused.
+// deleteInOneCommit does what release 06e2949 did, which did not count old values. The lane must be unused.
 func deleteInOneCommit(sim *simulated, lane int, keys []string) {
 	mutations := []table.Mutation{{
 		Key: table.LaneKey(lane), Value: table.EncodeNumber(1), Position: revision.Position(lane, len(keys)-1), Manifest: table.EncodeManifest(keys),
@@ -175,7 +175,8 @@ func TestWindowEndsOnceItHasNoGaps(t *testing.T) {
 	inSimulation(t, fakespanner.Production, func(t *testing.T, sim *simulated) {
 		writer := sim.start(spannerstore.Config{}, tuning.Tuning{})
 		events := pods.LifeOf(t, writer, "a")
-		later := sim.startLater(spannerstore.Config{}, tuning.Tuning{Feed: feed.Options{HeadStart: never}})
+		sim.hold = testkit.Forever
+		later := sim.startLater(spannerstore.Config{}, tuning.Tuning{})
 		// This one has none of the records.
 		sim.spanner.Stall(5, time.Hour)
 		started := time.Now()
@@ -190,7 +191,8 @@ func TestWindowShrinksAfterATimeout(t *testing.T) {
 	inSimulation(t, config, func(t *testing.T, sim *simulated) {
 		// The first window would take 13 s.
 		revisions := writeHistory(t, sim.start(spannerstore.Config{}, tuning.Tuning{}), prefix, 50, 20_000)
-		w := pods.Watch(t, sim.startLater(spannerstore.Config{}, tuning.Tuning{Feed: feed.Options{HeadStart: never}}), pods.Everything(revisions[0]))
+		sim.hold = testkit.Forever
+		w := pods.Watch(t, sim.startLater(spannerstore.Config{}, tuning.Tuning{}), pods.Everything(revisions[0]))
 		require.Equal(t, revisions[1], pods.VersionOf(pods.RevisionOf(pods.NextEvent(t, w).Object)))
 	})
 }

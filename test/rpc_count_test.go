@@ -193,6 +193,7 @@ func TestRPCsOfInitialEventsFollowTheBytes(t *testing.T) {
 					require.Equal(t, pods.NumberedName(i), pods.NextEvent(t, w).Object.(*example.Pod).Name)
 				}
 			}), "list")
+			reads = withoutResends(reads)
 			require.Len(t, reads, stored.reads)
 			for _, read := range reads[1:] {
 				require.LessOrEqual(t, read.Rows*stored.bytes, 4<<20)
@@ -311,4 +312,23 @@ func TestRPCsCarryTheirPriorityAndCommitDelay(t *testing.T) {
 	}
 	require.Positive(t, commits)
 	require.Subset(t, low, map[string]bool{"count": true, "size": true, "get": false, "list": false, "write": false, "heads": false})
+}
+
+func TestRPCsOfAPagedListAreNotOfLowPriority(t *testing.T) {
+	proxy := testkit.StartProxy(t)
+	s := open(t, spannerstore.Config{ClientOptions: proxy.ClientOptions()}, tuning.Tuning{})
+	pods.Create(t, s, "a", "")
+	pods.Create(t, s, "b", "")
+	counts := 0
+	for _, call := range proxy.Record(func() {
+		options := pods.Everything("")
+		options.Predicate.Limit = 1
+		require.NoError(t, s.GetList(t.Context(), "/pods/", options, pods.NewList()))
+	}) {
+		if request, isQuery := call.Request.(*spannerpb.ExecuteSqlRequest); isQuery && call.Tag == "count" {
+			counts++
+			require.NotEqual(t, spannerpb.RequestOptions_PRIORITY_LOW, request.GetRequestOptions().GetPriority(), "a watch cache could not start on a busy instance")
+		}
+	}
+	require.Positive(t, counts)
 }

@@ -18,7 +18,7 @@ import (
 	storagetesting "k8s.io/apiserver/pkg/storage/testing"
 
 	"github.com/spannerstore/spannerstore"
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
@@ -84,10 +84,10 @@ func TestScaleWatchesDoNotWaitForTheStream(t *testing.T) {
 		perCommit := func(tag string) float64 {
 			return float64(calls[tag]-before[tag]) / float64(calls[fakespanner.TagCommit]-before[fakespanner.TagCommit]) / float64(len(load.servers))
 		}
-		t.Logf("watch %s; for each commit a server makes %.3f direct reads and %.2f of the heads", &load.events, perCommit(kv.FetchTag), perCommit("heads"))
+		t.Logf("watch %s; for each commit a server makes %.3f direct reads and %.2f of the heads", &load.events, perCommit(table.DirectReadTag), perCommit("heads"))
 		assert.LessOrEqual(t, load.events.percentile(99), 150*ms)
 		if strings.HasSuffix(t.Name(), "/30ms") {
-			assert.Less(t, perCommit(kv.FetchTag)/2, 0.05, "the share of commits fetched, at two reads each")
+			assert.Less(t, perCommit(table.DirectReadTag)/2, 0.05, "the share of commits fetched, at two reads each")
 		}
 	})
 }
@@ -103,14 +103,14 @@ func callsOf(servers ...simulatedServer) map[string]int64 {
 }
 
 // listThroughCaches keeps listing an idle resource through a watch cache on each server.
-func (l *leaseLoad) listThroughCaches() (stop func() *delays) {
+func (l *leaseLoad) listThroughCaches(pause time.Duration) (stop func() *delays) {
 	var lists delays
 	var stops []func()
 	// The cache leaves a goroutine behind for three seconds after each list.
 	l.t.Cleanup(func() { time.Sleep(4 * time.Second) })
 	for _, server := range l.servers {
 		cache := pods.NewCache(l.t, pods.NewStore(l.t, server.backend, "/idle"), pods.Codec, pods.CacheOptions{})
-		stops = append(stops, repeat(37*ms, func() {
+		stops = append(stops, repeat(pause, func() {
 			sent, list := time.Now(), &example.PodList{}
 			ctx := context.WithValue(l.t.Context(), storagetesting.RecorderContextKey, "idle")
 			assert.NoError(l.t, cache.GetList(ctx, "/pods/", pods.Everything(""), list))
@@ -129,7 +129,7 @@ func (l *leaseLoad) listThroughCaches() (stop func() *delays) {
 func TestScaleConsistentListsDoNotWaitForTheStream(t *testing.T) {
 	withEachStream(t, func(t *testing.T, sim *simulated) {
 		load := usualLoad(sim)
-		stop := load.listThroughCaches()
+		stop := load.listThroughCaches(37 * ms)
 		load.run(*scaleTime)
 		lists := stop()
 		t.Logf("list %s", lists)
@@ -139,14 +139,14 @@ func TestScaleConsistentListsDoNotWaitForTheStream(t *testing.T) {
 
 func TestScaleOneHungCallHoldsUpOnlyItsCommit(t *testing.T) {
 	testkit.QuietLogs(t)
-	for _, tag := range []string{fakespanner.TagBegin, fakespanner.TagCommit, "heads", kv.FetchTag} {
+	for _, tag := range []string{fakespanner.TagBegin, fakespanner.TagCommit, "heads", table.DirectReadTag} {
 		for name, where := range map[string]fakespanner.Hang{"request": fakespanner.HangRequest, "reply": fakespanner.HangReply} {
 			t.Run(tag+" "+name, func(t *testing.T) {
 				config := fakespanner.Production
 				config.Partitions = 4
 				inSimulation(t, config, func(t *testing.T, sim *simulated) {
 					load := usualLoad(sim)
-					stop := load.listThroughCaches()
+					stop := load.listThroughCaches(37 * ms)
 					time.AfterFunc(300*ms, func() { load.servers[0].client.HangNext(tag, where) })
 					// The load may go on waiting for a hung commit, with nothing more to measure.
 					listed := make(chan *delays)
@@ -194,7 +194,7 @@ func TestScaleThirtyServers(t *testing.T) {
 		var attempts int64
 		for i, server := range load.servers {
 			calls := callsOf(server)
-			direct = append(direct, (calls[kv.FetchTag]-before[i][kv.FetchTag])*int64(time.Second)/int64(*scaleTime))
+			direct = append(direct, (calls[table.DirectReadTag]-before[i][table.DirectReadTag])*int64(time.Second)/int64(*scaleTime))
 			attempts += calls[fakespanner.TagCommit] - before[i][fakespanner.TagCommit]
 		}
 		slices.Sort(direct)

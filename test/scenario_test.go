@@ -170,11 +170,11 @@ func (s *scenario) startServer(l *line) {
 	name, direct := l.word(), l.Bool("direct", false, "")
 	l.DurationVar(&config.CompactionInterval, "compaction", 0, "")
 	l.flags()
-	var tuned tuning.Tuning
-	if !*direct {
-		tuned.Feed.HeadStart = never
+	s.hold = testkit.Forever
+	if *direct {
+		s.hold = 0
 	}
-	s.servers[name] = s.start(config, tuned)
+	s.servers[name] = s.start(config, tuning.Tuning{})
 }
 
 func (s *scenario) setFaults(l *line) {

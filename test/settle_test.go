@@ -78,7 +78,7 @@ func (w *workload) settle(within time.Duration) {
 
 	for _, s := range w.stores {
 		testkit.Eventually(t, "the backend is ready, and nothing is left to expire", func() bool {
-			rows, _, err := s.kv.Client().ExpiringBetween(ctx, 0, s.kv.Now().Add(time.Hour), 1)
+			rows, _, err := s.kv.ExpiredBy(ctx, s.kv.Now().Add(time.Hour), 1)
 			return s.backend.Ready(ctx) == nil && err == nil && len(rows) == 0
 		})
 	}

@@ -63,6 +63,8 @@ type simulated struct {
 	network *fakeserver.Network
 	// distance is that of the servers started from now on.
 	distance time.Duration
+	// hold is how old a commit must be before the servers started from now on can read it directly.
+	hold time.Duration
 }
 
 var simulations atomic.Int64
@@ -102,14 +104,25 @@ func (s *simulated) tryStart(config spannerstore.Config, tuned tuning.Tuning) (s
 	s.started++
 	config.Database, config.Poller = cmp.Or(config.Database, s.database), cmp.Or(config.Poller, spannerstore.PollerFollow)
 	if s.network != nil {
-		config.ClientOptions, tuned.KV.Seed = s.network.ClientOptions(), s.seed<<8+s.started
 		// The dialler leads to memory, whatever the address.
-		opened, err := tryOpen(s.t, asOmni(config, "127.0.0.1"), tuned)
+		config = asOmni(config, "127.0.0.1")
+		config.ClientOptions, tuned.KV.Seed = s.network.ClientOptions(), s.seed<<8+s.started
+		if s.hold > 0 {
+			var err error
+			if tuned, err = holdingDirectReads(s.t, config, tuned, s.hold); err != nil {
+				return simulatedServer{}, err
+			}
+			tuned.KV.Transactions = kv.ProductionTransactions
+		}
+		opened, err := tryOpen(s.t, config, tuned)
 		return simulatedServer{server: opened}, err
 	}
 	client := s.spanner.Connect(strconv.FormatUint(s.started, 10))
 	client.Distance = s.distance
 	tuned.Client, tuned.KV = client, kv.Options{Transactions: kv.ProductionTransactions, Seed: s.seed<<8 + s.started}
+	if s.hold > 0 {
+		tuned.Client = testkit.HoldDirectReads(client, s.hold)
+	}
 	opened, err := tryOpen(s.t, config, tuned)
 	return simulatedServer{opened, client}, err
 }
@@ -134,7 +147,7 @@ func (s *simulated) truth(compactionInterval time.Duration) checker.Truth {
 // historyRead returns the bytes of changes that have been read, from the stream or directly.
 func historyRead(from interface{ Traffic() fakespanner.Traffic }) int64 {
 	read := from.Traffic().Bytes
-	return read[fakespanner.TagChanges] + read[kv.FetchTag]
+	return read[fakespanner.TagChanges] + read[table.DirectReadTag]
 }
 
 func TestSimulation(t *testing.T) {
@@ -152,6 +165,7 @@ func TestSimulation(t *testing.T) {
 		total    fakespanner.Stats
 		overGRPC fakeserver.Stats
 		running  errgroup.Group
+		commands = map[string]int{}
 	)
 	// A world keeps only one core busy.
 	running.SetLimit(runtime.GOMAXPROCS(0))
@@ -168,22 +182,29 @@ func TestSimulation(t *testing.T) {
 			mu.Lock()
 			defer mu.Unlock()
 			total, overGRPC = total.Plus(met.spanner), overGRPC.Plus(met.server)
+			for outcome, count := range met.commands {
+				commands[outcome] += count
+			}
 			return nil
 		})
 	}
 	require.NoError(t, running.Wait())
-	t.Logf("%d seeds from %d met %+v and %+v", seeds, first, total, overGRPC)
+	t.Logf("%d seeds from %d met %+v, %+v and %v", seeds, first, total, overGRPC, commands)
 	// It takes a full run to meet the rarest hazards.
 	if seeds >= simulationSeeds {
 		require.Positive(t, min(total.Ties, total.Aborts, total.SpanningCommits, total.Splits, total.Merges,
 			total.OmittedChildren, total.OmittedOldValues, total.Hangs, total.BlockedReads,
 			overGRPC.ChunkedValues, overGRPC.ResumedStreams, overGRPC.RepeatedCommits, overGRPC.MostTransactions-1), "a hazard never occurred")
+		for _, job := range []checker.Job{checker.Import, checker.Abort, checker.Drop} {
+			require.Positive(t, min(commands[string(job)+succeeded], commands[string(job)+superseded]), job)
+		}
 	}
 }
 
 type hazards struct {
-	spanner fakespanner.Stats
-	server  fakeserver.Stats
+	spanner  fakespanner.Stats
+	server   fakeserver.Stats
+	commands map[string]int
 }
 
 // simulate draws a whole world from the seed, runs it, and checks every guarantee.
@@ -204,7 +225,8 @@ func simulate(t *testing.T, seed uint64) hazards {
 		CompactionInterval: testkit.Pick(random, 0, 0, time.Second), HistoryBytes: testkit.Pick[int64](random, 0, 0, 4<<10, 64<<10),
 	}
 	var tuned tuning.Tuning
-	tuned.Feed.HeadStart = testkit.Pick(random, never, 0)
+	// Direct reads would hide a fault in the reading of the stream, so some worlds go without.
+	sim.hold = testkit.Pick(random, testkit.Forever, 0, 0, 0)
 	tuned.Feed.SweepInterval = testkit.Pick(random, 100*ms, 1000*ms)
 	tuned.Feed.PendingBytes, tuned.Feed.WindowBytes = testkit.Pick[int64](random, 0, 0, 8<<10), testkit.Pick[int64](random, 0, 4<<10)
 	faults := fakespanner.Faults{
@@ -212,7 +234,7 @@ func simulate(t *testing.T, seed uint64) hazards {
 		FailRead: testkit.Pick(random, 0, 0, 0.03), CutStream: testkit.Pick(random, 0, 0.05), OmitChildren: testkit.Pick(random, 0, 0.5),
 		SlowCall: testkit.Pick(random, 0, 0.01, 0.05), Hang: testkit.Pick(random, 0, 0.0001, 0.003),
 	}
-	if tuned.Feed.HeadStart == 0 {
+	if sim.hold == 0 {
 		faults.DropRecord, faults.RefuseStream = testkit.Pick(random, 0, 0.02), testkit.Pick(random, 0, 0, 0.3, 1)
 	}
 
@@ -225,7 +247,7 @@ func simulate(t *testing.T, seed uint64) hazards {
 	}
 	defer func() {
 		if t.Failed() {
-			t.Logf("%d servers, objects of %d KiB, %+v, %+v, %+v, %+v", len(servers), w.largeKiB, world, faults, config, tuned.Feed)
+			t.Logf("%d servers, objects of %d KiB, direct reads held for %s, %+v, %+v, %+v, %+v", len(servers), w.largeKiB, sim.hold, world, faults, config, tuned.Feed)
 		}
 	}()
 	for i := range servers {
@@ -233,6 +255,7 @@ func simulate(t *testing.T, seed uint64) hazards {
 		w.stores[i] = servers[i].server
 	}
 	sim.spanner.SetFaults(faults)
+	guest := sim.startGuest(w)
 	w.run(func() {
 		for end := time.Now().Add(3 * time.Second); time.Now().Before(end); {
 			nap(t.Context(), random, 400*ms)
@@ -266,17 +289,23 @@ func simulate(t *testing.T, seed uint64) hazards {
 			}
 		}
 	})
+	guest.stop()
 	sim.spanner.SetFaults(fakespanner.Faults{})
 	readBefore := historyRead(sim.spanner)
 	w.settle(settleWithin)
+	w.history.Guest = guest.wait()
 	w.history.Recovery.BytesRead = historyRead(sim.spanner) - readBefore
-	// Each server has a watch that resumes from the start, and each reader may be as far behind.
-	w.history.Recovery.BytesOfHistory = int64((len(servers) + w.readers) * sim.spanner.Stats().HistoryBytes)
+	w.history.Recovery.BytesOfHistory = int64(sim.spanner.Stats().HistoryBytes)
+	w.history.Recovery.Servers = len(servers)
+	if config.HistoryBytes != 0 || tuned.Feed.PendingBytes != 0 {
+		w.history.Recovery.Unshared = w.readers
+	}
 	require.NoError(t, w.history.Check(sim.truth(config.CompactionInterval)))
 	stats := sim.spanner.Stats()
 	require.LessOrEqual(t, stats.MostReaders, 4*len(servers), "readers of one partition: one follows, and three read windows")
+	met := hazards{spanner: stats, commands: guest.outcomes}
 	if sim.network != nil {
-		return hazards{stats, sim.network.Stats()}
+		met.server = sim.network.Stats()
 	}
-	return hazards{spanner: stats}
+	return met
 }

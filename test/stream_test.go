@@ -20,6 +20,7 @@ import (
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/feed"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
@@ -37,15 +38,18 @@ var churnFlags = []string{
 	"--change_stream_churning_interval=1s", "--change_stream_churn_thread_sleep_interval=1s",
 }
 
-// inBothModes gives a test the tuning under which only the change stream brings
-// other servers' commits. Following keeps direct reads as a last resort, as the emulator can drop a record.
-func inBothModes(t *testing.T, run func(*testing.T, spannerstore.PollerMode, tuning.Tuning)) {
-	t.Run("window", func(t *testing.T) {
-		run(t, spannerstore.PollerWindow, tuning.Tuning{Feed: feed.Options{HeadStart: never, SweepInterval: 50 * ms}})
-	})
-	t.Run("follow", func(t *testing.T) {
-		run(t, spannerstore.PollerFollow, tuning.Tuning{Feed: feed.Options{HeadStart: 5 * time.Second}})
-	})
+// openHeld opens a server on the emulator whose direct reads wait for a commit's age.
+func openHeld(t *testing.T, config spannerstore.Config, age time.Duration) server {
+	tuned, err := holdingDirectReads(t, config, tuning.Tuning{Feed: feed.Options{SweepInterval: 50 * ms}}, age)
+	require.NoError(t, err)
+	return open(t, config, tuned)
+}
+
+// inBothModes gives a test the hold under which only the change stream brings other
+// servers' commits. Following keeps direct reads as a last resort, as the emulator can drop a record.
+func inBothModes(t *testing.T, run func(*testing.T, spannerstore.PollerMode, time.Duration)) {
+	t.Run("window", func(t *testing.T) { run(t, spannerstore.PollerWindow, testkit.Forever) })
+	t.Run("follow", func(t *testing.T) { run(t, spannerstore.PollerFollow, 5*time.Second) })
 }
 
 // awaitStart returns once the writer has the reader's first commit. The counters
@@ -71,10 +75,10 @@ func awaitStart(t *testing.T, reader server) (requireStreamed func(commits int))
 
 func TestEventsComeThroughTheChangeStream(t *testing.T) {
 	testkit.UseOwnEmulator(t)
-	inBothModes(t, func(t *testing.T, mode spannerstore.PollerMode, tuned tuning.Tuning) {
+	inBothModes(t, func(t *testing.T, mode spannerstore.PollerMode, hold time.Duration) {
 		database := spannertest.NewDatabase(t)
 		writer := open(t, spannerstore.Config{Database: database}, tuning.Tuning{})
-		reader := open(t, spannerstore.Config{Database: database, Poller: mode}, tuned)
+		reader := openHeld(t, spannerstore.Config{Database: database, Poller: mode}, hold)
 		w := pods.Watch(t, reader, pods.Everything(pods.List(t, writer).ResourceVersion))
 		requireStreamed := awaitStart(t, reader)
 
@@ -89,10 +93,11 @@ func TestEventsComeThroughTheChangeStream(t *testing.T) {
 
 func TestStreamSurvivesNewPartitionsAndCuts(t *testing.T) {
 	testkit.UseOwnEmulator(t, churnFlags...)
-	inBothModes(t, func(t *testing.T, mode spannerstore.PollerMode, tuned tuning.Tuning) {
+	inBothModes(t, func(t *testing.T, mode spannerstore.PollerMode, hold time.Duration) {
 		database := spannertest.NewDatabase(t)
 		writer := open(t, spannerstore.Config{Database: database}, tuning.Tuning{})
-		reader, proxy := openBehindProxy(t, spannerstore.Config{Database: database, Poller: mode}, tuned)
+		proxy := testkit.StartProxy(t)
+		reader := openHeld(t, spannerstore.Config{Database: database, Poller: mode, ClientOptions: proxy.ClientOptions()}, hold)
 		w := pods.Watch(t, reader, pods.Everything(pods.List(t, writer).ResourceVersion))
 		requireStreamed := awaitStart(t, reader)
 		pods.RequireEvents(t, w, pods.LifeOf(t, writer, "before-the-cuts"))
@@ -121,7 +126,7 @@ func TestWatchResumesFromEveryEventOnALaterBackend(t *testing.T) {
 	events := append(pods.LifeOf(t, writer, "a"), pods.LifeOf(t, writer, "b")...)
 	writer.backend.Close()
 
-	s := open(t, spannerstore.Config{Database: database}, tuning.Tuning{Feed: feed.Options{HeadStart: never}})
+	s := openHeld(t, spannerstore.Config{Database: database}, testkit.Forever)
 	events = append(events, pods.LifeOf(t, s, "c")...)
 	pods.RequireEvents(t, pods.Watch(t, s, pods.Everything("1")), events)
 	for i, from := range events {
@@ -143,6 +148,27 @@ func TestEventsComeThroughDirectReadsAlone(t *testing.T) {
 	})
 	w := pods.Watch(t, reader, pods.Everything("1"))
 	pods.RequireEvents(t, w, append(events, pods.LifeOf(t, writer, "after")...))
+}
+
+func TestOnlyACommandQueriesTheStreamAtLowPriority(t *testing.T) {
+	s, proxy := openBehindProxy(t, spannerstore.Config{}, tuning.Tuning{Feed: feed.Options{SweepInterval: time.Hour}})
+	pods.LifeOf(t, s, "a")
+	heads, err := s.kv.Heads(t.Context())
+	require.NoError(t, err)
+	past := history.Until(s.kv, heads)
+	requirePriority := func(want spannerpb.RequestOptions_Priority, read func() error) {
+		queries := callsTagged(proxy.Record(func() { require.NoError(t, read()) }), "changes")
+		require.NotEmpty(t, queries)
+		for _, query := range queries {
+			require.Equal(t, want, query.Request.(*spannerpb.ExecuteSqlRequest).GetRequestOptions().GetPriority())
+		}
+	}
+	requirePriority(spannerpb.RequestOptions_PRIORITY_LOW, func() error {
+		return past.Changes(t.Context(), past.Earliest, table.Prefix(prefix).Contains, func(history.Change) error { return nil })
+	})
+	requirePriority(spannerpb.RequestOptions_PRIORITY_UNSPECIFIED, func() error {
+		return s.kv.Client().Changes(t.Context(), table.StreamQuery{Start: past.Heads.ReadAt, End: past.Heads.ReadAt}, func(table.Record) error { return nil })
+	})
 }
 
 // captureLogs returns what has been logged since.
@@ -169,12 +195,12 @@ func requireSelectorSeesAnObjectLeave(t *testing.T, writer, reader server, alter
 
 func TestRecordsOfAnotherCaptureTypeAreNotTrusted(t *testing.T) {
 	const fix = "value_capture_type = 'NEW_ROW_AND_OLD_VALUES'"
-	// With a head start, the stream's record would win the race.
-	tuned := tuning.Tuning{Feed: feed.Options{HeadStart: time.Second}}
+	// With direct reads held back, the stream's record would win the race.
+	const hold = time.Second
 	t.Run("emulator", func(t *testing.T) {
 		logged, database := captureLogs(t), spannertest.NewDatabase(t)
 		writer := open(t, spannerstore.Config{Database: database}, tuning.Tuning{})
-		reader := open(t, spannerstore.Config{Database: database, Poller: spannerstore.PollerFollow}, tuned)
+		reader := openHeld(t, spannerstore.Config{Database: database, Poller: spannerstore.PollerFollow}, hold)
 		requireSelectorSeesAnObjectLeave(t, writer, reader, func() {
 			admin, err := databaseadmin.NewDatabaseAdminClient(t.Context())
 			require.NoError(t, err)
@@ -190,7 +216,9 @@ func TestRecordsOfAnotherCaptureTypeAreNotTrusted(t *testing.T) {
 	t.Run("simulated", func(t *testing.T) {
 		logged := captureLogs(t)
 		inSimulation(t, fakespanner.Production, func(t *testing.T, sim *simulated) {
-			writer, reader := sim.start(spannerstore.Config{}, tuning.Tuning{}), sim.start(spannerstore.Config{}, tuned)
+			writer := sim.start(spannerstore.Config{}, tuning.Tuning{})
+			sim.hold = hold
+			reader := sim.start(spannerstore.Config{}, tuning.Tuning{})
 			requireSelectorSeesAnObjectLeave(t, writer.server, reader.server, sim.spanner.CaptureOnlyNewRows)
 			w := pods.Watch(t, reader, pods.Everything(pods.List(t, reader).ResourceVersion))
 			pods.RequireEvents(t, w, pods.LifeOf(t, writer, "deleted-too"))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -245,6 +246,9 @@ func (w *workload) watch(random *rand.Rand) {
 
 func decodeLog(t *testing.T, log []table.Change) (decodedLog []checker.Change) {
 	for _, change := range log {
+		if !strings.HasPrefix(change.Key, prefix+"/") {
+			continue
+		}
 		object := checker.Object{Key: change.Key[len(prefix+"/pods/"):], Revision: change.Revision}
 		if change.Kind != table.Deleted {
 			decoded, err := runtime.Decode(pods.Codec, change.Value)

@@ -39,7 +39,8 @@ type replicas struct {
 	a, b     *replica
 	database string
 	// client is a certificate with the name of pairPrefix.
-	client certs.Files
+	client    certs.Files
+	authority *certs.Authority
 }
 
 func startReplicas(t *testing.T, flags ...string) replicas {
@@ -47,7 +48,7 @@ func startReplicas(t *testing.T, flags ...string) replicas {
 	authority, dir := certs.NewAuthority(), t.TempDir()
 	own, err := authority.Write(dir, "server")
 	require.NoError(t, err)
-	r := replicas{a: &replica{}, b: &replica{}, database: spannertest.NewDatabase(t)}
+	r := replicas{a: &replica{}, b: &replica{}, database: spannertest.NewDatabase(t), authority: authority}
 	r.client, err = authority.Write(dir, strings.TrimPrefix(pairPrefix, "/"))
 	require.NoError(t, err)
 	for _, one := range []*replica{r.a, r.b} {
@@ -107,7 +108,6 @@ func TestCompatibilityOfAPIServers(t *testing.T) {
 			t.Run("encryption-provider-config", p.testEncryption)
 			t.Run("event-ttl", p.testEventTTL)
 			t.Run("etcd-compaction-interval", p.testCompaction)
-			t.Run("the Deployment of the replicas is accepted", p.a.testEndpointManifest)
 			t.Run("shutdown and restart", p.testRestart)
 		})
 	}

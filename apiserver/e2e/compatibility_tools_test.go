@@ -12,10 +12,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/yaml"
 
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 )
@@ -26,32 +22,20 @@ func readDeployFile(t *testing.T, path ...string) string {
 	return string(text)
 }
 
-func (s *server) testEndpointManifest(t *testing.T) {
-	for document := range strings.SplitSeq(readDeployFile(t, "endpoint.yaml"), "\n---\n") {
-		object := &unstructured.Unstructured{}
-		require.NoError(t, yaml.Unmarshal([]byte(document), object))
-		resource, _ := meta.UnsafeGuessKindToResource(object.GroupVersionKind())
-		_, err := s.dynamic.Resource(resource).Namespace(namespace).Create(t.Context(), object, metav1.CreateOptions{FieldValidation: metav1.FieldValidationStrict})
-		require.NoError(t, err)
-	}
-}
-
 // TestCompatibilityOfKubeadm looks only at the checks of etcd, as this machine is no node.
 func TestCompatibilityOfKubeadm(t *testing.T) {
 	r := startReplicas(t, "--tenants")
 	config := strings.NewReplacer(
 		"https://spannerstore-1.example.com:2379", r.a.URL(), "https://spannerstore-2.example.com:2379", r.b.URL(),
-		"/etc/kubernetes/pki/etcd/ca.crt", r.client.CA,
-		"/etc/kubernetes/pki/apiserver-etcd-client.crt", r.client.Cert, "/etc/kubernetes/pki/apiserver-etcd-client.key", r.client.Key,
+		"/etc/spannerstore/client/ca.crt", r.client.CA,
+		"/etc/spannerstore/client/apiserver.crt", r.client.Cert, "/etc/spannerstore/client/apiserver.key", r.client.Key,
+		// The runtime's socket is one that nothing listens on, and no image is pulled.
+		"kind: InitConfiguration\n", `kind: InitConfiguration
+nodeRegistration: {name: test, imagePullPolicy: Never, criSocket: "unix://`+t.TempDir()+`/none"}
+`,
 	).Replace(readDeployFile(t, "kubeadm", "external-etcd.yaml"))
 	preflight := func(version string) string {
-		// The runtime's socket is one that nothing listens on, and no image is pulled.
-		path := writeFile(t, config+"kubernetesVersion: v"+version+`
----
-apiVersion: kubeadm.k8s.io/v1beta4
-kind: InitConfiguration
-nodeRegistration: {name: test, imagePullPolicy: Never, criSocket: "unix://`+t.TempDir()+`/none"}
-`)
+		path := writeFile(t, config+"kubernetesVersion: v"+version+"\n")
 		output, err := exec.CommandContext(t.Context(), stockBinary(version, "kubeadm"),
 			"init", "phase", "preflight", "--config="+path, "--ignore-preflight-errors=all", "--v=1").CombinedOutput()
 		require.Contains(t, string(output), "validating the external etcd version", err)
@@ -67,9 +51,14 @@ nodeRegistration: {name: test, imagePullPolicy: Never, criSocket: "unix://`+t.Te
 }
 
 func TestCompatibilityOfEtcdctl(t *testing.T) {
+	t.Run("3.4", func(t *testing.T) { testEtcdctl(t, filepath.Join(checkout, "bin", "stock", "etcd", "bin", "etcdctl")) })
+	t.Run("3.7", func(t *testing.T) { testEtcdctl(t, filepath.Join(checkout, "bin", "etcdctl")) })
+}
+
+func testEtcdctl(t *testing.T, binary string) {
 	r := startReplicas(t)
 	command := func(on *replica, arguments string) *exec.Cmd {
-		return exec.CommandContext(t.Context(), filepath.Join(checkout, "bin", "stock", "etcd", "bin", "etcdctl"), append([]string{
+		return exec.CommandContext(t.Context(), binary, append([]string{
 			"--endpoints=" + on.URL(), "--cacert=" + r.client.CA, "--cert=" + r.client.Cert, "--key=" + r.client.Key, "--command-timeout=" + patience.String(),
 		}, strings.Fields(arguments)...)...)
 	}
@@ -81,6 +70,7 @@ func TestCompatibilityOfEtcdctl(t *testing.T) {
 
 	snapshot := filepath.Join(t.TempDir(), "snapshot.db")
 	for _, step := range [][2]string{
+		{"endpoint status", `, 3\.7\.0, `},
 		{"put foo bar", `^OK\n$`},
 		{"put /dir/a 1", `^OK\n$`},
 		{"put /dir/b 2", `^OK\n$`},

@@ -19,7 +19,7 @@ func storedRows(t *testing.T, database, prefix string) map[string]table.Row {
 	defer client.Close()
 
 	rows := map[string]table.Row{}
-	_, err = client.Read(t.Context(), table.Read{Range: table.Prefix(prefix)}, func(row table.Row) error {
+	_, err = client.Read(t.Context(), table.Read{Ranges: []table.Range{table.Prefix(prefix)}}, func(row table.Row) error {
 		rows[row.Key] = row
 		return nil
 	})

@@ -75,10 +75,11 @@ func (p pair) testAlertsUseExportedMetrics(t *testing.T) {
 		}
 	}
 	require.NoError(t, yaml.Unmarshal(text, &file))
-	require.NotEmpty(t, file.Groups)
 
 	metrics := p.a.scrape(t.Context(), t)
-	for _, group := range file.Groups {
+	// The second group is for the endpoint, and has a test there.
+	require.Len(t, file.Groups, 2)
+	for _, group := range file.Groups[:1] {
 		for _, rule := range group.Rules {
 			names := metricNames(rule.Expr)
 			assert.NotEmpty(t, names, rule.Alert)

@@ -137,7 +137,11 @@ func (o operator) fails(t *testing.T, message string, args ...string) {
 // follow returns once the copy is verified and being mirrored.
 func (o operator) follow(t *testing.T, source *peer, flags ...string) *local.Process {
 	t.Helper()
-	follower := o.start(t, append([]string{"import", "--from-etcd", source.url, "--follow"}, flags...)...)
+	return awaitFollowing(t, o.start(t, append([]string{"import", "--from-etcd", source.url, "--follow"}, flags...)...))
+}
+
+func awaitFollowing(t *testing.T, follower *local.Process) *local.Process {
+	t.Helper()
 	for !strings.Contains(follower.Log(), "following: ") {
 		select {
 		case <-follower.Exited():

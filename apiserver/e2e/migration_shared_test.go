@@ -17,7 +17,10 @@ import (
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
-var lastRelease = flag.String("last-release", "", "the `path` of the last release's kube-apiserver")
+var (
+	lastRelease        = flag.String("last-release", "", "the `path` of the last release's kube-apiserver")
+	lastReleaseCommand = flag.String("last-release-command", "", "the `path` of the last release's spannerstore")
+)
 
 // neighbour is a running cluster whose clients must notice nothing.
 type neighbour struct {
@@ -96,9 +99,12 @@ func TestClustersShareADatabase(t *testing.T) {
 	after("dropped")
 }
 
-func TestAbortUnderARunningApiserverKeepsItsObjects(t *testing.T) {
+// No record stops the writes of the last release.
+func TestAbortUnderARunningApiserverOfTheLastReleaseKeepsItsObjects(t *testing.T) {
 	database, source := spannertest.NewDatabase(t), startPeer(t, "etcd")
-	s := startServer(t, local.SpannerFlags(database)...)
+	s := newServer(t, local.SpannerFlags(database)...)
+	s.Binary = *lastRelease
+	start(t, s)
 	const prefix = "/registry/configmaps/default/"
 	for _, name := range []string{"edited", "untouched"} {
 		require.NoError(t, source.create(t.Context(), prefix+name,
@@ -115,6 +121,44 @@ func TestAbortUnderARunningApiserverKeepsItsObjects(t *testing.T) {
 	require.NoError(t, err)
 	require.Len(t, left.Items, 2)
 	require.Equal(t, []string{"created", "edited"}, []string{left.Items[0].Name, left.Items[1].Name})
+}
+
+func TestImportOfTheLastReleaseIsFinishedOrAborted(t *testing.T) {
+	for name, end := range map[string]func(*peer) []string{
+		"finished": func(source *peer) []string { return []string{"import", "--from-etcd", source.url} },
+		"aborted":  func(*peer) []string { return []string{"import", "--abort"} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			database, source := spannertest.NewDatabase(t), startPeer(t, "etcd")
+			require.NoError(t, source.create(t.Context(), "/registry/namespaces/default", "copied"))
+			follower := awaitFollowing(t, startProgram(t, "", filepath.Base(*lastReleaseCommand), "import", "--from-etcd", source.url, "--follow", "--database", database))
+			require.NoError(t, source.create(t.Context(), "/registry/pods/default/web", "mirrored"))
+			operator(database).fails(t, "an import into /registry/ has not finished", "status")
+
+			operator(database).run(t, end(source)...)
+			_ = follower.Wait() // It must end by itself, with whichever code its release gives.
+			operator(database).run(t, "status")
+			if name == "aborted" {
+				require.Empty(t, storedRows(t, database, "/"))
+				return
+			}
+			source.requireCopiedTo(t, database)
+		})
+	}
+}
+
+func TestFollowedImportIsNotFinishedFromAnotherKine(t *testing.T) {
+	database, right, wrong := spannertest.NewDatabase(t), startPeer(t, "kine"), startPeer(t, "kine")
+	for _, source := range []*peer{right, wrong} {
+		for _, name := range []string{"default", "kube-node-lease", "kube-public", "kube-system"} {
+			require.NoError(t, source.create(t.Context(), "/registry/namespaces/"+name, "of "+source.url))
+		}
+	}
+	command := operator(database)
+	command.follow(t, right)
+	command.fails(t, "not the etcd or kine that was being followed", "import", "--from-etcd", wrong.url)
+	command.run(t, "import", "--from-etcd", wrong.url, "--restart")
+	wrong.requireCopiedTo(t, database)
 }
 
 // This is the recipe for a cluster that keeps its Events in a second etcd.

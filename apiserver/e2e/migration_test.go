@@ -22,8 +22,9 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"github.com/spannerstore/spannerstore/apiserver/internal/local"
-	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/etcdfile"
+	"github.com/spannerstore/spannerstore/internal/progress"
+	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 	"github.com/spannerstore/spannerstore/spannertest"
@@ -64,7 +65,7 @@ func TestMigrationFromEtcdAndBack(t *testing.T) {
 	interruptImport(t, database, snapshot)
 	m.Flags = local.SpannerFlags(database, m.encryption)
 	m.launch(t)
-	require.ErrorContains(t, m.WaitReady(t.Context(), m.process), "import into this key prefix is unfinished")
+	require.ErrorContains(t, m.WaitReady(t.Context(), m.process), "an import into /registry/ is unfinished")
 	assert.Contains(t, operate("import", snapshot), "were there already")
 	m.arrive(t, left, "spanner", local.SpannerFlags(database)...)
 	assert.True(t, strings.HasPrefix(storedValue(t, database, "/registry/secrets/default/login"), ciphertextPrefix))
@@ -92,7 +93,7 @@ func TestMigrationFromEtcdAndBack(t *testing.T) {
 
 // stopBeforeVerifying is the progress of an import that has written every object, but is not let finish.
 type stopBeforeVerifying struct {
-	transfer.Silent
+	progress.Silent
 	stop context.CancelFunc
 }
 
@@ -104,20 +105,14 @@ func (p stopBeforeVerifying) Begin(phase string, _ int64) {
 
 func interruptImport(t *testing.T, database, snapshot string) {
 	t.Helper()
-	name, err := spannerdb.ParseName(database)
-	require.NoError(t, err)
-	client, err := spannerdb.Connect(t.Context(), name)
-	require.NoError(t, err)
-	defer client.Close()
-	store := kv.New(client, kv.Options{Database: database})
-	defer store.Close()
-	source, err := transfer.OpenSnapshot(t.Context(), snapshot, transfer.Silent{})
+	command := enginetest.Connect(t, database).Engine
+	source, err := etcdfile.Open(t.Context(), snapshot, progress.Silent{})
 	require.NoError(t, err)
 	defer source.Close()
 
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	_, err = transfer.Import(ctx, store, source, transfer.ImportOptions{Prefix: "/", Progress: stopBeforeVerifying{stop: stop}})
+	_, err = transfer.Import(ctx, command, source, transfer.ImportOptions{Prefix: "/", Progress: stopBeforeVerifying{stop: stop}})
 	require.ErrorContains(t, err, "the import is unfinished")
 }
 

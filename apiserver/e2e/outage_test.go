@@ -10,6 +10,7 @@ import (
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/apiserver/internal/local"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/faultproxy"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
@@ -48,7 +49,7 @@ func TestServerWithoutWatchCache(t *testing.T) {
 
 	t.Run("stalled watches", func(t *testing.T) {
 		changes := openWatch(t, s.client.CoreV1().ConfigMaps(namespace).Watch, metav1.ListOptions{FieldSelector: "metadata.name=held-back"})
-		refuse(proxy, func(call faultproxy.Call) bool { return call.Tag == "changes" || call.Tag == "repair" })
+		refuse(proxy, func(call faultproxy.Call) bool { return call.Tag == "changes" || call.Tag == table.DirectReadTag })
 		proxy.Cut()
 		// A backend commits when it opens. The server can tell that it has missed
 		// a commit, and now has no way to get it.

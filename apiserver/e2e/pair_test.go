@@ -79,7 +79,7 @@ func testTwoServers(t *testing.T, database string, storageFlags ...string) {
 func (p pair) testVersion(t *testing.T) {
 	version, err := p.a.client.Discovery().ServerVersion()
 	require.NoError(t, err)
-	require.Equal(t, "v1.37.2 1 37", version.GitVersion+" "+version.Major+" "+version.Minor)
+	require.Equal(t, kubeVersion+" 1 "+kubeMinor, version.GitVersion+" "+version.Major+" "+version.Minor)
 }
 
 func (p pair) testHealth(t *testing.T) {

@@ -28,8 +28,8 @@ func unpackRelease(t *testing.T) release {
 	require.Contains(t, r.spannerstore(t, "--version"), version)
 	versions, err := os.ReadFile(r.path("VERSIONS"))
 	require.NoError(t, err)
-	require.Equal(t, "spannerstore "+version+"\nkubernetes v1.37.2\n", string(versions))
-	require.Equal(t, "Kubernetes v1.37.2\n", runIn(t, string(r), r.path("kube-apiserver"), "--version"))
+	require.Equal(t, "spannerstore "+version+"\nkubernetes "+kubeVersion+"\n", string(versions))
+	require.Equal(t, "Kubernetes "+kubeVersion+"\n", runIn(t, string(r), r.path("kube-apiserver"), "--version"))
 	require.FileExists(t, r.path("LICENSE"))
 	return r
 }

@@ -4,8 +4,6 @@ package e2e
 
 import (
 	"context"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,77 +14,28 @@ import (
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
-
-	"github.com/spannerstore/spannerstore/apiserver/internal/local"
-	"github.com/spannerstore/spannerstore/spannertest"
 )
 
 // probation is how long controllers get to undo a restore.
 const probation = time.Minute
 
-// incident is a whole cluster, and its operator.
-type incident struct {
-	*server
-	database string
-}
-
 func TestRestoreUnderControllers(t *testing.T) {
-	database := spannertest.NewDatabase(t)
-	c := incident{startServer(t, local.SpannerFlags(database, encryptSecretsFlag(t))...), database}
+	c := startIncident(t)
 	defineWidgets(t, c.server)
 	t.Run("kubectl's names", c.testNames)
-
-	nodes, controllers := local.NewComponents(t.Context()), local.NewComponents(t.Context())
-	defer nodes.Kill()
-	defer controllers.Kill()
-	require.NoError(t, controllers.StartControllerManager(&c.APIServer, "--leader-elect=false"))
-	require.NoError(t, nodes.StartScheduler(&c.APIServer))
-	require.NoError(t, nodes.StartKWOK(&c.APIServer))
-	require.NoError(t, nodes.AddNodes(&c.APIServer, 2))
-
 	t.Run("a deleted namespace", c.testDeletedNamespace)
 	t.Run("a deleted deployment", c.testDeletedDeployment)
 	t.Run("a namespace that is still being deleted", c.testTerminatingNamespace)
-	t.Run("the owner of an encrypted secret", func(t *testing.T) { c.testEncryptedDependent(t, controllers) })
-	require.NoError(t, context.Cause(nodes.Lost))
-}
-
-// operate returns all that the command prints.
-func (c incident) operate(t *testing.T, args ...string) (string, error) {
-	output, err := exec.CommandContext(t.Context(), filepath.Join(checkout, "bin", "spannerstore"), append(args, "--database="+c.database)...).CombinedOutput()
-	return string(output), err
-}
-
-func (c incident) restore(t *testing.T, args ...string) string {
-	t.Helper()
-	output, err := c.operate(t, append([]string{"restore", "--yes"}, args...)...)
-	t.Logf("restore %s\n%s", strings.Join(args, " "), output)
-	require.NoError(t, err)
-	return output
-}
-
-// restoreUntilNothingIsSkipped follows the command's advice where controllers write the same objects.
-func (c incident) restoreUntilNothingIsSkipped(t *testing.T, args ...string) (reports string) {
-	t.Helper()
-	for run := 1; ; run++ {
-		report, err := c.operate(t, append([]string{"restore", "--yes"}, args...)...)
-		t.Log(report)
-		if reports += report; err == nil {
-			return reports
-		}
-		require.Contains(t, report, "changed after the plan; to restore that too, run it again")
-		require.Less(t, run, 5)
-	}
+	t.Run("the owner of an encrypted secret", c.testEncryptedDependent)
 }
 
 // testNames holds the command's table of built-in resources against discovery.
-func (c incident) testNames(t *testing.T) {
+func (c *incident) testNames(t *testing.T) {
 	lists, err := c.client.ServerPreferredResources()
 	require.NoError(t, err)
 	for _, list := range lists {
@@ -109,7 +58,7 @@ func (c incident) testNames(t *testing.T) {
 }
 
 // openShop returns a revision at which a namespace's Deployment is available.
-func (c incident) openShop(t *testing.T, name string) (at string) {
+func (c *incident) openShop(t *testing.T, name string) (at string) {
 	ctx, labels := t.Context(), map[string]string{"app": "web"}
 	_, err := c.client.CoreV1().Namespaces().Create(ctx, &corev1.Namespace{ObjectMeta: named(name)}, metav1.CreateOptions{})
 	require.NoError(t, err)
@@ -131,15 +80,8 @@ func (c incident) openShop(t *testing.T, name string) (at string) {
 	return c.now(t)
 }
 
-// now returns the current revision, as the emulator's clock is not this machine's.
-func (c incident) now(t *testing.T) string {
-	list, err := c.client.CoreV1().Namespaces().List(t.Context(), metav1.ListOptions{})
-	require.NoError(t, err)
-	return list.ResourceVersion
-}
-
 // awaitShop waits until all that openShop made is there and works.
-func (c incident) awaitShop(t *testing.T, name string, replicas int) {
+func (c *incident) awaitShop(t *testing.T, name string, replicas int) {
 	t.Helper()
 	ctx := t.Context()
 	eventually(t, func(t *assert.CollectT) {
@@ -169,7 +111,7 @@ func (c incident) awaitShop(t *testing.T, name string, replicas int) {
 }
 
 // scaleShop shows that an owner's new dependents survive too.
-func (c incident) scaleShop(t *testing.T, name string) {
+func (c *incident) scaleShop(t *testing.T, name string) {
 	t.Helper()
 	_, err := c.client.AppsV1().Deployments(name).Patch(t.Context(), "web", types.MergePatchType, []byte(`{"spec":{"replicas":3}}`), metav1.PatchOptions{})
 	require.NoError(t, err)
@@ -177,7 +119,7 @@ func (c incident) scaleShop(t *testing.T, name string) {
 }
 
 // keysIn returns the keys of a namespace's objects, but for Events.
-func (c incident) keysIn(t *testing.T, name string) (keys []string) {
+func (c *incident) keysIn(t *testing.T, name string) (keys []string) {
 	for key := range storedRows(t, c.database, "/registry/") {
 		if strings.Contains(key+"/", "/"+name+"/") && !strings.HasPrefix(key, "/registry/events/") {
 			keys = append(keys, key)
@@ -200,7 +142,7 @@ func awaitGone[Object any](t *testing.T, get func(context.Context, string, metav
 	})
 }
 
-func (c incident) testDeletedNamespace(t *testing.T) {
+func (c *incident) testDeletedNamespace(t *testing.T) {
 	const shop = "shop"
 	ctx, shopWidgets := t.Context(), c.dynamic.Resource(widgets).Namespace(shop)
 	c.openShop(t, shop)
@@ -213,7 +155,7 @@ func (c incident) testDeletedNamespace(t *testing.T) {
 	manual.OwnerReferences = append(manual.OwnerReferences, *metav1.NewControllerRef(widget, widget.GroupVersionKind()))
 	_, err = configMaps.Create(ctx, manual, metav1.CreateOptions{})
 	require.NoError(t, err)
-	require.True(t, strings.HasPrefix(storedValue(t, c.database, "/registry/secrets/shop/login"), ciphertextPrefix))
+	require.True(t, strings.HasPrefix(storedValue(t, c.database, "/registry/secrets/shop/login"), "k8s:enc:"))
 	at, before := c.now(t), c.keysIn(t, shop)
 
 	// An owner that goes before its dependents is one that the garbage collector remembers.
@@ -221,11 +163,7 @@ func (c incident) testDeletedNamespace(t *testing.T) {
 	require.NoError(t, shopWidgets.Delete(ctx, "gear", metav1.DeleteOptions{}))
 	require.NoError(t, c.client.CoreV1().Namespaces().Delete(ctx, shop, metav1.DeleteOptions{}))
 	awaitGone(t, c.client.CoreV1().Namespaces().Get, shop)
-	definitions := c.dynamic.Resource(apiextensionsv1.SchemeGroupVersion.WithResource("customresourcedefinitions"))
-	require.NoError(t, definitions.Delete(ctx, widgets.GroupResource().String(), metav1.DeleteOptions{}))
-	awaitGone(t, func(ctx context.Context, name string, options metav1.GetOptions) (metav1.Object, error) {
-		return definitions.Get(ctx, name, options)
-	}, widgets.GroupResource().String())
+	c.remove(t, definitions, "", widgets.GroupResource().String())
 	require.Empty(t, c.keysIn(t, shop))
 
 	secrets := openWatch(t, c.client.CoreV1().Secrets(shop).Watch, metav1.ListOptions{})
@@ -253,11 +191,11 @@ func (c incident) testDeletedNamespace(t *testing.T) {
 	c.scaleShop(t, shop)
 
 	undo := regexp.MustCompile(`To undo it, use (.*)\.\n`).FindStringSubmatch(report)[1]
-	c.restoreUntilNothingIsSkipped(t, append(strings.Fields(undo), "-n", shop)...)
+	c.restore(t, append(strings.Fields(undo), "-n", shop)...)
 	eventually(t, func(collect *assert.CollectT) { assert.Empty(collect, c.keysIn(t, shop)) })
 }
 
-func (c incident) testDeletedDeployment(t *testing.T) {
+func (c *incident) testDeletedDeployment(t *testing.T) {
 	const shop = "kiosk"
 	at := c.openShop(t, shop)
 	require.NoError(t, c.client.AppsV1().Deployments(shop).Delete(t.Context(), "web", metav1.DeleteOptions{}))
@@ -269,7 +207,7 @@ func (c incident) testDeletedDeployment(t *testing.T) {
 	c.scaleShop(t, shop)
 }
 
-func (c incident) testTerminatingNamespace(t *testing.T) {
+func (c *incident) testTerminatingNamespace(t *testing.T) {
 	const shop = "stall"
 	ctx := t.Context()
 	c.openShop(t, shop)
@@ -282,16 +220,16 @@ func (c incident) testTerminatingNamespace(t *testing.T) {
 	eventually(t, func(collect *assert.CollectT) { assert.Len(collect, c.keysIn(t, shop), 2) })
 
 	// As the namespace exists, its controllers race the restore, and the plan says to run it again.
-	require.Contains(t, c.restoreUntilNothingIsSkipped(t, "--at", at, "-n", shop), "Being deleted now")
+	require.Contains(t, c.restore(t, "--at", at, "-n", shop), "It is being deleted now")
 	time.Sleep(probation / 6)
-	c.restoreUntilNothingIsSkipped(t, "--at", at, "-n", shop)
+	c.restore(t, "--at", at, "-n", shop)
 	c.awaitShop(t, shop, 2)
 	stuck, err := c.client.CoreV1().ConfigMaps(shop).Get(ctx, "stuck", metav1.GetOptions{})
 	require.NoError(t, err)
 	require.Nil(t, stuck.DeletionTimestamp)
 }
 
-func (c incident) testEncryptedDependent(t *testing.T, controllers *local.Components) {
+func (c *incident) testEncryptedDependent(t *testing.T) {
 	ctx, secrets := t.Context(), c.client.CoreV1().Secrets(namespace)
 	owner := c.createConfigMap(t, "owner")
 	secret := &corev1.Secret{ObjectMeta: ownedBy("owned", owner)}
@@ -301,23 +239,26 @@ func (c incident) testEncryptedDependent(t *testing.T, controllers *local.Compon
 	_, err = c.client.CoreV1().ConfigMaps(namespace).Create(ctx, &corev1.ConfigMap{ObjectMeta: ownedBy("owned", owner)}, metav1.CreateOptions{})
 	require.NoError(t, err)
 	at := c.now(t)
-	require.NoError(t, c.client.CoreV1().ConfigMaps(namespace).Delete(ctx, "owner", metav1.DeleteOptions{}))
+	loseOwner := func() {
+		c.remove(t, configMaps, namespace, "owner")
+		awaitGone(t, secrets.Get, "owned")
+		awaitGone(t, c.client.CoreV1().ConfigMaps(namespace).Get, "owned")
+	}
+	requireSecretStays := func() {
+		c.awaitCollector(t)
+		time.Sleep(probation / 6)
+		require.Equal(t, c.find(t, configMaps, namespace, "owner").GetUID(), c.find(t, core("secrets"), namespace, "owned").GetOwnerReferences()[0].UID)
+	}
+	loseOwner()
+	require.Contains(t, c.restore(t, "--at", at, "-n", namespace), "it will be deleted again. Give --encryption-provider-config")
 	awaitGone(t, secrets.Get, "owned")
+	c.restore(t, "--at", at, "-n", namespace, c.everyKey(t))
+	requireSecretStays()
 
-	require.Contains(t, c.restore(t, "--at", at, "-n", namespace), "use --keep-uids")
-	awaitGone(t, secrets.Get, "owned")
-
-	controllers.Kill()
+	loseOwner()
+	c.controllers.Kill()
 	c.restore(t, "--at", at, "-n", namespace, "--keep-uids")
-	controllers = local.NewComponents(ctx)
-	defer controllers.Kill()
-	require.NoError(t, controllers.StartControllerManager(&c.APIServer, "--leader-elect=false"))
-	// An object whose owner never existed shows when the new garbage collector is at work.
-	secret.Name, secret.OwnerReferences[0].UID = "dangling", "none"
-	_, err = secrets.Create(ctx, secret, metav1.CreateOptions{})
-	require.NoError(t, err)
-	awaitGone(t, secrets.Get, "dangling")
-	time.Sleep(probation / 6)
-	_, err = secrets.Get(ctx, "owned", metav1.GetOptions{})
-	require.NoError(t, err)
+	c.startControllers(context.WithoutCancel(ctx), t)
+	requireSecretStays()
+	require.Equal(t, owner.UID, c.find(t, configMaps, namespace, "owner").GetUID())
 }

@@ -14,7 +14,7 @@ import (
 // Each version turns other storage features on, and finds the objects of the one before.
 func TestEmulatedVersions(t *testing.T) {
 	database := spannertest.NewDatabase(t)
-	for earlier, minor := range []string{"34", "35", "36"} {
+	for earlier, minor := range emulatedMinors {
 		s := startServer(t, local.SpannerFlags(database, "--emulated-version=1."+minor)...)
 		version, err := s.client.ServerVersion()
 		require.NoError(t, err)

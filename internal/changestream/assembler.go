@@ -59,8 +59,11 @@ func (a *assembler) add(p part) (Transaction, bool) {
 		a.dropValues(whole)
 		dropValues(p.rows)
 	}
-	whole.sequences, whole.rows, whole.detail = append(whole.sequences, p.sequence), append(whole.rows, p.rows...), min(whole.detail, p.detail)
-	if a.bytes += size(p.rows); len(whole.sequences) < p.records {
+	whole.sequences = append(whole.sequences, p.sequence)
+	whole.rows = append(whole.rows, p.rows...)
+	whole.detail = min(whole.detail, p.detail)
+	a.bytes += size(p.rows)
+	if len(whole.sequences) < p.records {
 		return Transaction{}, false
 	}
 	delete(a.incomplete, p.id)

@@ -104,7 +104,8 @@ func (r *rowChange) decodeValues(mod table.Mod, parser *cellParser) error {
 			return err
 		}
 		// Spanner sends old values only for the columns that changed.
-		if r.Previous = before.Value; r.Previous == nil {
+		r.Previous = before.Value
+		if r.Previous == nil {
 			r.Previous = r.Value
 		}
 		if r.Previous == nil {

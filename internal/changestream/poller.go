@@ -5,14 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"github.com/spannerstore/spannerstore/internal/dblog"
-	"github.com/spannerstore/spannerstore/internal/metrics"
+	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -24,32 +24,24 @@ const (
 	silenceLimit = 10 * time.Second
 	// refusalLimit is how many errors in a row a partition may answer with.
 	refusalLimit = 3
+	// muteLimit is for a refusal that shows as silence, as it does when the client tries again unseen.
+	muteLimit = time.Minute
+	// stallLimit takes their place in ReadAll, whose caller has no other source.
+	stallLimit = 5 * time.Minute
 	// root stands for the query that lists the partitions alive at the start.
 	root = ""
 )
 
 // ErrRefused means that a partition keeps failing, as it does when it has twenty
-// readers already. The poller keeps its place, and may read on later.
+// readers already. The reader keeps its place, and may read on later.
 var ErrRefused = errors.New("the change stream is refusing queries")
 
 var errSilent = fmt.Errorf("no record or heartbeat in %s", silenceLimit)
 
-// handler takes a data record. Calls are concurrent, and an error stops the poller.
-type handler func(at revision.Timestamp, data *table.DataRecord) error
-
-// Poller remembers how far it has read each partition. Only one of its reading
-// methods may run at a time.
-type Poller struct {
-	client  table.Client
-	metrics *metrics.Set
-	log     *dblog.Log
-	handle  handler
-
-	mu         sync.Mutex
-	partitions map[string]*partition
-}
+var queryBackoff = wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Cap: 2 * time.Second, Steps: 10}
 
 type partition struct {
+	token string
 	// from is the time of the last record received, and so where to resume. The
 	// end of a query proves nothing: it may have left out its child record.
 	from revision.Timestamp
@@ -57,160 +49,153 @@ type partition struct {
 	finished bool
 }
 
-func newPoller(client table.Client, m *metrics.Set, log *dblog.Log, start revision.Timestamp, handle handler) *Poller {
-	return &Poller{client: client, metrics: m, log: log, handle: handle, partitions: map[string]*partition{root: {from: start}}}
+// poll is one call of Follow, ReadUntil or ReadAll. It retries what may pass. After
+// any error but ErrRefused, a new reader is needed.
+type poll struct {
+	*Reader
+	// now is nil unless the poll follows the stream. It otherwise stops at end.
+	now      func() revision.Timestamp
+	end      revision.Timestamp
+	thorough bool
+	queries  *errgroup.Group
 }
 
-// ReadUntil reads every partition up to a time in the past.
-func (p *Poller) ReadUntil(ctx context.Context, end revision.Timestamp) error {
-	return p.read(ctx, plan{end: func(revision.Timestamp) revision.Timestamp { return end }})
-}
-
-// Follow reads changes as they come, until an error. now estimates Spanner's clock.
-func (p *Poller) Follow(ctx context.Context, now func() revision.Timestamp) error {
-	return p.read(ctx, plan{follow: true, end: func(from revision.Timestamp) revision.Timestamp {
-		return max(from, now()).Add(followSpan)
-	}})
-}
-
-// Progress returns the number of live partitions, and a time before which all are read.
-func (p *Poller) Progress() (live int, read revision.Timestamp) {
+// run ends every query once one fails: part of a stream is of little use, and the
+// readers that it frees give another server the whole.
+func (p *poll) run(ctx context.Context) error {
+	p.queries, ctx = errgroup.WithContext(ctx)
+	defer context.AfterFunc(ctx, func() { p.update(func() {}) })()
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.progress()
-}
-
-func (p *Poller) progress() (live int, read revision.Timestamp) {
-	for _, partition := range p.partitions {
-		if !partition.finished {
-			if live++; live == 1 || partition.from < read {
-				read = partition.from
-			}
-		}
-	}
-	return live, read
-}
-
-type plan struct {
-	follow bool
-	end    func(from revision.Timestamp) revision.Timestamp
-}
-
-// read retries what may pass. After any error but ErrRefused, a new poller is needed.
-// One partition's refusal ends every query: part of a stream is of little use, and
-// the readers that it frees give another server the whole.
-func (p *Poller) read(ctx context.Context, plan plan) error {
-	group, ctx := errgroup.WithContext(ctx)
-	// Children do not wait for their parents, as the sequencer restores the order.
-	var start func(token string, partition *partition)
-	start = func(token string, partition *partition) {
-		group.Go(func() error { return p.readPartition(ctx, plan, token, partition, start) })
-	}
-	p.mu.Lock()
-	for token, partition := range p.partitions {
-		if !partition.finished {
-			start(token, partition)
-		}
+	for _, state := range p.partitions {
+		p.start(ctx, state)
 	}
 	p.mu.Unlock()
-	return group.Wait()
+	return p.queries.Wait()
 }
 
-func (p *Poller) readPartition(ctx context.Context, plan plan, token string, state *partition, start func(string, *partition)) error {
-	backoff := wait.Backoff{Duration: 50 * time.Millisecond, Factor: 2, Cap: 2 * time.Second, Steps: 10}
-	pause, refusals := backoff.DelayFunc(), 0
+// start does not make children wait for their parents, as receivers restore the order.
+func (p *poll) start(ctx context.Context, state *partition) {
+	if !state.finished {
+		p.queries.Go(func() error { return p.readPartition(ctx, state) })
+	}
+}
+
+// readPartition is the only writer of state.
+func (p *poll) readPartition(ctx context.Context, state *partition) error {
+	delay, refusals, movedAt, askedAgain := queryBackoff.DelayFunc(), 0, time.Now(), false
 	for {
-		// Only this goroutine writes state.from.
-		query := table.StreamQuery{Partition: token, Start: state.from, End: plan.end(state.from)}
+		query := table.StreamQuery{Partition: state.token, Start: state.from, End: p.end}
+		if p.now != nil {
+			query.End = max(state.from, p.now()).Add(followSpan)
+		}
 		if query.Start > query.End {
 			return nil
 		}
-		outcome := p.query(ctx, query, state, start)
-		if state.from > query.Start {
-			pause, refusals = backoff.DelayFunc(), 0
+		hasChildren, err := p.query(ctx, query, state)
+		moved := state.from > query.Start
+		if moved {
+			delay, refusals, movedAt = queryBackoff.DelayFunc(), 0, time.Now()
 		}
-		switch err := outcome.err; {
+		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case outcome.fatal:
-			p.metrics.StreamErrors.Inc()
-			return err
 		case err != nil:
 			p.metrics.StreamErrors.Inc()
-			if !outcome.silent {
+			if errors.Is(err, table.ErrPartitionGone) || errors.Is(err, table.ErrBadRecord) || errors.Is(err, errPartitionsApart) {
+				return err
+			}
+			if !errors.Is(err, errSilent) {
 				refusals++
 			}
-			if refusals == refusalLimit {
+			if p.givesUp(err, refusals, time.Since(movedAt)) {
 				return fmt.Errorf("%w: %w", ErrRefused, err)
 			}
 			p.log.Failure(err, "A change-stream query failed, and will be resumed")
-		case outcome.ended:
-			p.finish(state)
+		case hasChildren:
+			p.update(func() { p.finish(state) })
 			return nil
-		case !plan.follow && token != root:
+		case p.now != nil || state.token == root:
+		case !p.thorough:
 			return nil
+		case askedAgain && !moved:
+			p.update(func() { state.from = p.end + 1 })
+			return nil
+		default:
+			askedAgain = true
 		}
-		select {
-		case <-ctx.Done():
+		if !pause.For(ctx, delay()) {
 			return context.Cause(ctx)
-		case <-time.After(pause()):
 		}
 	}
 }
 
-type queryOutcome struct {
-	err error
-	// ended is whether the partition named its children. A silent query was given
-	// up on, and a fatal error would only come again.
-	ended, silent, fatal bool
+func (p *poll) givesUp(err error, refusals int, stalled time.Duration) bool {
+	if code := status.Code(err); p.thorough && code != codes.PermissionDenied && code != codes.Unauthenticated {
+		return stalled > stallLimit
+	}
+	return refusals >= refusalLimit || stalled > muteLimit
 }
 
-func (p *Poller) query(ctx context.Context, query table.StreamQuery, state *partition, start func(string, *partition)) (outcome queryOutcome) {
-	ctx, cancel := context.WithCancel(ctx)
+func (p *poll) query(ctx context.Context, query table.StreamQuery, state *partition) (hasChildren bool, err error) {
+	watched, cancel := context.WithCancel(ctx)
 	defer cancel()
 	watchdog := time.AfterFunc(silenceLimit, cancel)
 	defer watchdog.Stop()
 	endsWithData := false
-	outcome.err = p.client.Changes(ctx, query, func(record table.Record) error {
-		watchdog.Reset(silenceLimit)
-		if record.Data != nil {
-			if err := p.handle(record.At, record.Data); err != nil {
-				outcome.fatal = true
-				return err
-			}
+	err = p.client.Changes(watched, query, func(record table.Record) error {
+		watchdog.Stop()
+		defer watchdog.Reset(silenceLimit)
+		if len(record.Children) > 0 {
+			hasChildren = true
+			p.update(func() { p.adopt(ctx, record.Children, max(record.At, query.Start)) })
+			return nil
 		}
-		p.mu.Lock()
-		defer p.mu.Unlock()
-		if len(record.Children) == 0 && query.Partition != root {
-			state.from, endsWithData = max(state.from, record.At), record.Data != nil
+		if state.token != root {
+			endsWithData = record.Data != nil
+			p.update(func() { state.from = max(state.from, record.At) })
 		}
-		for _, token := range record.Children {
-			outcome.ended = true
-			if p.partitions[token] == nil {
-				p.partitions[token] = &partition{from: max(record.At, query.Start)}
-				start(token, p.partitions[token])
-			}
+		if record.Data == nil {
+			return nil
 		}
-		return nil
+		if p.thorough {
+			p.awaitOthers(ctx, record.At)
+		}
+		return p.receive(record.At, record.Data)
 	})
-	if outcome.err == nil && endsWithData {
+	if err == nil && endsWithData {
 		// That microsecond is complete, and its records may be large.
-		p.mu.Lock()
-		state.from++
-		p.mu.Unlock()
+		p.update(func() { state.from++ })
 	}
-	if outcome.silent = ctx.Err() != nil; outcome.silent && outcome.err != nil {
-		outcome.err = errSilent
+	if err != nil && watched.Err() != nil {
+		err = errSilent
 	}
-	outcome.fatal = outcome.fatal || errors.Is(outcome.err, table.ErrPartitionGone) || errors.Is(outcome.err, table.ErrBadRecord)
-	return outcome
+	return hasChildren, err
 }
 
-func (p *Poller) finish(state *partition) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
+func (p *poll) adopt(ctx context.Context, children []string, from revision.Timestamp) {
+	for _, token := range children {
+		if p.partitions[token] == nil {
+			p.partitions[token] = &partition{token: token, from: from}
+			p.start(ctx, p.partitions[token])
+		}
+	}
+}
+
+func (p *poll) finish(state *partition) {
 	state.finished = true
 	// A parent is never read past its child's start, so these have no live parent.
 	_, read := p.progress()
 	maps.DeleteFunc(p.partitions, func(_ string, old *partition) bool { return old.finished && old.from < read })
+}
+
+// awaitOthers holds a partition back while many parts wait for slower ones. The slowest never waits.
+func (p *poll) awaitOthers(ctx context.Context, at revision.Timestamp) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for ctx.Err() == nil && p.assembler.bytes > pacedIncompleteBytes {
+		if _, read := p.progress(); at <= read {
+			return
+		}
+		p.updated.Wait()
+	}
 }

@@ -3,6 +3,7 @@
 package changestream
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"time"
@@ -16,8 +17,12 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// maxIncompleteBytes bounds the parts that wait for a partition which lags.
-const maxIncompleteBytes = 128 << 20
+// These bound the parts that wait for a partition which lags. Past the first, a
+// reader fails. Past the second, ReadAll holds the other partitions back.
+const (
+	maxIncompleteBytes   = 128 << 20
+	pacedIncompleteBytes = 4 << 20
+)
 
 var (
 	errPartitionsApart = errors.New("the change stream's partitions are too far apart")
@@ -26,30 +31,86 @@ var (
 )
 
 // Receiver takes what a Reader finds. Calls are concurrent.
-type Receiver interface {
-	// Wants reports whether the values of a commit at a time are still of use.
-	Wants(at revision.Timestamp) bool
-	// Downloaded tells of the values of a commit, as its parts arrive.
-	Downloaded(at revision.Timestamp, bytes int64)
+type Receiver struct {
 	// Streamed takes a whole transaction.
-	Streamed(Transaction)
+	Streamed func(Transaction)
+	// Wants, unless it is nil, reports whether the values of a commit at a time are still of use.
+	Wants func(at revision.Timestamp) bool
+	// Downloaded, unless it is nil, tells of the values of a commit as its parts arrive.
+	Downloaded func(at revision.Timestamp, bytes int64)
 }
 
-// Reader is a poller, and the assembler of its records.
+// Reader remembers how far it has read each partition. Only one of its reading
+// methods may run at a time.
 type Reader struct {
-	*Poller
+	client   table.Client
+	metrics  *metrics.Set
+	log      *dblog.Log
 	receiver Receiver
 	prune    rate.Sometimes
 
-	mu        sync.Mutex
-	assembler assembler
+	mu         sync.Mutex
+	partitions map[string]*partition
+	assembler  assembler
+	// updated is signalled after each change to partitions.
+	updated sync.Cond
 }
 
 // NewReader returns a reader of the transactions at or after start.
 func NewReader(client table.Client, m *metrics.Set, log *dblog.Log, start revision.Timestamp, receiver Receiver) *Reader {
-	r := &Reader{receiver: receiver, prune: rate.Sometimes{Interval: time.Second}}
-	r.Poller = newPoller(client, m, log, start, r.receive)
+	if receiver.Wants == nil {
+		receiver.Wants = func(revision.Timestamp) bool { return true }
+	}
+	r := &Reader{
+		client: client, metrics: m, log: log, receiver: receiver,
+		prune: rate.Sometimes{Interval: time.Second}, partitions: map[string]*partition{root: {from: start}},
+	}
+	r.updated.L = &r.mu
 	return r
+}
+
+// Follow reads changes as they come, until an error. now estimates Spanner's clock.
+func (r *Reader) Follow(ctx context.Context, now func() revision.Timestamp) error {
+	return (&poll{Reader: r, now: now}).run(ctx)
+}
+
+// ReadUntil reads every partition up to a time in the past. A query can end without
+// naming its partition's children, which only the next call then finds.
+func (r *Reader) ReadUntil(ctx context.Context, end revision.Timestamp) error {
+	return (&poll{Reader: r, end: end}).run(ctx)
+}
+
+// ReadAll is ReadUntil for a reader's last call, however long. It asks each partition
+// again until that brings nothing, keeps them together, and outlasts failures.
+func (r *Reader) ReadAll(ctx context.Context, end revision.Timestamp) error {
+	return (&poll{Reader: r, end: end, thorough: true}).run(ctx)
+}
+
+// Progress returns the number of live partitions, and a time before which all are read.
+func (r *Reader) Progress() (live int, read revision.Timestamp) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.progress()
+}
+
+func (r *Reader) progress() (live int, read revision.Timestamp) {
+	for _, partition := range r.partitions {
+		if partition.finished {
+			continue
+		}
+		if live == 0 || partition.from < read {
+			read = partition.from
+		}
+		live++
+	}
+	return live, read
+}
+
+func (r *Reader) update(change func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change()
+	r.updated.Broadcast()
 }
 
 func (r *Reader) receive(at revision.Timestamp, data *table.DataRecord) error {
@@ -67,14 +128,14 @@ func (r *Reader) receive(at revision.Timestamp, data *table.DataRecord) error {
 	if err != nil {
 		return err
 	}
-	if wanted == allValues {
+	if wanted == allValues && r.receiver.Downloaded != nil {
 		r.receiver.Downloaded(at, size(decoded.rows))
 	}
 
 	r.mu.Lock()
 	whole, complete := r.assembler.add(decoded)
 	r.prune.Do(func() {
-		_, read := r.Progress()
+		_, read := r.progress()
 		r.assembler.prune(read, r.receiver.Wants)
 	})
 	waiting := r.assembler.bytes

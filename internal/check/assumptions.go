@@ -10,6 +10,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/diagnosis"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -30,8 +31,8 @@ func broken(format string, args ...any) error {
 // strongReads brackets a read between two commits, so that this machine's clock only measures an interval.
 func (p *prober) strongReads(ctx context.Context) (string, error) {
 	before := p.lastCommit()
-	if err := sleep(ctx, idleTime); err != nil {
-		return "", err
+	if !pause.For(ctx, idleTime) {
+		return "", ctx.Err()
 	}
 	started := time.Now()
 	at, err := p.store.Client().Read(ctx, table.Read{Keys: []string{p.key}, Tag: "check"}, func(table.Row) error { return nil })
@@ -106,7 +107,7 @@ func (p *prober) versionedReads(ctx context.Context) (string, error) {
 		var rebuilt []table.Change
 		if head := heads.Lanes[lane]; head.Revision == written.Revision {
 			run := table.Run{Lane: lane, First: head.Sequence, Last: head.Sequence, At: at}
-			err = p.store.Fetch(ctx, run, func(commit *table.Commit) { rebuilt = commit.Changes })
+			err = p.store.ReadDirectly(ctx, run, func(commit *table.Commit) { rebuilt = commit.Changes })
 		}
 		if err != nil && !errors.Is(err, table.ErrBadLane) {
 			return "", err

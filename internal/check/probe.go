@@ -10,6 +10,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/diagnosis"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
+	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -29,7 +30,7 @@ const (
 var errProbeChanged = errors.New("something else changed the check's own row")
 
 // prober writes one row of its own, and only through a committer: servers take a
-// commit without a lane for a write made with SQL, and make every client list again.
+// commit without a lane for an external write, and make every client list again.
 type prober struct {
 	report *Report
 	limits Limits
@@ -43,6 +44,8 @@ type prober struct {
 	// history is the writes since the measurement of commits began.
 	history []write
 	stream  *stream
+	// usualRead is the median of the strong reads.
+	usualRead time.Duration
 }
 
 type write struct {
@@ -90,7 +93,8 @@ func (p *prober) run(ctx context.Context, name Name, check func(context.Context)
 		p.report.Record(name, detail, err)
 	}
 	_, verdict := errors.AsType[*diagnosis.Error](err)
-	return err == nil || verdict
+	_, warning := errors.AsType[*costError](err)
+	return err == nil || verdict || warning
 }
 
 // begin asks Spanner directly for a transaction, since the committer would keep trying after a refusal.
@@ -100,10 +104,7 @@ func (p *prober) begin(ctx context.Context) (string, error) {
 		if err == nil {
 			transaction.Rollback(ctx)
 		}
-		if !errors.Is(err, table.ErrAborted) {
-			return "", err
-		}
-		if sleep(ctx, 50*time.Millisecond) != nil {
+		if !errors.Is(err, table.ErrAborted) || !pause.For(ctx, 50*time.Millisecond) {
 			return "", err
 		}
 	}
@@ -155,7 +156,8 @@ func (p *prober) commit(ctx context.Context, kind table.Kind, w kv.Write) error 
 	}
 	change := table.Change{Key: p.key, Kind: kind, Revision: result.Revision, Value: w.Value, Previous: p.row.Value}
 	p.history = append(p.history, write{change, time.Now()})
-	if p.row = (table.Row{Value: w.Value, Revision: result.Revision}); w.Delete {
+	p.row = table.Row{Value: w.Value, Revision: result.Revision}
+	if w.Delete {
 		p.row = table.Row{}
 	}
 	return nil

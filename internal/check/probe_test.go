@@ -9,12 +9,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spannerstore/spannerstore/internal/feed"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 )
 
@@ -35,7 +37,7 @@ func probe(ctx context.Context, t *testing.T, client table.Client) *Report {
 
 // rowsBesideLanes returns the keys of all rows but the lanes', which only ever advance.
 func rowsBesideLanes(t *testing.T, fake *fakespanner.Spanner) (keys []string) {
-	_, err := fake.Connect("observer").Read(t.Context(), table.Read{Range: table.Range{Start: table.System.Start}}, func(row table.Row) error {
+	_, err := fake.Connect("observer").Read(t.Context(), table.Read{Ranges: []table.Range{{Start: table.System.Start}}}, func(row table.Row) error {
 		if _, lane := table.LaneOf(row.Key); !lane {
 			keys = append(keys, row.Key)
 		}
@@ -229,6 +231,32 @@ func TestTimingsAreThoseOfTheInstance(t *testing.T) {
 		}
 	})
 }
+
+func TestCheckWarnsOfAStreamThatServersWouldRepair(t *testing.T) {
+	testkit.QuietLogs(t)
+	for delay, want := range map[time.Duration]Status{30 * time.Millisecond: OK, 150 * time.Millisecond: Warning, 2 * time.Second: Warning} {
+		testkit.InVirtualTime(t, func(t *testing.T) {
+			config := fakespanner.Production
+			config.StreamDelay, config.Partitions = delay, 1
+			fake := fakespanner.New(config)
+			server := enginetest.On(t, fake.Connect("server"))
+			require.NoError(t, server.Engine.Serve(t.Context(), unheard{}, feed.Options{}, 0))
+			before := testkit.Counted(t, server.Metrics().Repairs)
+
+			report := probe(t.Context(), t, fake.Connect("check"))
+			require.Empty(t, report.Problems())
+			require.Equal(t, want, report.Finding(StreamDelay).Status, delay)
+			require.Equal(t, OK, report.Finding(OldValues).Status, delay)
+			require.Equal(t, want == Warning, testkit.Counted(t, server.Metrics().Repairs) > before, delay)
+		})
+	}
+}
+
+type unheard struct{}
+
+func (unheard) Publish([]table.Change, revision.Revision) {}
+func (unheard) SkipChangesUpTo(revision.Revision)         {}
+func (unheard) EndWatchesBelow(revision.Revision)         {}
 
 func TestAnInterruptAtAnyMomentLeavesNothing(t *testing.T) {
 	testkit.QuietLogs(t)

@@ -42,9 +42,10 @@ var reportOrder = []Name{
 // Status is a check's outcome.
 type Status string
 
-// A check is skipped if an earlier problem or an interrupt kept it from running.
+// A warning is of a cost, and fails nothing. A check is skipped if an earlier problem or an interrupt kept it from running.
 const (
 	OK      Status = "ok"
+	Warning Status = "warning"
 	Problem Status = "problem"
 	Skipped Status = "skipped"
 )
@@ -54,7 +55,7 @@ type Finding struct {
 	Name   Name   `json:"name"`
 	Status Status `json:"status"`
 	Detail string `json:"detail,omitempty"`
-	// Fix is set for every problem.
+	// Fix is set for every problem and warning.
 	Fix     string       `json:"fix,omitempty"`
 	Timings *Percentiles `json:"timings,omitempty"`
 }
@@ -99,6 +100,10 @@ func (r *Report) Record(name Name, detail string, err error) {
 	if finding.Status == Problem {
 		return
 	}
+	if cost, isCost := errors.AsType[*costError](err); isCost {
+		finding.Status, finding.Detail, finding.Fix = Warning, cost.detail, cost.fix
+		return
+	}
 	if err == nil {
 		finding.Status, finding.Detail = OK, detail
 		return
@@ -112,6 +117,11 @@ func (r *Report) Record(name Name, detail string, err error) {
 		finding.Detail += " (" + found.Evidence.Error() + ")"
 	}
 }
+
+// costError is recorded as a warning.
+type costError struct{ detail, fix string }
+
+func (e *costError) Error() string { return e.detail }
 
 func isRefusal(err error) bool {
 	code := spanner.ErrCode(err)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/changestream"
 	"github.com/spannerstore/spannerstore/internal/diagnosis"
+	"github.com/spannerstore/spannerstore/internal/feed"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -20,16 +21,17 @@ const (
 	streamPatience = 10 * time.Second
 
 	streamFix = "see that the instance's CPU is not busy, and that fewer than 20 readers follow " + schema.ChangeStream +
-		"; meanwhile servers read each other's commits directly, which costs more"
+		"; otherwise size the instance for servers that read each other's commits directly"
 )
 
 // stream collects the probe's changes from the change stream, read as a server reads it.
 type stream struct {
 	key    string
+	now    func() revision.Timestamp
 	cancel context.CancelFunc
-	// news has a token after an arrival. err is set before ended is closed.
-	news, ended chan struct{}
-	err         error
+	// err is set before ended is closed.
+	ended chan struct{}
+	err   error
 
 	mu      sync.Mutex
 	arrived map[revision.Revision]arrival
@@ -38,14 +40,16 @@ type stream struct {
 type arrival struct {
 	table.Change
 	at time.Time
+	// age is the time since its commit, by Spanner's clock.
+	age time.Duration
 }
 
 // follow returns once the probe's last write has come through, or failed to, so that
 // the time to open the queries is not taken for delay.
 func follow(ctx context.Context, p *prober) *stream {
-	s := &stream{key: p.key, news: make(chan struct{}, 1), ended: make(chan struct{}), arrived: map[revision.Revision]arrival{}}
+	s := &stream{key: p.key, now: p.store.Now, ended: make(chan struct{}), arrived: map[revision.Revision]arrival{}}
 	ctx, s.cancel = context.WithCancel(ctx)
-	reader := changestream.NewReader(p.second, p.store.Metrics(), p.store.Log(), p.lastCommit(), s)
+	reader := changestream.NewReader(p.second, p.store.Metrics(), p.store.Log(), p.lastCommit(), changestream.Receiver{Streamed: s.streamed})
 	go func() {
 		defer close(s.ended)
 		s.err = reader.Follow(ctx, p.store.Now)
@@ -59,10 +63,7 @@ func (s *stream) stop() {
 	<-s.ended
 }
 
-func (*stream) Wants(revision.Timestamp) bool        { return true }
-func (*stream) Downloaded(revision.Timestamp, int64) {}
-
-func (s *stream) Streamed(transaction changestream.Transaction) {
+func (s *stream) streamed(transaction changestream.Transaction) {
 	if transaction.Commit == nil || transaction.Commit.Changes[0].Key != s.key {
 		return
 	}
@@ -70,11 +71,7 @@ func (s *stream) Streamed(transaction changestream.Transaction) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, repeat := s.arrived[change.Revision]; !repeat {
-		s.arrived[change.Revision] = arrival{change, time.Now()}
-	}
-	select {
-	case s.news <- struct{}{}:
-	default:
+		s.arrived[change.Revision] = arrival{change, time.Now(), s.now().Sub(change.Revision.Timestamp())}
 	}
 }
 
@@ -90,7 +87,7 @@ func (s *stream) await(changes ...revision.Revision) error {
 	for _, rev := range changes {
 		for s.arrivals()[rev].at.IsZero() {
 			select {
-			case <-s.news:
+			case <-time.After(10 * time.Millisecond):
 			case <-timeout:
 				return nil
 			case <-s.ended:
@@ -116,10 +113,15 @@ func (p *prober) streamDelay(context.Context) (string, error) {
 	case err != nil:
 		return "", &diagnosis.Error{Cause: "the change stream cannot be followed", Fix: streamFix, Evidence: err}
 	}
-	arrived, missing := p.stream.arrivals(), 0
+	arrived, missing, late := p.stream.arrivals(), 0, 0
+	grace := feed.StreamGrace(p.usualRead)
 	delays := make([]time.Duration, len(p.history))
 	for i, written := range p.history {
-		if found, ok := arrived[written.Revision]; ok {
+		found, ok := arrived[written.Revision]
+		if !ok || found.age >= grace {
+			late++
+		}
+		if ok {
 			delays[i] = max(found.at.Sub(written.acknowledged), 0)
 		} else {
 			delays[i] = time.Since(written.acknowledged)
@@ -130,7 +132,14 @@ func (p *prober) streamDelay(context.Context) (string, error) {
 	if missing*samples > len(delays) {
 		return "", &diagnosis.Error{Cause: fmt.Sprintf("%d of %d changes had not arrived after %s", missing, len(delays), streamPatience), Fix: streamFix}
 	}
-	return p.judge(StreamDelay, delays, p.limits.Stream, streamFix)
+	detail, err := p.judge(StreamDelay, delays, p.limits.Stream, streamFix)
+	// The alert on repairs fires at the same share.
+	if err != nil || late*samples <= len(delays) {
+		return detail, err
+	}
+	return "", &costError{fix: streamFix, detail: fmt.Sprintf("%s; %d%% came over %s after their commit, so SpannerstoreFrequentRepairs will fire. "+
+		"Watches stay prompt, but while the stream is late each server makes about 2.4 reads for every commit of another, and reads the heads up to 100 times a second",
+		detail, 100*late/len(delays), grace.Round(time.Millisecond))}
 }
 
 func (p *prober) oldValues(context.Context) (string, error) {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/spannerstore/spannerstore/internal/diagnosis"
+	"github.com/spannerstore/spannerstore/internal/pause"
 )
 
 const (
@@ -36,15 +37,15 @@ type Percentiles struct {
 }
 
 // sample times call, with a pause after each.
-func sample(ctx context.Context, pause time.Duration, call func() error) (took []time.Duration, err error) {
+func sample(ctx context.Context, rest time.Duration, call func() error) (took []time.Duration, err error) {
 	for began := time.Now(); len(took) < samples && time.Since(began) < samplingTime; {
 		started := time.Now()
 		if err := call(); err != nil {
 			return nil, err
 		}
 		took = append(took, time.Since(started))
-		if err := sleep(ctx, pause); err != nil {
-			return nil, err
+		if !pause.For(ctx, rest) {
+			return nil, ctx.Err()
 		}
 	}
 	return took, nil
@@ -78,14 +79,15 @@ func (p *prober) readLatency(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	p.usualRead = slices.Sorted(slices.Values(took))[len(took)/2]
 	return p.judge(ReadLatency, took, p.limits.Read, latencyFix)
 }
 
 func (p *prober) commitLatency(ctx context.Context) (string, error) {
 	// The pause keeps the load slight, and spreads the commits over the stream's heartbeats.
-	const pause = 20 * time.Millisecond
+	const rest = 20 * time.Millisecond
 	p.history = nil
-	took, err := sample(ctx, pause, func() error { return p.update(ctx) })
+	took, err := sample(ctx, rest, func() error { return p.update(ctx) })
 	if err == nil {
 		err = p.delete(ctx)
 	}
@@ -93,13 +95,4 @@ func (p *prober) commitLatency(ctx context.Context) (string, error) {
 		return "", err
 	}
 	return p.judge(CommitLatency, took, p.limits.Commit, latencyFix)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

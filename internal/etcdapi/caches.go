@@ -17,11 +17,34 @@ type cacheWatches struct {
 
 func resourceOf(key string) string { return strings.TrimSuffix(key, "/") }
 
+// resourcesAbove returns the two that an object's key can belong to: it ends in its name, or in its namespace and its name.
+func resourcesAbove(key string) (above [2]string) {
+	for i := range above {
+		key = key[:max(strings.LastIndexByte(key, '/'), 0)]
+		above[i] = key
+	}
+	return above
+}
+
+// coverOn reports whether a connection carries a watch of key's resource.
+func (c *cacheWatches) coverOn(conn *connection, key string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, resource := range resourcesAbove(key) {
+		for w := range c.byResource[resource] {
+			if w.stream.connection == conn {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func (c *cacheWatches) add(w *watch) {
 	if !w.request.ProgressNotify {
 		return
 	}
-	resource := resourceOf(string(w.request.Key))
+	resource := resourceOf(w.granted.Keys().Start)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.byResource == nil {
@@ -34,11 +57,20 @@ func (c *cacheWatches) add(w *watch) {
 }
 
 func (c *cacheWatches) remove(w *watch) {
-	resource := resourceOf(string(w.request.Key))
+	resource := resourceOf(w.granted.Keys().Start)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if delete(c.byResource[resource], w); len(c.byResource[resource]) == 0 {
+	delete(c.byResource[resource], w)
+	if len(c.byResource[resource]) == 0 {
 		delete(c.byResource, resource)
+	}
+}
+
+// hurryCachesAbove follows a conflict on key. From Kubernetes 1.38, an apiserver then
+// waits for the resource's cache to reach the answer's revision, and tries again from there.
+func (s *Server) hurryCachesAbove(t *tenant, key string, current revision.Revision) {
+	for _, resource := range resourcesAbove(key) {
+		s.hurryCaches(t, resource, current)
 	}
 }
 
@@ -56,6 +88,6 @@ func (s *Server) hurryCaches(t *tenant, key string, current revision.Revision) {
 	}
 	t.caches.mu.Unlock()
 	if behind {
-		s.backend.Await(current)
+		s.engine.Await(current)
 	}
 }

@@ -2,84 +2,156 @@ package etcdapi
 
 import (
 	"context"
-	"path"
+	"errors"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/encoding"
+	"google.golang.org/grpc/peer"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
+
+	"github.com/spannerstore/spannerstore/internal/budget"
+	"github.com/spannerstore/spannerstore/internal/engine"
 )
 
-type tenantKey struct{}
-
-// tenantOf returns the tenant of a call that has been admitted.
-func tenantOf(ctx context.Context) *tenant { return ctx.Value(tenantKey{}).(*tenant) }
-
-func (s *Server) admitRequest(ctx context.Context, request any, info *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (response any, err error) {
-	t, err := s.identify(ctx)
-	if err != nil {
-		return nil, err
-	}
-	started, method, size := time.Now(), path.Base(info.FullMethod), proto.Size(request.(proto.Message))
-	t.metrics.ReceivedBytes.Add(float64(size))
-	defer func() {
-		t.metrics.CountCall(method, status.Code(err).String())
-		t.metrics.TimeCall(method, time.Since(started))
-	}()
-	if size > s.options.MaxRequestBytes {
-		return nil, rpctypes.ErrGRPCRequestTooLarge
-	}
-	if !t.requests.TryAcquire(1) {
-		return nil, rpctypes.ErrGRPCRequestTooManyRequests
-	}
-	defer t.requests.Release(1)
-	if !t.requestBytes.TryAcquire(int64(size)) {
-		return nil, rpctypes.ErrGRPCRequestTooManyRequests
-	}
-	defer t.requestBytes.Release(int64(size))
-
-	if response, err = handle(context.WithValue(ctx, tenantKey{}, t), request); err != nil {
-		return nil, t.toStatus(ctx, err)
-	}
-	t.metrics.SentBytes.Add(float64(proto.Size(response.(proto.Message))))
-	return response, nil
-}
-
-func (s *Server) admitStream(services any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) (err error) {
-	ctx := stream.Context()
-	t, err := s.identify(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { t.metrics.CountCall(path.Base(info.FullMethod), status.Code(err).String()) }()
-	if !t.streams.TryAcquire(1) {
-		return rpctypes.ErrGRPCRequestTooManyRequests
-	}
-	defer t.streams.Release(1)
-	if err := handle(services, &meteredStream{stream, context.WithValue(ctx, tenantKey{}, t), t}); err != nil {
-		return t.toStatus(ctx, err)
-	}
-	return nil
-}
-
-type meteredStream struct {
+// call is one that has been admitted. As a stream, it charges each message to its tenant.
+type call struct {
 	grpc.ServerStream
-	ctx    context.Context
-	tenant *tenant
+	ctx        context.Context
+	server     *Server
+	connection *connection
+	tenant     *tenant
+	keys       keyspace
+	// manyRequests is set if the client streams them, and probesHealth if the call is etcdctl's check.
+	manyRequests, probesHealth bool
+
+	// request is held until the call ends, and answer until its message has been taken.
+	request, answer budget.Claim
+	gathered        gathered
 }
 
-func (m *meteredStream) Context() context.Context { return m.ctx }
+type callKey struct{}
 
-func (m *meteredStream) SendMsg(message any) error {
-	m.tenant.metrics.SentBytes.Add(float64(proto.Size(message.(proto.Message))))
-	return m.ServerStream.SendMsg(message)
+func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
+
+func (c *call) Context() context.Context { return c.ctx }
+
+// method is one of a service's, as a stream.
+type method struct {
+	grpc.StreamDesc
+	forAdministrators bool
 }
 
-func (m *meteredStream) RecvMsg(message any) error {
-	if err := m.ServerStream.RecvMsg(message); err != nil {
+func (m method) isUnary() bool { return !m.ClientStreams && !m.ServerStreams }
+
+// register serves every method as a stream, which is the same on the wire. gRPC calls a
+// unary handler only once the whole request is in memory, and is done with it before the answer has gone.
+func (s *Server) register(service *grpc.ServiceDesc, services any) {
+	streams := &grpc.ServiceDesc{ServiceName: service.ServiceName, HandlerType: service.HandlerType, Metadata: service.Metadata}
+	add := func(stream grpc.StreamDesc) {
+		m := method{stream, service == &pb.Auth_ServiceDesc}
+		stream.Handler = func(_ any, stream grpc.ServerStream) error { return s.serveCall(m, services, stream) }
+		streams.Streams = append(streams.Streams, stream)
+	}
+	for _, unary := range service.Methods {
+		add(grpc.StreamDesc{StreamName: unary.MethodName, Handler: asStream(unary.Handler)})
+	}
+	for _, stream := range service.Streams {
+		add(stream)
+	}
+	s.grpc.RegisterService(streams, services)
+}
+
+func asStream(unary grpc.MethodHandler) grpc.StreamHandler {
+	return func(services any, stream grpc.ServerStream) error {
+		c := stream.(*call)
+		response, err := unary(services, c.ctx, c.RecvMsg, runWithKeys)
+		if err != nil {
+			return err
+		}
+		return c.SendMsg(response)
+	}
+}
+
+func runWithKeys(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handle grpc.UnaryHandler) (response any, err error) {
+	err = callOf(ctx).withKeys(ctx, func() error {
+		response, err = handle(ctx, request)
+		return err
+	})
+	return response, err
+}
+
+func (s *Server) serveCall(m method, services any, stream grpc.ServerStream) (err error) {
+	client, _ := peer.FromContext(stream.Context())
+	connection := client.AuthInfo.(*connection)
+	t, started := connection.tenant, time.Now()
+	c := &call{
+		ServerStream: stream, server: s, connection: connection, tenant: t, keys: keyspace{t.cluster.Load()},
+		manyRequests: m.ClientStreams, request: t.memory.requests.NewClaim(), answer: t.memory.answers.NewClaim(),
+	}
+	c.ctx = context.WithValue(stream.Context(), callKey{}, c)
+	if err = c.run(m, services); err != nil {
+		err = c.toStatus(err)
+	}
+	t.metrics.CountCall(m.StreamName, status.Code(err).String())
+	if m.isUnary() {
+		t.metrics.TimeCall(m.StreamName, time.Since(started))
+	}
+	return err
+}
+
+func (c *call) run(m method, services any) error {
+	t, open := c.tenant, c.tenant.streams
+	if m.isUnary() {
+		open = t.requests
+	}
+	switch {
+	case c.keys.Cluster == nil:
+		return c.stranger()
+	case m.forAdministrators && !t.administers:
+		return errNotAdministrator
+	case !open.TryAcquire(1):
+		return errTooMany
+	}
+	defer open.Release(1)
+	standing := t.memory.standing.NewClaim()
+	if !standing.TryResize(callBytes) {
+		return errNoMemory
+	}
+	defer standing.Release()
+	defer c.request.Release()
+	defer c.answer.Release()
+	defer c.gathered.close()
+	// A compressed copy of an answer would be memory that nobody is charged for.
+	if err := grpc.SetSendCompressor(c.ctx, encoding.Identity); err != nil {
 		return err
 	}
-	m.tenant.metrics.ReceivedBytes.Add(float64(proto.Size(message.(proto.Message))))
-	return nil
+	return m.Handler(services, c)
+}
+
+func (c *call) stranger() error {
+	name := ""
+	if c.connection.secured != nil {
+		name = commonName(new(c.connection.secured.ConnectionState()))
+	}
+	return strangerError{engine.CheckTenantName(name)}
+}
+
+// withKeys runs use, and once more if it turns out that the tenant has got or lost own keys. The first run then had no effect.
+func (c *call) withKeys(ctx context.Context, use func() error) error {
+	err := use()
+	if !c.server.confined(c.tenant) || !errors.Is(err, engine.ErrOutside) && !errors.Is(err, engine.ErrKeysMoved) {
+		return err
+	}
+	now, lookErr := c.server.engine.LookUpTenant(ctx, c.tenant.name)
+	if lookErr != nil {
+		return lookErr
+	}
+	if now.Root() == c.keys.Root() {
+		return err
+	}
+	c.tenant.cluster.Store(now)
+	c.keys = keyspace{now}
+	return use()
 }

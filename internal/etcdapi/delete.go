@@ -2,7 +2,6 @@ package etcdapi
 
 import (
 	"context"
-	"math"
 	"slices"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -11,9 +10,10 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// parallelDeletes fills the transactions that bulk writes may have.
+// parallelDeletes fills the transactions that a flood of writes may have.
 const parallelDeletes = 3 * revision.Slots
 
 // DeleteRange deletes the keys that a range holds when the call starts. A commit
@@ -27,54 +27,59 @@ func (s *service) DeleteRange(ctx context.Context, request *pb.DeleteRangeReques
 		}
 		return response.Responses[0].GetResponseDeleteRange(), nil
 	}
-	t := tenantOf(ctx)
-	keys, err := t.storedRange(request.Key, request.RangeEnd)
+	c := callOf(ctx)
+	keys, err := c.keys.storedRange(request.Key, request.RangeEnd)
 	if err != nil {
 		return nil, err
 	}
-	snapshot, header, err := s.snapshot(ctx, t, keys, 0)
+	snapshot, err := c.keys.Snapshot(ctx, keys, 0)
 	if err != nil {
 		return nil, err
 	}
-	response := &pb.DeleteRangeResponse{Header: header}
-	pages := pager{snapshot: snapshot, rest: keys, rows: firstPageRows}
-	for more := true; more; {
-		var page []*mvccpb.KeyValue
-		if page, more, err = pages.next(ctx, math.MaxInt64); err != nil {
-			return nil, err
-		}
-		deleted, last, err := t.deleteAll(ctx, page)
+	if err := c.answer.Await(ctx, pageBytes); err != nil {
+		return nil, err
+	}
+	response := &pb.DeleteRangeResponse{Header: s.header(snapshot.Revision)}
+	for pages := snapshot.Pages(keys); ; {
+		page, err := pages.Next(ctx, kv.PageRows, kv.PageBytes)
 		if err != nil {
 			return nil, err
 		}
-		response.Deleted += int64(len(deleted))
-		if header.Revision = max(header.Revision, int64(last)); request.PrevKv {
-			response.PrevKvs = append(response.PrevKvs, deleted...)
+		results, err := c.keys.deleteAll(ctx, page.Rows, request.PrevKv)
+		if err != nil {
+			return nil, err
+		}
+		var previous []*mvccpb.KeyValue
+		for _, result := range results {
+			response.Deleted++
+			response.Header.Revision = max(response.Header.Revision, int64(result.Revision))
+			if request.PrevKv {
+				previous = append(previous, c.keys.show(result.Previous))
+			}
+		}
+		if !page.More {
+			response.PrevKvs = previous
+			return response, nil
+		}
+		if err := c.gather(&pb.DeleteRangeResponse{PrevKvs: previous}); err != nil {
+			return nil, err
 		}
 	}
-	return response, nil
 }
 
-// deleteAll returns the keys that it deleted, as they last were, and the revision of the last deletion.
-func (t *tenant) deleteAll(ctx context.Context, page []*mvccpb.KeyValue) (deleted []*mvccpb.KeyValue, last revision.Revision, err error) {
-	revisions := make([]revision.Revision, len(page)+1)
+// deleteAll deletes the rows' keys, whatever they hold by then, and returns the results of those that were still there.
+func (k keyspace) deleteAll(ctx context.Context, rows []table.Row, keepPrevious bool) ([]kv.Result, error) {
+	results := make([]kv.Result, len(rows))
 	deletes, ctx := errgroup.WithContext(ctx)
 	deletes.SetLimit(parallelDeletes)
-	for i := range page {
-		deletes.Go(func() error {
-			for page[i] != nil {
-				result, err := t.write(ctx, kv.Write{
-					Key: string(page[i].Key), Expect: revision.Revision(page[i].ModRevision),
-					Delete: true, Replaces: len(page[i].Value), Bulk: true,
-				})
-				if revisions[i] = result.Revision; err != nil || result.Applied {
-					return err
-				}
-				page[i] = keyValue(result.Current)
-			}
-			return nil
+	for i := range rows {
+		write := kv.Write{Key: rows[i].Key, Expect: kv.AnyRevision, Delete: true, Replaces: len(rows[i].Value), KeepPrevious: keepPrevious, Flow: "range deletes"}
+		rows[i].Value = nil
+		deletes.Go(func() (err error) {
+			results[i], err = k.Write(ctx, write)
+			return err
 		})
 	}
-	err = deletes.Wait()
-	return slices.DeleteFunc(page, func(gone *mvccpb.KeyValue) bool { return gone == nil }), slices.Max(revisions), err
+	err := deletes.Wait()
+	return slices.DeleteFunc(results, func(result kv.Result) bool { return !result.Applied }), err
 }

@@ -16,6 +16,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
@@ -115,6 +116,15 @@ func (s *script) anyOp(key string) clientv3.Op {
 	}
 }
 
+// anyBranch sometimes has a read beside its write.
+func (s *script) anyBranch(key string) []clientv3.Op {
+	op, get := s.anyOp(key), clientv3.OpGet(key)
+	if op.IsGet() {
+		return []clientv3.Op{op}
+	}
+	return testkit.Pick(s.random, []clientv3.Op{op}, []clientv3.Op{op}, []clientv3.Op{get, op}, []clientv3.Op{op, get})
+}
+
 func (s *script) anyCompare(key string) clientv3.Cmp {
 	operator, version := testkit.Pick(s.random, "=", "=", "=", "!=", "<", ">"), 0
 	if key == "compact_rev_key" {
@@ -165,7 +175,7 @@ func (s *script) request() string {
 		return s.do(s.anyOp(key))
 	case kind < 60:
 		compares := []clientv3.Cmp{s.anyCompare(key), s.anyCompare(key)}[:testkit.Pick(s.random, 0, 1, 1, 1, 2)]
-		return s.do(clientv3.OpTxn(compares, []clientv3.Op{s.anyOp(key)}, []clientv3.Op{s.anyOp(key)}[:s.random.IntN(2)]))
+		return s.do(clientv3.OpTxn(compares, s.anyBranch(key), s.anyBranch(key)[:s.random.IntN(2)]))
 	case kind < 80:
 		return s.do(clientv3.OpGet(keys[0], reading...))
 	case kind < 90:
@@ -238,7 +248,12 @@ func TestSameAnswersAsEtcd(t *testing.T) {
 				return s
 			}
 			etcd := begin(etcdtest.Start(t).Client)
-			endpoint := begin(c.client("", c.start(spannerstore.EtcdConfig{})), c.client("", c.start(spannerstore.EtcdConfig{})))
+			// Every other seed is a tenant with own keys, which must be an etcd of its own.
+			config := spannerstore.EtcdConfig{Tenants: seed%2 == 1}
+			if config.Tenants {
+				c.addTenant("blue", engine.Settings{OwnKeys: true})
+			}
+			endpoint := begin(c.client("blue", c.start(config)), c.client("blue", c.start(config)))
 			for i := range 600 {
 				require.Equal(t, etcd.request(), endpoint.request(), "request %d", i)
 			}

@@ -1,17 +1,30 @@
 package etcdapi
 
 import (
-	"context"
 	"errors"
+	"fmt"
+	"strings"
 
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"k8s.io/klog/v2"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/usage"
 )
+
+// These reach the log. The client gets etcd's own error for each.
+var (
+	errNoMemory         = errors.New("the tenant's share of memory, or the replica's, is used up; see --tenant-memory and --memory-budget")
+	errTooMany          = errors.New("too many are open; see --max-requests, --max-streams and --max-watches")
+	errTooLarge         = errors.New("the request is too large; see --max-request-bytes")
+	errNotAdministrator = errors.New("only a certificate that --admin-name names may use the Auth API")
+)
+
+// strangerError refuses a certificate whose name cannot be a tenant's.
+type strangerError struct{ error }
 
 // refusal is an answer that this package chose. Spanner's errors have gRPC codes
 // too, but theirs must not reach a client, which could take one as leave to write again.
@@ -24,27 +37,69 @@ func unimplemented(what string) error {
 }
 
 // toStatus gives a handler's error the form in which etcd's client recognises it.
-func (t *tenant) toStatus(ctx context.Context, err error) error {
+func (c *call) toStatus(err error) error {
+	if answer := c.turnAway(err); answer != nil {
+		return answer
+	}
 	var refused refusal
-	var future *kv.FutureRevisionError
 	switch {
 	case errors.As(err, &refused):
 		return refused.error
-	case ctx.Err() != nil:
-		return status.FromContextError(ctx.Err()).Err()
-	case errors.As(err, &future):
+	case c.ctx.Err() != nil:
+		return status.FromContextError(c.ctx.Err()).Err()
+	case errors.As(err, new(*kv.FutureRevisionError)):
 		return rpctypes.ErrGRPCFutureRev
 	case errors.Is(err, table.ErrHistoryGone):
 		return rpctypes.ErrGRPCCompacted
-	case errors.Is(err, kv.ErrKeyTooLong), errors.Is(err, kv.ErrValueTooLarge):
-		return rpctypes.ErrGRPCRequestTooLarge
-	case errors.Is(err, kv.ErrOverloaded):
-		return rpctypes.ErrGRPCRequestTooManyRequests
 	case isUnservedMethod(err):
 		return err
 	default:
-		return status.Error(codes.Unknown, t.explain(err))
+		return status.Error(codes.Unknown, c.explain(err))
 	}
+}
+
+// turnAway returns the answer to an error that an operator should hear of too, and otherwise nil.
+func (c *call) turnAway(err error) error {
+	why, answer := c.classify(err)
+	if answer != nil {
+		c.server.refusals.note(c.connection, why, err)
+	}
+	return answer
+}
+
+func (c *call) classify(err error) (reason, error) {
+	var withheld *engine.AccessError
+	switch {
+	case errors.Is(err, engine.ErrOutside):
+		return reasonPermission, c.outside()
+	case errors.Is(err, errNotAdministrator), errors.As(err, &strangerError{}), errors.As(err, &withheld) && withheld.Access.ByAuth():
+		return reasonPermission, rpctypes.ErrGRPCPermissionDenied
+	case withheld != nil, errors.As(err, new(*engine.UnfinishedError)), errors.Is(err, engine.ErrKeysMoved):
+		return reasonState, status.Error(codes.FailedPrecondition, err.Error())
+	case errors.Is(err, usage.ErrNoSpace):
+		return reasonSpace, rpctypes.ErrGRPCNoSpace
+	case errors.Is(err, usage.ErrTooFast):
+		return reasonRate, rpctypes.ErrGRPCRequestTooManyRequests
+	case errors.Is(err, errNoMemory):
+		return reasonMemory, rpctypes.ErrGRPCRequestTooManyRequests
+	case errors.Is(err, errTooMany), errors.Is(err, kv.ErrOverloaded):
+		return reasonLimit, rpctypes.ErrGRPCRequestTooManyRequests
+	case errors.Is(err, errTooLarge), errors.Is(err, kv.ErrKeyTooLong), errors.Is(err, kv.ErrValueTooLarge):
+		return reasonLimit, rpctypes.ErrGRPCRequestTooLarge
+	default:
+		return "", nil
+	}
+}
+
+// outside tells a tenant which keys are its own.
+func (c *call) outside() error {
+	if c.probesHealth {
+		// etcdctl takes exactly this error for a healthy endpoint.
+		return rpctypes.ErrGRPCPermissionDenied
+	}
+	prefix := engine.TenantPrefix(c.tenant.name)
+	return status.Error(codes.PermissionDenied, fmt.Sprintf("%s: the tenant %s reaches only the keys under %s, so its apiservers need --etcd-prefix=%s",
+		rpctypes.ErrPermissionDenied, c.tenant.name, prefix, strings.TrimSuffix(prefix, "/")))
 }
 
 // isUnservedMethod recognises the answer of a service's embedded stub, which names the method.
@@ -55,11 +110,11 @@ func isUnservedMethod(err error) bool {
 
 // explain keeps a failure's cause from a confined tenant. Commits and the feed are
 // shared, so it could name another's key.
-func (t *tenant) explain(err error) string {
-	if !t.confined() {
+func (c *call) explain(err error) string {
+	if !c.server.confined(c.tenant) {
 		return err.Error()
 	}
-	klog.ErrorS(err, "A tenant's call failed", "tenant", t.name)
+	c.server.engine.Log().Failure(fmt.Errorf("for the tenant %s: %w", c.tenant.name, err), "A tenant's call failed")
 	if errors.Is(err, kv.ErrUnknownOutcome) {
 		return kv.ErrUnknownOutcome.Error()
 	}

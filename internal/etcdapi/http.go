@@ -13,6 +13,8 @@ import (
 
 const healthTimeout = 5 * time.Second
 
+var errShuttingDown = errors.New("the server is shutting down")
+
 // OperatorHandler serves the HTTP paths with nothing withheld, for a port that tenants cannot reach.
 func (s *Server) OperatorHandler() http.Handler { return s.handler(true) }
 
@@ -54,14 +56,22 @@ func (s *Server) handler(forOperator bool) http.Handler {
 	return mux
 }
 
-func (s *Server) ready(ctx context.Context) error {
+// servable returns why the replica should get no clients, as far as that is known without asking Spanner.
+func (s *Server) servable() error {
 	if s.leaving.Load() || s.draining.Err() != nil {
-		return errors.New("the server is shutting down")
+		return errShuttingDown
+	}
+	return s.backend.Servable()
+}
+
+func (s *Server) ready(ctx context.Context) error {
+	if err := s.servable(); errors.Is(err, errShuttingDown) {
+		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
-	if _, err := s.store.Heads(ctx); err != nil {
-		return fmt.Errorf("reading from %s: %w", s.store.Database(), err)
+	if _, err := s.engine.Heads(ctx); err != nil {
+		return fmt.Errorf("reading from %s: %w", s.engine.Database(), err)
 	}
 	return s.backend.Servable()
 }

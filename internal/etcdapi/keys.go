@@ -9,6 +9,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -19,44 +20,42 @@ const compactRevKey = "compact_rev_key"
 // toEnd, as the end of a range, means that it has none.
 const toEnd = "\x00"
 
-var (
-	errReservedKey = refuse(codes.InvalidArgument, "spannerstore reserves the keys that start with byte 0 or 1")
-	errImporting   = refuse(codes.FailedPrecondition, "an import into this key prefix is unfinished: run the same `spannerstore import` again to complete it")
-)
+var errReservedKey = refuse(codes.InvalidArgument, "spannerstore reserves the keys that start with byte 0 or 1")
+
+// keyspace turns a client's keys into stored ones, and back. Its cluster confines them.
+type keyspace struct{ *engine.Cluster }
 
 // storedRange returns the rows that a client's key and range end name.
 //
-// Invariant: the result lies within the tenant's prefix, or is its compact_rev_key,
-// and holds no other reserved row.
-func (t *tenant) storedRange(key, end []byte) (table.Range, error) {
-	keys := table.Range{Start: string(key), End: string(end)}
+// Invariant: the result is the tenant's compact_rev_key, or holds no reserved row.
+func (k keyspace) storedRange(key, end []byte) (table.Range, error) {
+	root := k.Root()
+	keys := table.Range{Start: root + string(key), End: root + string(end)}
 	switch {
 	case len(key) == 0:
 		return table.Range{}, refusal{rpctypes.ErrGRPCEmptyKey}
-	case keys.Start == compactRevKey && keys.End == "":
-		return table.Single(table.CompactRevKeyPrefix + t.name), nil
-	case keys.End == "":
+	case string(key) == compactRevKey && len(end) == 0:
+		return table.Single(k.CompactRevKey()), nil
+	case len(end) == 0:
 		keys = table.Single(keys.Start)
-	case keys.End == toEnd:
-		keys.End = ""
-	}
-	if t.confined() && (!strings.HasPrefix(keys.Start, t.prefix) || keys.End == "" || keys.End > table.Prefix(t.prefix).End) {
-		return table.Range{}, refusal{rpctypes.ErrGRPCPermissionDenied}
-	}
-	if t.guardImports && t.store.LastHeads().Importing(keys.Start) {
-		return table.Range{}, errImporting
+	case string(end) == toEnd:
+		keys.End = table.Prefix(root).End
 	}
 	keys.Start = max(keys.Start, table.FirstClientKey)
 	return keys, nil
 }
 
 // storedKey returns the row of a key that a client may write.
-func (t *tenant) storedKey(key []byte) (string, error) {
-	keys, err := t.storedRange(key, nil)
-	if err == nil && keys.Empty() {
-		err = errReservedKey
+func (k keyspace) storedKey(key []byte) (string, error) {
+	keys, err := k.storedRange(key, nil)
+	switch {
+	case err != nil || !keys.Empty():
+		return keys.Start, err
+	case k.Holds(keys):
+		return "", errReservedKey
+	default:
+		return "", engine.ErrOutside
 	}
-	return keys.Start, err
 }
 
 func isVersioned(storedKey string) bool {
@@ -67,16 +66,26 @@ func versionedValue(version int64, value []byte) []byte {
 	return append(append(table.EncodeNumber(version), ' '), value...)
 }
 
-// keyValue returns a row as a client sees it, or nil for nil. The creation
+// show returns a row as a client sees it, or nil for nil. The creation
 // revision and the version are not stored, and so are zero.
-func keyValue(row *table.Row) *mvccpb.KeyValue {
+func (k keyspace) show(row *table.Row) *mvccpb.KeyValue {
 	if row == nil {
 		return nil
 	}
-	shown := &mvccpb.KeyValue{Key: []byte(row.Key), Value: row.Value, ModRevision: int64(row.Revision), Lease: int64(row.TTL / time.Second)}
+	shown := &mvccpb.KeyValue{Key: []byte(strings.TrimPrefix(row.Key, k.Root())), Value: row.Value, ModRevision: int64(row.Revision), Lease: int64(row.TTL / time.Second)}
 	if isVersioned(row.Key) {
 		version, value, _ := bytes.Cut(row.Value, []byte(" "))
 		shown.Key, shown.Value, shown.Version = []byte(compactRevKey), value, table.DecodeNumber(version)
+	}
+	return shown
+}
+
+func (k keyspace) showAll(rows []table.Row, keysOnly bool) (shown []*mvccpb.KeyValue) {
+	for i := range rows {
+		shown = append(shown, k.show(&rows[i]))
+		if keysOnly {
+			shown[i].Value = nil
+		}
 	}
 	return shown
 }

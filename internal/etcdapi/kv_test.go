@@ -1,6 +1,7 @@
 package etcdapi_test
 
 import (
+	"context"
 	"fmt"
 	"strings"
 	"sync"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/etcd3"
 
 	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
@@ -46,7 +48,7 @@ func TestWhatCannotBeServedIsRefusedByName(t *testing.T) {
 		for name, op := range map[string]clientv3.Op{
 			"on several keys":          ifThen(absent, clientv3.OpPut("/other", "v")),
 			"a transaction on several": clientv3.OpTxn([]clientv3.Cmp{absent}, []clientv3.Op{put}, []clientv3.Op{clientv3.OpGet("/other")}),
-			"several operations":       ifThen(absent, put, clientv3.OpGet("/k")),
+			"several operations":       ifThen(absent, put, clientv3.OpDelete("/k")),
 			"on a range":               ifThen(absent, clientv3.OpDelete("/k", clientv3.WithPrefix())),
 			"nested":                   ifThen(absent, ifThen(absent, put)),
 			"a past revision":          ifThen(absent, clientv3.OpGet("/k", clientv3.WithRev(1))),
@@ -139,6 +141,28 @@ func TestKubernetesCallsTakeFewRoundTrips(t *testing.T) {
 	})
 }
 
+func TestNoWriteStarvesOnAKeyThatOthersKeepWriting(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		a, b := c.start(spannerstore.EtcdConfig{}), c.start(spannerstore.EtcdConfig{})
+		client := c.client("", a)
+		defer c.repeat(4, func(ctx context.Context, _ int) { _, _ = client.Put(ctx, "/hot/key", "theirs") })()
+		exists := []clientv3.Cmp{clientv3.Compare(clientv3.Version("/hot/key"), ">", 0)}
+		put := []clientv3.Op{clientv3.OpPut("/hot/key", "mine", clientv3.WithPrevKV())}
+		for _, through := range []*clientv3.Client{client, c.client("", b)} {
+			for _, op := range []clientv3.Op{
+				put[0], clientv3.OpTxn(exists, put, nil), clientv3.OpDelete("/hot/", clientv3.WithPrefix(), clientv3.WithPrevKV()),
+				clientv3.OpDelete("/hot/key", clientv3.WithPrevKV()), clientv3.OpTxn([]clientv3.Cmp{clientv3.Compare(clientv3.Value("/hot/key"), "=", "")}, nil, put),
+			} {
+				time.Sleep(100 * ms)
+				ctx, cancel := context.WithTimeout(c.Context(), 5*time.Second)
+				_, err := through.Do(ctx, op)
+				cancel()
+				require.NoError(c, err)
+			}
+		}
+	})
+}
+
 func TestOneOfRacingCompactorsWins(t *testing.T) {
 	simulate(t, func(c *cluster) {
 		a, b := c.client("", c.start(spannerstore.EtcdConfig{})), c.client("", c.start(spannerstore.EtcdConfig{}))
@@ -213,11 +237,24 @@ func TestUnfinishedImportIsNotServed(t *testing.T) {
 	simulate(t, func(c *cluster) {
 		r := c.start(spannerstore.EtcdConfig{})
 		client := c.client("", r)
-		_, err := r.store.Write(c.Context(), kv.Write{Key: table.ImportKey, Value: []byte("/registry/\n")})
-		require.NoError(c, err)
-		time.Sleep(time.Second)
-		_, err = client.Get(c.Context(), "/registry/health")
+		c.command().Claim("/registry/", engine.Importing)
+		_, err := client.Get(c.Context(), "/registry/health")
 		require.ErrorContains(c, err, "import")
 		c.put(client, "/other/k", strings.Repeat("v", 10))
+	})
+}
+
+func TestStatusOfANewDatabaseHasASizeThatFollowsTheFirstWrites(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		r := c.start(spannerstore.EtcdConfig{})
+		client := c.client("", r)
+		size := func() int64 {
+			status, err := pb.NewMaintenanceClient(client.ActiveConnection()).Status(c.Context(), &pb.StatusRequest{})
+			require.NoError(c, err)
+			return status.DbSize
+		}
+		require.Positive(c, size(), "etcdctl divides by it")
+		c.put(client, "/key", "value")
+		require.EqualValues(c, len("/keyvalue"), size())
 	})
 }

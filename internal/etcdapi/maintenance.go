@@ -6,9 +6,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/usage"
 )
 
 const (
@@ -16,17 +19,36 @@ const (
 	// and kubeadm refuses one below 3.5.24.
 	version        = "3.7.0"
 	snapshotChunks = 64 << 10
+	// sizeWait is short because an apiserver that is starting waits for Status.
+	sizeWait = 500 * time.Millisecond
 )
 
 // Status shows each replica as the leader of a cluster of one.
 func (s *service) Status(ctx context.Context, _ *pb.StatusRequest) (*pb.StatusResponse, error) {
-	t := tenantOf(ctx)
-	size := s.sizeOf(ctx, t)
-	response := &pb.StatusResponse{Header: s.lastHeader(), Version: version, DbSize: size, DbSizeInUse: size, Leader: s.memberID, RaftTerm: 1}
+	c := callOf(ctx)
+	var used usage.Report
+	if !s.backend.NoSize {
+		ctx, cancel := context.WithTimeout(ctx, sizeWait)
+		defer cancel()
+		used = c.keys.Usage(ctx)
+	}
+	// etcd never reports zero, and etcdctl divides by the size.
+	size := max(used.Bytes, 1)
+	response := &pb.StatusResponse{
+		Header: s.lastHeader(), Version: version, DbSize: size, DbSizeInUse: size, DbSizeQuota: used.Quota.Bytes, Leader: s.memberID, RaftTerm: 1,
+	}
 	if err := s.backend.Servable(); err != nil {
-		response.Errors = []string{t.explain(err)}
+		response.Errors = []string{c.explain(err)}
 	}
 	return response, nil
+}
+
+// Compact raises the database's floor, or for a confined tenant only its own.
+func (s *service) Compact(ctx context.Context, request *pb.CompactionRequest) (*pb.CompactionResponse, error) {
+	if err := callOf(ctx).keys.Compact(ctx, revision.Revision(request.Revision)); err != nil {
+		return nil, err
+	}
+	return &pb.CompactionResponse{Header: s.lastHeader()}, nil
 }
 
 // MemberList has only this replica, which knows no other.
@@ -35,7 +57,7 @@ func (s *service) MemberList(context.Context, *pb.MemberListRequest) (*pb.Member
 	return &pb.MemberListResponse{Header: s.header(0), Members: []*pb.Member{self}}, nil
 }
 
-// Alarm lists none, as there is no quota to pass and no copy to diverge.
+// Alarm lists none. A quota needs no alarm to be cleared, and there is no copy to diverge.
 func (s *service) Alarm(_ context.Context, request *pb.AlarmRequest) (*pb.AlarmResponse, error) {
 	if request.Action != pb.AlarmRequest_GET {
 		return nil, unimplemented("raising or clearing an alarm")
@@ -45,21 +67,32 @@ func (s *service) Alarm(_ context.Context, request *pb.AlarmRequest) (*pb.AlarmR
 
 // Snapshot exports the tenant's keys to a temporary file, and sends that.
 func (s *service) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_SnapshotServer) (err error) {
-	t := tenantOf(stream.Context())
+	ctx := stream.Context()
+	c := callOf(ctx)
 	if s.options.Export == nil {
 		return unimplemented("snapshots here; use `spannerstore export`")
 	}
-	if !t.snapshots.TryAcquire(1) {
-		return refusal{rpctypes.ErrGRPCRequestTooManyRequests}
+	if !c.tenant.snapshots.TryAcquire(1) {
+		return errTooMany
 	}
-	defer t.snapshots.Release(1)
+	defer c.tenant.snapshots.Release(1)
+	// The export is an operator's, and would read a suspended tenant too.
+	if err := c.withKeys(ctx, func() error {
+		_, err := c.keys.Get(ctx, c.keys.CompactRevKey())
+		return err
+	}); err != nil {
+		return err
+	}
+	if err := c.answer.Await(ctx, snapshotBytes); err != nil {
+		return err
+	}
 	directory, err := os.MkdirTemp("", "spannerstore-snapshot-")
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(directory)) }()
 	path := filepath.Join(directory, "snapshot.db")
-	if err := s.options.Export(stream.Context(), t.prefix, path); err != nil {
+	if err := s.options.Export(ctx, c.keys.Prefix(), path); err != nil {
 		return err
 	}
 	return sendFile(path, stream)

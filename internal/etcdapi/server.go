@@ -1,11 +1,12 @@
-// Package etcdapi serves etcd's v3 protocol from a kv.Store and a broadcaster.
+// Package etcdapi serves etcd's v3 protocol from an engine and a broadcaster.
 //
 // It is etcd for Kubernetes and for etcdctl, not for every client. What cannot be
 // served exactly is refused as Unimplemented, by name. docs/endpoint.md lists each
 // difference. A server keeps nothing that another needs, so replicas do not talk.
 //
-// A call passes through calls.go, which finds its tenant and applies the limits,
-// and then keys.go, which is the only way from a client's key to a stored one.
+// A connection is charged to its certificate's tenant in connection.go. A call is admitted in
+// calls.go, and its messages are charged in receive.go and send.go, from the pools of memory.go.
+// keys.go turns its keys into stored ones, and the tenant's cluster confines those.
 package etcdapi
 
 import (
@@ -21,12 +22,15 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"google.golang.org/grpc"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 
-	"github.com/spannerstore/spannerstore/internal/feed"
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/history"
+	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/usage"
 )
 
 // The defaults of the limits in Options.
@@ -38,8 +42,8 @@ const (
 )
 
 const (
-	// grpcSlack lets a request that is a little too large arrive, and get etcd's error instead of gRPC's.
-	grpcSlack        = 512 << 10
+	// maxHeaderBytes is within callBytes.
+	maxHeaderBytes   = 8 << 10
 	handshakeTimeout = 20 * time.Second
 )
 
@@ -54,22 +58,24 @@ type Options struct {
 	MaxWatches      int
 	DrainDelay      time.Duration
 	Export          func(ctx context.Context, prefix, path string) error
+
+	MemoryBytes, TenantMemoryBytes            int64
+	DefaultQuotaBytes, DefaultWritesPerSecond int64
+	AdminNames                                []string
 }
 
 // Backend is what a server needs of the process's backend.
 type Backend struct {
-	Store *kv.Store
-	// Subscribe follows the changes to keys above a revision.
-	Subscribe func(keys table.Range, after revision.Revision, reader feed.Reader) Subscription
-	// Await says that a consistent read waits for watches to reach a revision.
-	Await func(revision.Revision)
+	Engine *engine.Engine
+	// Subscribe follows a watch's changes.
+	Subscribe func(engine.Watch, history.Audience) Subscription
 	// Servable returns why watches cannot be served now, without asking Spanner.
 	Servable func() error
-	// Size reads every row of keys. If it is nil, Status reports no size.
-	Size func(ctx context.Context, keys table.Range) (int64, error)
-	// GuardImports refuses the keys of an unfinished import, for clients that cannot know of it.
-	GuardImports     bool
+	// NoSize keeps Status from reading every row.
+	NoSize           bool
 	ProgressInterval time.Duration
+	// HistoryBytes is the most that the broadcaster holds.
+	HistoryBytes int64
 }
 
 // Subscription is one watch's place in the broadcaster.
@@ -77,6 +83,8 @@ type Subscription interface {
 	// Next waits for changes, which are valid until the next call, or for a report
 	// of progress: a revision up to which, after these changes, nothing more will come.
 	Next(ctx context.Context) (changes []table.Change, progress revision.Revision, err error)
+	// PutBack lets go of the last changes from one on, so that Next returns them again.
+	PutBack(first revision.Revision)
 	// ReportProgressUpTo asks for reports until one has reached goal. Any goroutine may call it.
 	ReportProgressUpTo(goal revision.Revision)
 	Close()
@@ -85,7 +93,7 @@ type Subscription interface {
 // Server answers gRPC and HTTP on the same listeners.
 type Server struct {
 	backend             Backend
-	store               *kv.Store
+	engine              *engine.Engine
 	options             Options
 	clusterID, memberID uint64
 
@@ -97,8 +105,12 @@ type Server struct {
 	startDraining context.CancelFunc
 	goroutines    sync.WaitGroup
 
-	mu      sync.Mutex
-	tenants map[string]*tenant
+	pools    pools
+	refusals *refusalLog
+
+	mu          sync.Mutex
+	tenants     map[string]*tenant
+	connections map[*connection]struct{}
 }
 
 // service has the methods of etcd's services. gRPC refuses the rest by name.
@@ -119,34 +131,43 @@ func New(backend Backend, options Options) *Server {
 	options.MaxStreams = cmp.Or(options.MaxStreams, DefaultMaxStreams)
 	options.MaxWatches = cmp.Or(options.MaxWatches, DefaultMaxWatches)
 	s := &Server{
-		backend: backend, store: backend.Store, options: options, tenants: map[string]*tenant{},
-		clusterID: idOf(backend.Store.Database()), memberID: idOf(options.Name),
+		backend: backend, engine: backend.Engine, options: options, tenants: map[string]*tenant{},
+		clusterID: idOf(backend.Engine.Database()), memberID: idOf(options.Name),
+		pools: newPools(options, backend.HistoryBytes), refusals: newRefusalLog(backend.Engine.Log().Logger), connections: map[*connection]struct{}{},
+	}
+	if options.Tenants {
+		s.engine.MeterTenants(usage.Quota{Bytes: options.DefaultQuotaBytes, WritesPerSecond: options.DefaultWritesPerSecond})
 	}
 	s.draining, s.startDraining = context.WithCancel(context.Background())
 
-	sorter := newSorter(s.draining)
-	s.http = &http.Server{Handler: s.handler(!options.Tenants), ReadHeaderTimeout: handshakeTimeout, IdleTimeout: time.Minute}
+	sorter := newSorter(s)
+	s.http = &http.Server{Handler: s.handler(!options.Tenants), ReadHeaderTimeout: handshakeTimeout, IdleTimeout: time.Minute, MaxHeaderBytes: maxHeaderBytes}
 	s.goroutines.Go(func() { _ = s.http.Serve(sorter) }) // It fails only by being closed.
 	s.grpc = grpc.NewServer(
 		grpc.Creds(sorter),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.WaitForHandlers(true),
-		grpc.MaxRecvMsgSize(options.MaxRequestBytes+grpcSlack),
+		grpc.MaxRecvMsgSize(options.MaxRequestBytes),
+		grpc.MaxHeaderListSize(maxHeaderBytes),
+		grpc.ForceServerCodecV2(codec{}),
+		// A window that grew would let a client send what has not been admitted. The connection's holds nothing back.
+		grpc.StaticStreamWindowSize(windowBytes),
+		grpc.StaticConnWindowSize(16<<20),
 		// An apiserver has a connection for each resource, and most are idle.
 		grpc.ReadBufferSize(0),
 		// By default gRPC drops a client that pings as often as upstream's does.
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		// A client that has vanished must not keep its share of the limits for hours.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 20 * time.Second}),
-		grpc.UnaryInterceptor(s.admitRequest),
-		grpc.StreamInterceptor(s.admitStream),
 	)
 	services := &service{Server: s}
-	pb.RegisterKVServer(s.grpc, services)
-	pb.RegisterWatchServer(s.grpc, services)
-	pb.RegisterLeaseServer(s.grpc, services)
-	pb.RegisterClusterServer(s.grpc, services)
-	pb.RegisterMaintenanceServer(s.grpc, services)
+	for _, served := range []*grpc.ServiceDesc{&pb.KV_ServiceDesc, &pb.Watch_ServiceDesc, &pb.Lease_ServiceDesc, &pb.Cluster_ServiceDesc, &pb.Maintenance_ServiceDesc} {
+		s.register(served, services)
+	}
+	s.register(&healthpb.Health_ServiceDesc, &health{server: s})
+	if options.Tenants && len(options.AdminNames) > 0 {
+		s.register(&pb.Auth_ServiceDesc, &auth{Server: s})
+	}
 	return s
 }
 
@@ -162,10 +183,7 @@ func (s *Server) Serve(listener net.Listener) error {
 // lets the requests in flight finish or ctx end, and closes the server.
 func (s *Server) Drain(ctx context.Context) {
 	s.leaving.Store(true)
-	select {
-	case <-ctx.Done():
-	case <-time.After(s.options.DrainDelay):
-	}
+	pause.For(ctx, s.options.DrainDelay)
 	s.startDraining()
 	var drained sync.WaitGroup
 	drained.Go(s.grpc.GracefulStop)
@@ -188,7 +206,7 @@ func (s *Server) header(rev revision.Revision) *pb.ResponseHeader {
 }
 
 // lastHeader carries the newest revision that this process has read.
-func (s *Server) lastHeader() *pb.ResponseHeader { return s.header(s.store.LastHeads().Revision) }
+func (s *Server) lastHeader() *pb.ResponseHeader { return s.header(s.engine.LastHeads().Revision) }
 
 func idOf(name string) uint64 {
 	hash := fnv.New64a()

@@ -19,12 +19,16 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 	"google.golang.org/grpc"
+	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/test/bufconn"
+	"k8s.io/component-base/metrics/legacyregistry"
+	"k8s.io/component-base/metrics/testutil"
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/certs"
+	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/tuning"
 )
@@ -39,6 +43,8 @@ type cluster struct {
 	replicas  map[string]*replica
 	// historyBytes is for the replicas started next.
 	historyBytes int64
+	// smallWindows keeps the next clients from taking in what they have not asked for, as gRPC's otherwise do up to 16 MiB.
+	smallWindows bool
 }
 
 type replica struct {
@@ -68,7 +74,7 @@ func (c *cluster) start(config spannerstore.EtcdConfig) *replica {
 		Opened: func(store *kv.Store) { r.store = store },
 	}
 	backend, err := spannerstore.Open(tuned.In(c.Context()), spannerstore.Config{
-		Database: "projects/test/instances/test/databases/test", Poller: spannerstore.PollerFollow, HistoryBytes: c.historyBytes,
+		Database: enginetest.FakeDatabase, Poller: spannerstore.PollerFollow, HistoryBytes: c.historyBytes,
 	})
 	require.NoError(c, err)
 	r.EtcdEndpoint = backend.NewEtcdEndpoint(config)
@@ -88,6 +94,9 @@ func (c *cluster) start(config spannerstore.EtcdConfig) *replica {
 	return r
 }
 
+// command connects as the spannerstore command does.
+func (c *cluster) command() enginetest.Process { return enginetest.On(c, c.fake.Connect("command")) }
+
 // client is etcd's own. The name counts only if the replicas have tenants.
 func (c *cluster) client(name string, replicas ...*replica) *clientv3.Client {
 	config, listeners := clientv3.Config{Logger: zap.NewNop(), MaxCallSendMsgSize: 8 << 20}, map[string]*bufconn.Listener{}
@@ -103,6 +112,9 @@ func (c *cluster) client(name string, replicas ...*replica) *clientv3.Client {
 	config.DialOptions = []grpc.DialOption{grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
 		return listeners[address].DialContext(ctx)
 	})}
+	if c.smallWindows {
+		config.DialOptions = append(config.DialOptions, grpc.WithStaticStreamWindowSize(64<<10))
+	}
 	client, err := clientv3.New(config)
 	require.NoError(c, err)
 	c.Cleanup(func() { _ = client.Close() })
@@ -114,6 +126,37 @@ func (c *cluster) put(client *clientv3.Client, key, value string, options ...cli
 	response, err := client.Put(c.Context(), key, value, options...)
 	require.NoError(c, err)
 	return response.Header.Revision
+}
+
+// repeat runs work again and again in so many goroutines, until stop.
+func (c *cluster) repeat(goroutines int, work func(ctx context.Context, id int)) (stop func()) {
+	ctx, cancel := context.WithCancel(c.Context())
+	var working sync.WaitGroup
+	for id := range goroutines {
+		working.Go(func() {
+			for ctx.Err() == nil {
+				work(ctx, id)
+			}
+		})
+	}
+	return func() {
+		cancel()
+		working.Wait()
+	}
+}
+
+// metric returns the sum of the series of a metric that have some labels.
+func (c *cluster) metric(name string, labels map[string]string) (sum float64) {
+	families, err := legacyregistry.DefaultGatherer.Gather()
+	require.NoError(c, err)
+	for _, family := range families {
+		for _, series := range family.GetMetric() {
+			if family.GetName() == "spannerstore_"+name && testutil.LabelsMatch(series, labels) {
+				sum += series.GetGauge().GetValue() + series.GetCounter().GetValue()
+			}
+		}
+	}
+	return sum
 }
 
 // fetch asks for a path on the client port.
@@ -225,7 +268,7 @@ func TestLimitsGiveEtcdsErrorsAtOnce(t *testing.T) {
 		require.ErrorContains(c, refused.Err(), rpctypes.ErrTooManyRequests.Error(), "a third watch")
 		refused = <-client.Watch(clientv3.WithRequireLeader(ctx), "/a/3")
 		require.ErrorIs(c, refused.Err(), rpctypes.ErrTooManyRequests, "a second stream")
-		_, err = client.Put(ctx, "/a/k", strings.Repeat("v", spannerstore.MaxValueBytes))
+		_, err = other.Put(ctx, "/b/k", strings.Repeat("v", spannerstore.MaxValueBytes))
 		require.ErrorIs(c, err, rpctypes.ErrRequestTooLarge)
 		_, err = other.Put(ctx, "/b/"+strings.Repeat("k", spannerstore.MaxKeyBytes), "")
 		require.ErrorIs(c, err, rpctypes.ErrRequestTooLarge)
@@ -261,5 +304,33 @@ func TestHTTPSaysWhyAReplicaCannotServe(t *testing.T) {
 			require.Equal(c, want, code, path)
 			require.Equal(c, want != http.StatusOK, strings.Contains(body, fakespanner.ErrInjected.Error()), body)
 		}
+	})
+}
+
+func TestHealthServiceFollowsTheReplica(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		r := c.start(withTenants)
+		health := healthpb.NewHealthClient(c.client("blue", r).ActiveConnection())
+		changes, err := health.Watch(c.Context(), &healthpb.HealthCheckRequest{})
+		require.NoError(c, err)
+		requireStatus := func(want healthpb.HealthCheckResponse_ServingStatus) {
+			watched, err := changes.Recv()
+			require.NoError(c, err)
+			require.Equal(c, want, watched.Status)
+			checked, err := health.Check(c.Context(), &healthpb.HealthCheckRequest{})
+			require.NoError(c, err)
+			require.Equal(c, want, checked.Status)
+		}
+		requireStatus(healthpb.HealthCheckResponse_SERVING)
+		r.spanner.Freeze(time.Minute)
+		requireStatus(healthpb.HealthCheckResponse_NOT_SERVING)
+		requireStatus(healthpb.HealthCheckResponse_SERVING)
+
+		started := time.Now()
+		r.Drain(c.Context())
+		require.Less(c, time.Since(started), 2*time.Second)
+		last, err := changes.Recv()
+		require.NoError(c, err)
+		require.Equal(c, healthpb.HealthCheckResponse_NOT_SERVING, last.Status)
 	})
 }

@@ -1,9 +1,7 @@
 package etcdapi
 
 import (
-	"bytes"
 	"context"
-	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -21,36 +19,37 @@ const http2Start = "PRI"
 // Serving gRPC through net/http instead would be slower, and could not drain.
 type sorter struct {
 	credentials.TransportCredentials
-	draining context.Context
-	http1    chan net.Conn
-	closed   chan struct{}
-	once     sync.Once
+	server *Server
+	http1  chan net.Conn
+	closed chan struct{}
+	once   sync.Once
 }
 
-func newSorter(draining context.Context) *sorter {
-	return &sorter{TransportCredentials: insecure.NewCredentials(), draining: draining, http1: make(chan net.Conn), closed: make(chan struct{})}
+func newSorter(server *Server) *sorter {
+	return &sorter{TransportCredentials: insecure.NewCredentials(), server: server, http1: make(chan net.Conn), closed: make(chan struct{})}
 }
 
-func (s *sorter) ServerHandshake(conn net.Conn) (net.Conn, credentials.AuthInfo, error) {
+func (s *sorter) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	// gRPC cannot stop while a silent connection is here.
-	defer context.AfterFunc(s.draining, func() { _ = conn.Close() })()
-	start := make([]byte, len(http2Start))
-	if _, err := io.ReadFull(conn, start); err != nil {
+	defer context.AfterFunc(s.server.draining, func() { _ = raw.Close() })()
+	conn, err := s.server.accept(raw)
+	if err != nil {
 		return nil, nil, err
 	}
-	whole := &rewound{Conn: conn, start: start}
-	if !bytes.Equal(start, []byte(http2Start)) {
-		select {
-		case s.http1 <- whole:
-			return nil, nil, credentials.ErrConnDispatched
-		case <-s.closed:
-			return nil, nil, errors.New("the server is closed")
-		}
+	start := make([]byte, len(http2Start))
+	if _, err := io.ReadFull(conn, start); err != nil {
+		return nil, nil, errors.Join(err, conn.Close())
 	}
-	if secured, ok := conn.(*tls.Conn); ok {
-		return whole, credentials.TLSInfo{State: secured.ConnectionState()}, nil
+	conn.unread = start
+	if string(start) == http2Start {
+		return conn, conn, nil
 	}
-	return s.TransportCredentials.ServerHandshake(whole)
+	select {
+	case s.http1 <- conn:
+		return nil, nil, credentials.ErrConnDispatched
+	case <-s.closed:
+		return nil, nil, errors.Join(net.ErrClosed, conn.Close())
+	}
 }
 
 func (s *sorter) Accept() (net.Conn, error) {
@@ -68,18 +67,3 @@ func (s *sorter) Close() error {
 }
 
 func (s *sorter) Addr() net.Addr { return &net.TCPAddr{} }
-
-// rewound gives the bytes that have been read from a connection again.
-type rewound struct {
-	net.Conn
-	start []byte
-}
-
-func (r *rewound) Read(buffer []byte) (int, error) {
-	if len(r.start) == 0 {
-		return r.Conn.Read(buffer)
-	}
-	n := copy(buffer, r.start)
-	r.start = r.start[n:]
-	return n, nil
-}

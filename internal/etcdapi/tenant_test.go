@@ -16,8 +16,11 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"k8s.io/apiserver/pkg/storage/etcd3"
 
 	"github.com/spannerstore/spannerstore"
@@ -26,6 +29,12 @@ import (
 )
 
 var withTenants = spannerstore.EtcdConfig{Tenants: true}
+
+func requireOutside(c *cluster, tenant string, err error, what string) {
+	c.Helper()
+	require.Equal(c, codes.PermissionDenied, status.Code(err), what)
+	require.ErrorContains(c, err, "etcdserver: permission denied: the tenant "+tenant+" reaches only the keys under /"+tenant+"/", what)
+}
 
 func TestTenantReachesOnlyItsPrefix(t *testing.T) {
 	simulate(t, func(c *cluster) {
@@ -55,20 +64,22 @@ func TestTenantReachesOnlyItsPrefix(t *testing.T) {
 					clientv3.OpGet(key, within, clientv3.WithRev(past)), clientv3.OpDelete(key, within),
 				} {
 					_, err := a.Do(ctx, op)
-					require.ErrorIs(c, err, rpctypes.ErrPermissionDenied, name)
+					requireOutside(c, "a", err, name)
 				}
 				stream, err := a.GetStream(ctx, key, within)
 				require.NoError(c, err)
 				chunk := <-stream
-				require.ErrorIs(c, chunk.Err(), rpctypes.ErrPermissionDenied, name)
+				requireOutside(c, "a", chunk.Err(), name)
 				refused := c.next(a.Watch(ctx, key, within, clientv3.WithRev(1)))
 				require.ErrorContains(c, refused.Err(), "permission denied", name)
 			}
 		}
 		_, err := a.Put(ctx, "/ab/secret", "")
-		require.ErrorIs(c, err, rpctypes.ErrPermissionDenied)
+		requireOutside(c, "a", err, "a write")
 		_, err = a.Txn(ctx).If(clientv3.Compare(clientv3.Value("/ab/secret"), "=", "theirs")).Commit()
-		require.ErrorIs(c, err, rpctypes.ErrPermissionDenied)
+		requireOutside(c, "a", err, "a write")
+		_, err = a.Get(ctx, "health")
+		require.ErrorIs(c, err, rpctypes.ErrPermissionDenied, "etcdctl takes no other error for health")
 		require.Equal(c, "/a/own", string(c.events(a.Watch(ctx, "/a/", clientv3.WithPrefix(), clientv3.WithRev(1)), 1)[0].Kv.Key))
 
 		snapshot, err := a.SnapshotWithVersion(ctx)
@@ -76,6 +87,23 @@ func TestTenantReachesOnlyItsPrefix(t *testing.T) {
 		exported, err := io.ReadAll(snapshot.Snapshot)
 		require.NoError(c, err)
 		require.Equal(c, "/a/", string(exported))
+	})
+}
+
+func TestTenantCannotCountAnothersKeys(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		r := c.start(withTenants)
+		blue, green := c.client("blue", r), c.client("green", r)
+		for i := range 5 {
+			c.put(blue, fmt.Sprint("/blue/pods/", i), "")
+			c.put(c.client("cyan", r), fmt.Sprint("/cyan/pods/", i), "")
+		}
+		page, err := blue.Get(c.Context(), "/blue/pods/", clientv3.WithPrefix(), clientv3.WithLimit(1))
+		require.NoError(c, err)
+		require.EqualValues(c, 5, page.Count)
+		counted, err := green.Get(c.Context(), "/green/", clientv3.WithRange("/blue/pods0"), clientv3.WithCountOnly())
+		require.NoError(c, err)
+		require.Zero(c, counted.Count)
 	})
 }
 
@@ -219,33 +247,42 @@ func TestFloodAtMostDoublesAnotherTenantsP99(t *testing.T) {
 	measure := func(f flood) (p99s map[string]time.Duration) {
 		simulate(t, func(c *cluster) {
 			// The history is from another replica, so the measured one has it only in Spanner.
+			// That one has no tenants, and so makes no commits of its own later.
 			c.historyBytes = f.historyBytes
-			old, past := c.client("quiet", c.start(withTenants)), []int64{}
+			old, past := c.client("", c.start(spannerstore.EtcdConfig{})), []int64{}
+			for i := range 4 {
+				c.put(old, fmt.Sprint("/loud/stored/", i), strings.Repeat("v", 1_000_000))
+			}
 			for range 300 {
 				past = append(past, c.put(old, "/quiet/past", strings.Repeat("v", 1000)))
 			}
 			r := c.start(withTenants)
+			c.smallWindows = true
 			loud := c.client("loud", r)
-			ctx, stop := context.WithCancel(c.Context())
-			var flooding sync.WaitGroup
-			for id := range f.clients {
-				flooding.Go(func() {
-					for ctx.Err() == nil {
-						f.send(ctx, loud, id, past)
-					}
-				})
-			}
+			// A tenant's first write brings two more, of its record and of its usage. The next report is ten seconds off.
+			c.put(loud, "/loud/first", "")
+			c.put(c.client("quiet", r), "/quiet/first", "")
+			time.Sleep(3 * time.Second)
+			defer c.repeat(f.clients, func(ctx context.Context, id int) { f.send(ctx, loud, id, past) })()
 			time.Sleep(100 * ms)
 			p99s = c.p99s(c.client("quiet", r), []int64{past[150], past[40], past[260], past[100], past[200]})
-			stop()
-			flooding.Wait()
 		})
 		return p99s
 	}
+	quiet := map[int64]map[string]time.Duration{}
 	for name, f := range map[string]flood{
 		"small writes": {300, 0, true, writes(100, 300)},
 		// The history holds this flood. Otherwise a resuming watch reads it from Spanner, in a time that follows its bytes.
-		"large writes":      {6, 4 << 30, true, writes(70<<10, 6)},
+		"large writes": {6, 4 << 30, true, writes(70<<10, 6)},
+		// Each client writes once, and then they wait their turns in the replica.
+		"writes of 1.9 MiB": {30, 4 << 30, true, func(ctx context.Context, client *clientv3.Client, id int, past []int64) {
+			writes(1900<<10, 30)(ctx, client, id, past)
+			<-ctx.Done()
+		}},
+		"ranges that are not read": {200, 0, false, func(ctx context.Context, client *clientv3.Client, _ int, _ []int64) {
+			assert.NoError(t, askWithoutReading(ctx, client, &pb.RangeRequest{Key: []byte("/loud/stored/"), RangeEnd: []byte("/loud/stored0")}))
+			<-ctx.Done()
+		}},
 		"writes to one key": {100, 0, true, writes(100, 1)},
 		"resuming watches": {100, 256 << 10, false, func(ctx context.Context, client *clientv3.Client, id int, past []int64) {
 			ctx, cancel := context.WithTimeout(ctx, time.Second)
@@ -253,7 +290,10 @@ func TestFloodAtMostDoublesAnotherTenantsP99(t *testing.T) {
 			<-client.Watch(ctx, "/loud/", clientv3.WithPrefix(), clientv3.WithRev(past[3*id]))
 		}},
 	} {
-		alone, flooded := measure(flood{historyBytes: f.historyBytes}), measure(f)
+		if quiet[f.historyBytes] == nil {
+			quiet[f.historyBytes] = measure(flood{historyBytes: f.historyBytes})
+		}
+		alone, flooded := quiet[f.historyBytes], measure(f)
 		t.Logf("%s: %v, and alone %v", name, flooded, alone)
 		for what := range alone {
 			most := 2 * alone[what]

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // Put is a transaction with no condition.
@@ -22,64 +23,119 @@ func (s *service) Put(ctx context.Context, request *pb.PutRequest) (*pb.PutRespo
 	return response.Responses[0].GetResponsePut(), nil
 }
 
-// Txn serves transactions on one key, with at most one operation in each branch.
+// Txn serves transactions on one key, with at most a read and a write in each branch.
 //
-// It reads the key, chooses the branch, and writes on condition that the key is
-// unchanged, or else starts again. Kubernetes' own transactions state that condition
-// themselves, and so need no read unless they fail.
+// A branch that writes is one conditional write, whose comparisons the committer judges.
+// So it needs no read of its own, and other writers of the key cannot starve it.
 func (s *service) Txn(ctx context.Context, request *pb.TxnRequest) (*pb.TxnResponse, error) {
-	t := tenantOf(ctx)
-	key, err := t.checkTxn(request)
-	if err != nil {
+	t := txn{call: callOf(ctx), request: request}
+	var err error
+	if t.key, err = t.keys.checkTxn(request); err != nil {
 		return nil, err
 	}
-	if expect, ok := statedCondition(request); ok && !isVersioned(key) {
-		write := writeOf(request.Success[0], key, expect, nil)
-		result, err := t.write(ctx, write)
-		if err != nil {
-			return nil, err
-		}
-		if result.Applied {
-			holdFinalizer(ctx, write)
-			return answerTxn(s.header(result.Revision), true, request.Success, nil, true), nil
+	if writeIn(request.Success) != nil && !isVersioned(t.key) {
+		if response, err := t.write(true, nil); response != nil || err != nil {
+			return response, err
 		}
 	}
 	for {
-		row, current, err := s.store.GetWithRevision(ctx, key)
+		// The room is for the write too, which must not give up the row to wait for more.
+		row, current, err := t.get(t.key, max(roomFor(request.Success), roomFor(request.Failure), rowBytes))
 		if err != nil {
 			return nil, err
 		}
-		before, branch := keyValue(row), request.Success
-		fails := slices.ContainsFunc(request.Compare, func(c *pb.Compare) bool { return !holds(c, before) })
-		if fails {
-			branch = request.Failure
+		succeeds := t.succeeds(row)
+		branch := t.branch(succeeds)
+		if !succeeds && len(branch) == 0 {
+			s.hurryCachesAbove(t.tenant, t.key, current)
 		}
-		if len(branch) == 0 || branch[0].GetRequestRange() != nil || branch[0].GetRequestDeleteRange() != nil && row == nil {
-			return answerTxn(s.header(current), !fails, branch, before, false), nil
+		if op := writeIn(branch); op == nil || op.GetRequestDeleteRange() != nil && row == nil {
+			return t.respond(succeeds, current, row, row), nil
 		}
-		result, err := t.write(ctx, writeOf(branch[0], key, revision.Revision(before.GetModRevision()), before))
-		if err != nil {
-			return nil, err
-		}
-		if result.Applied {
-			return answerTxn(s.header(result.Revision), !fails, branch, before, true), nil
+		if response, err := t.write(succeeds, row); response != nil || err != nil {
+			return response, err
 		}
 	}
 }
 
-// statedCondition returns the revision that a transaction expects, if that is all that it needs to know to write.
-func statedCondition(request *pb.TxnRequest) (expect revision.Revision, ok bool) {
-	if len(request.Success) == 0 || len(request.Compare) > 1 {
-		return 0, false
+type txn struct {
+	*call
+	request *pb.TxnRequest
+	key     string
+}
+
+func (t txn) succeeds(row *table.Row) bool {
+	shown := t.keys.show(row)
+	return !slices.ContainsFunc(t.request.Compare, func(c *pb.Compare) bool { return !holds(c, shown) })
+}
+
+func (t txn) branch(succeeds bool) []*pb.RequestOp {
+	if succeeds {
+		return t.request.Success
 	}
-	if op := request.Success[0]; op.GetRequestRange() != nil || op.GetRequestPut().GetPrevKv() || op.GetRequestDeleteRange().GetPrevKv() {
-		return 0, false
+	return t.request.Failure
+}
+
+// writeIn returns a branch's put or delete, or nil.
+func writeIn(branch []*pb.RequestOp) *pb.RequestOp {
+	if i := slices.IndexFunc(branch, isWrite); i >= 0 {
+		return branch[i]
 	}
-	if len(request.Compare) == 0 {
-		return kv.AnyRevision, true
+	return nil
+}
+
+func isWrite(op *pb.RequestOp) bool { return op.GetRequestRange() == nil }
+
+// roomFor returns the most that the values in a branch's answer can take.
+func roomFor(branch []*pb.RequestOp) (bytes int64) {
+	for _, op := range branch {
+		if !isWrite(op) || op.GetRequestPut().GetPrevKv() || op.GetRequestDeleteRange().GetPrevKv() {
+			bytes += rowBytes
+		}
 	}
-	c := request.Compare[0]
-	return revision.Revision(c.GetModRevision()), c.Target == pb.Compare_MOD && c.Result == pb.Compare_EQUAL && c.GetModRevision() >= 0
+	return bytes
+}
+
+// write returns no response if the comparisons chose the other branch, or if there was nothing
+// to delete. seen is the row as it was last read, which only compact_rev_key needs.
+func (t txn) write(succeeds bool, seen *table.Row) (*pb.TxnResponse, error) {
+	branch := t.branch(succeeds)
+	put, room := writeIn(branch).GetRequestPut(), roomFor(branch)
+	write := kv.Write{
+		Key: t.key, Expect: kv.AnyRevision, Delete: put == nil, Value: put.GetValue(), TTL: kv.Seconds(uint64(put.GetLease())),
+		When: func(row *table.Row) bool { return t.succeeds(row) == succeeds }, KeepPrevious: room > 0,
+	}
+	if put != nil && isVersioned(t.key) {
+		before := t.keys.show(seen)
+		write.Expect, write.Value = revision.Revision(before.GetModRevision()), versionedValue(before.GetVersion()+1, put.Value)
+	}
+	if err := t.answer.Await(t.ctx, room); err != nil {
+		return nil, err
+	}
+	result, err := t.keys.Write(t.ctx, write)
+	if err != nil || !result.Applied {
+		return nil, err
+	}
+	if t.updatesObject(put) {
+		t.server.engine.HoldAnswer(t.ctx, t.key, result.Revision, t.tenant.caches.coverOn(t.connection, t.key))
+	}
+	var after *table.Row
+	if put != nil {
+		after = &table.Row{Key: t.key, Value: write.Value, Revision: result.Revision, TTL: write.TTL}
+	}
+	response := t.respond(succeeds, result.Revision, result.Previous, after)
+	for _, op := range response.Responses {
+		if deleted := op.GetResponseDeleteRange(); deleted != nil {
+			deleted.Deleted = 1
+		}
+	}
+	return response, nil
+}
+
+// updatesObject reports whether put is an apiserver's update. Only Events have a lease, and they have no watch cache.
+func (t txn) updatesObject(put *pb.PutRequest) bool {
+	compares := t.request.Compare
+	return put != nil && put.Lease == 0 && len(compares) == 1 && compares[0].GetModRevision() != 0
 }
 
 // holds evaluates a comparison that checkTxn has passed. found is nil for a missing key.
@@ -112,43 +168,33 @@ func holds(c *pb.Compare, found *mvccpb.KeyValue) bool {
 	}
 }
 
-func writeOf(op *pb.RequestOp, key string, expect revision.Revision, before *mvccpb.KeyValue) kv.Write {
-	put := op.GetRequestPut()
-	write := kv.Write{
-		Key: key, Expect: expect, Delete: put == nil, Value: put.GetValue(),
-		TTL: kv.Seconds(uint64(put.GetLease())), Replaces: len(before.GetValue()),
+// respond answers each operation of a branch, given the row before and after its write.
+func (t txn) respond(succeeds bool, rev revision.Revision, before, after *table.Row) *pb.TxnResponse {
+	header, shown := t.server.header(rev), t.keys.show(before)
+	response := &pb.TxnResponse{Header: header, Succeeded: succeeds}
+	for _, op := range t.branch(succeeds) {
+		response.Responses = append(response.Responses, answerOp(header, op, shown))
+		if isWrite(op) {
+			shown = t.keys.show(after)
+		}
 	}
-	if put != nil && isVersioned(key) {
-		write.Value = versionedValue(before.GetVersion()+1, put.Value)
-	}
-	return write
+	return response
 }
 
-func answerTxn(header *pb.ResponseHeader, succeeded bool, branch []*pb.RequestOp, before *mvccpb.KeyValue, wrote bool) *pb.TxnResponse {
-	response := &pb.TxnResponse{Header: header, Succeeded: succeeded}
-	if len(branch) == 0 {
-		return response
+func answerOp(header *pb.ResponseHeader, op *pb.RequestOp, found *mvccpb.KeyValue) *pb.ResponseOp {
+	if get := op.GetRequestRange(); get != nil {
+		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseRange{ResponseRange: answerGet(header, get, found)}}
 	}
-	answer := &pb.ResponseOp{}
-	switch op := branch[0].Request.(type) {
-	case *pb.RequestOp_RequestRange:
-		answer.Response = &pb.ResponseOp_ResponseRange{ResponseRange: answerGet(header, op.RequestRange, before)}
-	case *pb.RequestOp_RequestPut:
+	if request := op.GetRequestPut(); request != nil {
 		put := &pb.PutResponse{Header: header}
-		if op.RequestPut.PrevKv {
-			put.PrevKv = before
+		if request.PrevKv {
+			put.PrevKv = found
 		}
-		answer.Response = &pb.ResponseOp_ResponsePut{ResponsePut: put}
-	case *pb.RequestOp_RequestDeleteRange:
-		deleted := &pb.DeleteRangeResponse{Header: header}
-		if wrote {
-			deleted.Deleted = 1
-		}
-		if wrote && op.RequestDeleteRange.PrevKv {
-			deleted.PrevKvs = []*mvccpb.KeyValue{before}
-		}
-		answer.Response = &pb.ResponseOp_ResponseDeleteRange{ResponseDeleteRange: deleted}
+		return &pb.ResponseOp{Response: &pb.ResponseOp_ResponsePut{ResponsePut: put}}
 	}
-	response.Responses = []*pb.ResponseOp{answer}
-	return response
+	deleted := &pb.DeleteRangeResponse{Header: header}
+	if found != nil && op.GetRequestDeleteRange().GetPrevKv() {
+		deleted.PrevKvs = []*mvccpb.KeyValue{found}
+	}
+	return &pb.ResponseOp{Response: &pb.ResponseOp_ResponseDeleteRange{ResponseDeleteRange: deleted}}
 }

@@ -11,7 +11,7 @@ import (
 
 // checkTxn returns the stored key of a transaction, or refuses it. Both branches
 // are checked, so that whether it is served does not depend on the data.
-func (t *tenant) checkTxn(request *pb.TxnRequest) (string, error) {
+func (k keyspace) checkTxn(request *pb.TxnRequest) (string, error) {
 	var keys [][]byte
 	var err error
 	note := func(key, end []byte, problem error) {
@@ -42,10 +42,14 @@ func (t *tenant) checkTxn(request *pb.TxnRequest) (string, error) {
 		return "", unimplemented("a transaction on no key")
 	case len(slices.CompactFunc(keys, bytes.Equal)) > 1:
 		return "", unimplemented("a transaction on several keys")
-	case len(request.Success) > 1 || len(request.Failure) > 1:
-		return "", unimplemented("a transaction with several operations in a branch")
+	case repeatsAKind(request.Success) || repeatsAKind(request.Failure):
+		return "", unimplemented("a transaction with several operations in a branch, other than a read and a write")
 	}
-	return t.storedKey(keys[0])
+	return k.storedKey(keys[0])
+}
+
+func repeatsAKind(branch []*pb.RequestOp) bool {
+	return len(branch) > 2 || len(branch) == 2 && isWrite(branch[0]) == isWrite(branch[1])
 }
 
 func checkCompare(c *pb.Compare) error {
@@ -77,6 +81,9 @@ func checkGet(get *pb.RangeRequest) error {
 
 func checkPut(put *pb.PutRequest) error {
 	switch {
+	case string(put.Key) == compactRevKey && len(put.Value) > smallMessage:
+		// No quota counts this key.
+		return errTooLarge
 	case put.IgnoreValue || put.IgnoreLease:
 		return unimplemented("a put that keeps the old value or lease")
 	case put.Lease < 0 || put.Lease > maxLeaseSeconds:

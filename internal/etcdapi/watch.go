@@ -1,6 +1,7 @@
 package etcdapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -9,7 +10,9 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"github.com/spannerstore/spannerstore/internal/feed"
+	"github.com/spannerstore/spannerstore/internal/budget"
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -26,25 +29,29 @@ type watch struct {
 	stream       *watchStream
 	id           int64
 	request      *pb.WatchCreateRequest
+	keys         keyspace
+	granted      engine.Watch
 	subscription Subscription
 	stop         context.CancelFunc
 	stopped      chan struct{}
+	// standing is what the watch itself is charged, and events what those on their way are.
+	standing, events budget.Claim
 
 	// reported is the revision that the client would resume after, and goal the highest that it has asked to hear of.
 	reported, goal atomic.Int64
 }
 
 // start runs a watch that has been admitted.
-func (w *watchStream) start(ctx context.Context, id int64, request *pb.WatchCreateRequest, keys table.Range, after revision.Revision) {
-	reader := feed.Reader{Tenant: w.tenant.name}
-	if request.ProgressNotify {
-		reader.Audience = feed.ForWatchCache
+func (w *watchStream) start(ctx context.Context, one *watch) {
+	audience := history.ForClient
+	if one.request.ProgressNotify {
+		audience = history.ForWatchCache
 	}
-	one := &watch{stream: w, id: id, request: request, subscription: w.server.backend.Subscribe(keys, after, reader), stopped: make(chan struct{})}
-	one.reported.Store(int64(after))
+	one.subscription, one.stopped = w.server.backend.Subscribe(one.granted, audience), make(chan struct{})
+	one.reported.Store(int64(one.granted.After()))
 	ctx, one.stop = context.WithCancel(ctx)
 	w.mu.Lock()
-	w.watches[id] = one
+	w.watches[one.id] = one
 	w.mu.Unlock()
 	w.tenant.metrics.Watches.Inc()
 	w.tenant.caches.add(one)
@@ -63,9 +70,16 @@ func (w *watch) release() {
 	// Nothing can ask for progress any more, which would register the subscription again.
 	w.subscription.Close()
 	t.metrics.Watches.Dec()
-	t.watches.Release(1)
+	w.giveBack()
 	w.stop()
 	close(w.stopped)
+}
+
+// giveBack undoes admit.
+func (w *watch) giveBack() {
+	w.stream.tenant.watches.Release(1)
+	w.standing.Release()
+	w.events.Release()
 }
 
 // askProgress is answered for each watch alone. One answer for the whole stream
@@ -90,7 +104,11 @@ func (w *watch) run(ctx context.Context) {
 			w.stream.failOver(err)
 			return
 		}
-		w.sendEvents(changes)
+		if sent := w.sendSome(ctx, changes); !sent && progress != 0 {
+			// It comes again after the rest.
+			w.subscription.ReportProgressUpTo(progress)
+			continue
+		}
 		if rev := int64(progress); rev > w.reported.Load() || rev > 0 && rev >= w.goal.Load() {
 			w.reported.Store(rev)
 			w.stream.send(&pb.WatchResponse{Header: w.stream.server.header(progress), WatchId: w.id})
@@ -101,42 +119,61 @@ func (w *watch) run(ctx context.Context) {
 // resumableFrom returns the floor, if that is what the watch has met. Spanner does
 // not say how far back its versions go, so otherwise only the present is certain.
 func (w *watch) resumableFrom() revision.Revision {
-	heads, wanted := w.stream.server.store.LastHeads(), revision.Revision(w.reported.Load()+1)
-	if first := firstWatchable(heads); wanted < first {
+	wanted := revision.Revision(w.reported.Load() + 1)
+	if first := w.granted.FirstChange(); wanted < first {
 		return first
 	}
-	return max(heads.Revision, wanted+1)
+	return max(w.stream.server.engine.LastHeads().Revision, wanted+1)
 }
 
-func (w *watch) sendEvents(changes []table.Change) {
+// sendSome sends one response, or waits for the memory to, and reports whether that was all the changes.
+// It puts the others back, so a watch never holds a change that it is not charged for.
+func (w *watch) sendSome(ctx context.Context, changes []table.Change) (all bool) {
+	// After a wait, the response is cut to the memory that came.
+	count, bytes := fitting(changes, cmp.Or(w.events.Bytes(), 2*responseBytes))
+	fits := bytes <= smallMessage || w.events.Bytes() > 0 || w.events.TryResize(bytes)
+	if !fits {
+		count = 0
+	}
+	if count < len(changes) {
+		w.subscription.PutBack(changes[count].Revision)
+	}
+	if !fits {
+		_ = w.events.Await(ctx, bytes) // Next fails too.
+		return false
+	}
+	defer w.events.Release()
 	var events []*mvccpb.Event
-	bytes := int64(0)
-	flush := func() {
-		if len(events) > 0 {
-			last := events[len(events)-1].Kv.ModRevision
-			w.reported.Store(last)
-			w.stream.send(&pb.WatchResponse{Header: w.stream.server.header(revision.Revision(last)), WatchId: w.id, Events: events})
+	for i := range changes[:count] {
+		if !w.filters(&changes[i]) {
+			events = append(events, w.eventOf(&changes[i]))
 		}
-		events, bytes = nil, 0
 	}
-	for i := range changes {
-		change, filter := &changes[i], pb.WatchCreateRequest_NOPUT
-		if change.Kind == table.Deleted {
-			filter = pb.WatchCreateRequest_NODELETE
-		}
-		if slices.Contains(w.request.Filters, filter) {
-			continue
-		}
-		if bytes+change.Size() > responseBytes {
-			flush()
-		}
-		events, bytes = append(events, eventOf(change, w.request.PrevKv)), bytes+change.Size()
+	if len(events) > 0 {
+		last := events[len(events)-1].Kv.ModRevision
+		w.reported.Store(last)
+		w.stream.send(&pb.WatchResponse{Header: w.stream.server.header(revision.Revision(last)), WatchId: w.id, Events: events})
 	}
-	flush()
+	return count == len(changes)
 }
 
-func eventOf(change *table.Change, withPrevious bool) *mvccpb.Event {
-	event := &mvccpb.Event{Kv: keyValue(&table.Row{Key: change.Key, Value: change.Value, Revision: change.Revision})}
+// fitting returns how many changes take up to so much memory, and at least one. Each is there twice while it is sent.
+func fitting(changes []table.Change, most int64) (count int, bytes int64) {
+	for ; count < len(changes) && (count == 0 || bytes+2*changes[count].Size() <= most); count++ {
+		bytes += 2 * changes[count].Size()
+	}
+	return count, bytes
+}
+
+func (w *watch) filters(change *table.Change) bool {
+	if change.Kind == table.Deleted {
+		return slices.Contains(w.request.Filters, pb.WatchCreateRequest_NODELETE)
+	}
+	return slices.Contains(w.request.Filters, pb.WatchCreateRequest_NOPUT)
+}
+
+func (w *watch) eventOf(change *table.Change) *mvccpb.Event {
+	event := &mvccpb.Event{Kv: w.keys.show(&table.Row{Key: change.Key, Value: change.Value, Revision: change.Revision})}
 	switch change.Kind {
 	case table.Created:
 		// This is how a client tells a creation.
@@ -146,8 +183,8 @@ func eventOf(change *table.Change, withPrevious bool) *mvccpb.Event {
 		event.Type = mvccpb.Event_DELETE
 	case table.Updated:
 	}
-	if withPrevious {
-		event.PrevKv = keyValue(&table.Row{Key: change.Key, Value: change.Previous})
+	if w.request.PrevKv {
+		event.PrevKv = w.keys.show(&table.Row{Key: change.Key, Value: change.Previous})
 	}
 	return event
 }

@@ -12,6 +12,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 )
@@ -66,6 +67,14 @@ func TestProgressReachesAnotherReplicasWrite(t *testing.T) {
 		_, err := here.Get(c.Context(), "/secrets")
 		require.NoError(c, err)
 		require.Less(c, c.awaitProgress(w, written), 50*ms, "after a read of the resource's own key")
+
+		for _, key := range []string{"/secrets/shop/login", "/secrets/unscoped"} {
+			written = c.put(there, "/pods/a", "")
+			conflict, err := here.Txn(c.Context()).If(clientv3.Compare(clientv3.ModRevision(key), "=", 1)).Then(clientv3.OpPut(key, "")).Commit()
+			require.NoError(c, err)
+			require.Equal(c, written, conflict.Header.Revision)
+			require.Less(c, c.awaitProgress(w, written), 50*ms, "after a conflict on one of its objects")
+		}
 
 		written = c.put(there, "/pods/a", "")
 		require.LessOrEqual(c, c.awaitProgress(w, written), spannerstore.DefaultProgressInterval, "on the timer")
@@ -122,7 +131,7 @@ func TestRevisionsFromBeforeAnImportAreCompacted(t *testing.T) {
 		r := c.start(spannerstore.EtcdConfig{})
 		client := c.client("", r)
 		before := c.put(client, "/other/k", "")
-		require.NoError(c, maintain.RaiseFloorOf(c.Context(), r.store, "/imported/"))
+		require.NoError(c, c.command().Claim("/imported/", engine.Importing).FinishImport(c.Context()))
 
 		_, err := client.Get(c.Context(), "/imported/k", clientv3.WithRev(before))
 		require.ErrorIs(c, err, rpctypes.ErrCompacted)
@@ -148,20 +157,63 @@ func TestWatchLeavesAReplicaThatIsCutOff(t *testing.T) {
 	})
 }
 
-func TestFailedFinalizerGetsItsEventBeforeItsAnswer(t *testing.T) {
+func TestApiserverOpensFewWatchStreamsWhileSpannerIsDown(t *testing.T) {
 	simulate(t, func(c *cluster) {
-		const key = "/registry/apiextensions.k8s.io/customresourcedefinitions/widgets.example.com"
-		writer, watcher := c.client("", c.start(spannerstore.EtcdConfig{})), c.client("", c.start(spannerstore.EtcdConfig{}))
-		w, started := watcher.Watch(c.Context(), key), time.Now()
-		c.put(writer, key, `{"reason":"InstanceDeletionInProgress"}`)
-		require.Less(c, time.Since(started), 50*ms)
-		c.events(w, 1)
+		const resources, outage = 60, 5 * time.Minute
+		r := c.start(withTenants)
+		var watches []clientv3.WatchChan
+		for range resources {
+			watches = append(watches, c.client("down", r).Watch(c.Context(), "/down/k"))
+		}
+		streams := func() float64 {
+			return c.metric("endpoint_requests_total", map[string]string{"tenant": "down", "method": "Watch"})
+		}
+		before := streams()
+		r.spanner.Freeze(outage)
+		time.Sleep(outage)
+		require.Less(c, (streams()-before)/outage.Seconds(), 4.0, "streams a second")
 
-		c.put(writer, key, `{"reason":"InstanceDeletionFailed"}`)
-		answered := time.Now()
-		c.events(w, 1)
-		require.Zero(c, time.Since(answered))
+		recovered := time.Now()
+		c.put(c.client("down", r), "/down/k", "")
+		for _, w := range watches {
+			c.events(w, 1)
+		}
+		require.Less(c, time.Since(recovered), 3*time.Second)
 	})
+}
+
+// A controller that retries at once, as the finalizer of a CustomResourceDefinition does, must find its own update in its informer.
+func TestUpdateGetsItsEventBeforeItsAnswer(t *testing.T) {
+	for name, within := range map[string]time.Duration{"the same connection": 50 * ms, "another replica": 130 * ms} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(c *cluster) {
+				const resource, updates = "/registry/apiextensions.k8s.io/customresourcedefinitions/", 50
+				const key = resource + "widgets.example.com"
+				writer, other := c.client("", c.start(spannerstore.EtcdConfig{})), c.client("", c.start(spannerstore.EtcdConfig{}))
+				watcher := writer
+				if name == "another replica" {
+					watcher = other
+				}
+				defer c.repeat(1, func(ctx context.Context, _ int) {
+					_, _ = other.Put(ctx, "/registry/pods/ns/a", "") // The last is cancelled.
+					time.Sleep(200 * ms)
+				})()
+				last := c.put(writer, key, "")
+				w := watcher.Watch(c.Context(), resource, clientv3.WithPrefix(), clientv3.WithRev(last+1), clientv3.WithProgressNotify())
+				time.Sleep(time.Second)
+				for range updates {
+					sent := time.Now()
+					updated, err := writer.Txn(c.Context()).If(clientv3.Compare(clientv3.ModRevision(key), "=", last)).Then(clientv3.OpPut(key, "")).Commit()
+					require.NoError(c, err)
+					answered := time.Now()
+					last = updated.Header.Revision
+					c.events(w, 1)
+					require.Less(c, time.Since(answered), 5*ms, "the controller's first retry")
+					require.Less(c, answered.Sub(sent), within)
+				}
+			})
+		})
+	}
 }
 
 // rawWatch is a stream that reads only when it is told to.

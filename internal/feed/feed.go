@@ -4,12 +4,12 @@
 //	own commits ─────────────┐
 //	change stream ───────────┼─▶ machine ─▶ Sink
 //	direct reads of commits ─┤      │ asks for
-//	heads ───────────────────┘      └─▶ the heads, a fetch of a gap, a window
+//	heads ───────────────────┘      └─▶ the heads, a direct read of a gap, a window
 //
-// Read machine.go first. It makes every decision, and has no goroutines; this file
-// is the loop around it. The stream and direct reads race, and the sequencer drops
-// whichever comes second. A window is a stretch of the past, read by the same two
-// means: the feed catches up in windows, and watches that start in the past share them.
+// Read machine.go first. It makes every decision, and has no goroutines; loop.go
+// runs it. The stream and direct reads race, and the sequencer drops
+// whichever comes second. A feed that falls too far behind catches up in the windows
+// of package history.
 package feed
 
 import (
@@ -20,7 +20,10 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/spannerstore/spannerstore/internal/dblog"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -45,8 +48,6 @@ type Options struct {
 	NoStandingQuery bool
 	// SweepInterval is the time between those sweeps.
 	SweepInterval time.Duration
-	// HeadStart holds direct reads back for so long, whatever waits, so that tests of the stream prove something.
-	HeadStart time.Duration
 	// PendingBytes caps what waits for earlier commits. Past it, the feed catches up in windows.
 	PendingBytes int64
 	// WindowBytes caps one window, apart from its first commit.
@@ -64,7 +65,9 @@ type Feed struct {
 	log     *dblog.Log
 	sink    Sink
 	options Options
-	replays *replays
+	windows *history.Windows
+	// hurry is the budget of direct reads for held answers.
+	hurry *rate.Limiter
 
 	events  chan func(*machine)
 	closed  <-chan struct{}
@@ -75,6 +78,9 @@ type Feed struct {
 	published atomic.Int64
 	mu        sync.Mutex
 	stall     stall
+	others    othersLag
+	// advance, unless it is nil, is closed when published next rises.
+	advance chan struct{}
 }
 
 type stall struct {
@@ -97,12 +103,17 @@ func Start(ctx context.Context, store *kv.Store, sink Sink, options Options) (*F
 	f := &Feed{
 		store: store, metrics: store.Metrics(), log: store.Log(),
 		sink: sink, options: options, events: make(chan func(*machine), 64), closed: ctx.Done(), stop: stop,
+		hurry: rate.NewLimiter(hurriedASecond, hurriedBurst),
 	}
 	f.published.Store(int64(heads.Revision))
 	sink.SkipChangesUpTo(heads.Revision)
 	store.Observe(storeEvents{f})
-	f.replays = startReplays(ctx, f)
-	f.workers.Go(func() { f.run(ctx, newMachine(options, heads)) })
+	f.windows = history.NewWindows(store, history.Options{
+		Bytes: options.WindowBytes, OnHeld: options.OnWindowsHeld,
+		OnRebuilt: func() { f.countRebuilt(!options.NoStandingQuery) }, OnExternalWrite: f.streamed,
+	})
+	f.workers.Go(func() { f.windows.Run(ctx) })
+	f.workers.Go(func() { f.run(ctx, heads) })
 	f.workers.Go(func() { f.readStream(ctx, heads.ReadAt) })
 	return f, nil
 }
@@ -113,8 +124,13 @@ func (f *Feed) Close() {
 	f.workers.Wait()
 }
 
+// NewReplay returns a replay of the changes that are wanted, which is served until Close.
+func (f *Feed) NewReplay(wanted func(*table.Change) bool, reader history.Reader) *history.Replay {
+	return f.windows.NewReplay(wanted, reader)
+}
+
 // Await says that a consistent read waits for a revision that the store has just
-// given as current. The feed then fetches what it lacks at once.
+// given as current. The feed then reads what it lacks at once.
 func (f *Feed) Await(rev revision.Revision) {
 	if rev > revision.Revision(f.published.Load()) {
 		f.send(func(m *machine) { m.awaited(rev) })
@@ -146,78 +162,11 @@ func (f *Feed) send(event func(*machine)) {
 	}
 }
 
-func (f *Feed) run(ctx context.Context, m *machine) {
-	reads := &reads{feed: f, running: ctx}
-	defer reads.cancel()
-	timer := time.NewTimer(0)
-	defer timer.Stop()
-	for {
-		var event func(*machine)
-		select {
-		case <-ctx.Done():
-			return
-		case event = <-f.events:
-		case <-timer.C:
-		}
-		if m.now = f.store.Now(); event != nil {
-			event(m)
-		}
-		actions, wakeAt := m.decide()
-		for _, next := range actions {
-			f.perform(next, reads)
-		}
-		f.show(m)
-		timer.Reset(wakeAt.Sub(m.now))
+func (f *Feed) countRebuilt(repair bool) {
+	f.metrics.FetchedCommits.Inc()
+	if repair {
+		f.metrics.Repairs.Inc()
 	}
-}
-
-func (f *Feed) perform(next action, reads *reads) {
-	switch a := next.(type) {
-	case publish:
-		f.observeLag(a.changes)
-		f.sink.Publish(a.changes, a.through)
-	case skipChanges:
-		f.sink.SkipChangesUpTo(a.upTo)
-	case endWatches:
-		f.metrics.Relists.Inc()
-		f.log.Info("Ending every watch, so that clients list again", "reason", a.reason, "revision", a.below)
-		f.sink.EndWatchesBelow(a.below)
-	case readHeads:
-		f.store.RefreshHeads()
-	case fetch:
-		reads.fetch(a)
-	case readWindow:
-		reads.window(a)
-	case cancelReads:
-		reads.cancel()
-	case reportExternal:
-		if f.options.OnExternalWrite != nil {
-			f.options.OnExternalWrite(a.at, a.keys)
-		}
-	case announce:
-		f.log.Info("The change feed has changed state", "state", a.state, "reason", a.cause)
-	}
-}
-
-func (f *Feed) observeLag(changes []table.Change) {
-	now, last := f.store.Now(), revision.Timestamp(0)
-	for i := range changes {
-		if at := changes[i].Revision.Timestamp(); at != last {
-			f.metrics.WatchLagSeconds.Observe(max(now.Sub(at), 0).Seconds())
-			last = at
-		}
-	}
-}
-
-func (f *Feed) show(m *machine) {
-	f.published.Store(int64(m.published))
-	f.metrics.PendingBytes.Set(float64(m.sequencer.bytes))
-	f.metrics.UnansweredSeconds.Set(max(m.now.Sub(m.heads.ReadAt), 0).Seconds())
-	since := m.waitingSince()
-	f.metrics.StallSeconds.Set(max(m.now.Sub(cmp.Or(since, m.now)), 0).Seconds())
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.stall = stall{since, m.state, cmp.Or(m.lastError, m.cause)}
 }
 
 // storeEvents is the kv.Observer that passes what the store learns to the machine.

@@ -22,16 +22,16 @@ func (discard) Publish([]table.Change, revision.Revision) {}
 func (discard) SkipChangesUpTo(revision.Revision)         {}
 func (discard) EndWatchesBelow(revision.Revision)         {}
 
-// failingFetches answers everything but direct reads.
-type failingFetches struct {
+// failingDirectReads answers everything but direct reads.
+type failingDirectReads struct {
 	table.Client
 	failing atomic.Bool
 }
 
 var errDenied = errors.New("denied")
 
-func (c *failingFetches) Read(ctx context.Context, read table.Read, visit func(table.Row) error) (revision.Timestamp, error) {
-	if read.Tag == kv.FetchTag && c.failing.Load() {
+func (c *failingDirectReads) Read(ctx context.Context, read table.Read, visit func(table.Row) error) (revision.Timestamp, error) {
+	if read.Tag == table.DirectReadTag && c.failing.Load() {
 		return 0, errDenied
 	}
 	return c.Client.Read(ctx, read, visit)
@@ -42,7 +42,7 @@ func TestStalledFeedSaysWhyAndRecovers(t *testing.T) {
 	testkit.InVirtualTime(t, func(t *testing.T) {
 		fake := fakespanner.New(fakespanner.Production)
 		fake.SetFaults(fakespanner.Faults{RefuseStream: 1})
-		client := &failingFetches{Client: fake.Connect("reader")}
+		client := &failingDirectReads{Client: fake.Connect("reader")}
 		client.failing.Store(true)
 		writer, reader := kv.New(fake.Connect("writer"), kv.Options{}), kv.New(client, kv.Options{})
 		defer writer.Close()
@@ -60,5 +60,21 @@ func TestStalledFeedSaysWhyAndRecovers(t *testing.T) {
 		client.failing.Store(false)
 		time.Sleep(2 * retryPause)
 		require.NoError(t, f.Stalled(0))
+	})
+}
+
+func TestHeldAnswerIsLetGoByAFeedThatIsStuck(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
+		store := kv.New(fakespanner.New(fakespanner.Production).Connect("server"), kv.Options{})
+		defer store.Close()
+		f, err := Start(t.Context(), store, discard{}, Options{})
+		require.NoError(t, err)
+		defer f.Close()
+
+		started, neverPublished := time.Now(), store.Now().Add(time.Hour).Last()
+		f.Hold(t.Context(), neverPublished)
+		require.Equal(t, holdLimit, time.Since(started))
+		f.HoldForOthers(t.Context(), neverPublished)
+		require.Equal(t, holdLimit, time.Since(started), "there is no other server")
 	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/spannerstore/spannerstore/internal/changestream"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -16,28 +17,51 @@ type state string
 const (
 	// live takes them from the sequencer.
 	live state = "live"
+	// overflowed has dropped what the sequencer held. It reads windows as far as it knows to.
+	overflowed state = "overflowed"
 	// catchingUp reads them in windows, up to where the sequencer starts.
 	catchingUp state = "catching up"
-	// lost cannot have them, and waits for a read of the heads to go on from.
-	lost state = "lost"
+	// expired cannot have them, as their versions are gone. Later ones can still be replayed.
+	expired state = "expired"
+	// broken cannot trust what any watcher has seen.
+	broken state = "broken"
 )
+
+// awaitsHeads reports whether the sequencer has stopped, until a read of the heads starts a new one.
+func (s state) awaitsHeads() bool { return s == overflowed || s == expired || s == broken }
+
+func (s state) readsWindows() bool { return s == overflowed || s == catchingUp }
 
 var (
 	errTooMuchPending = errors.New("too many changes were waiting for earlier ones")
 	errRecreated      = errors.New("the database has been replaced by another")
-	errExternalWrite  = errors.New("the table was written without spannerstore")
 )
 
+// effects are what the machine asks of its loop. None waits for Spanner: a read's result comes back as an event.
+type effects interface {
+	publish(changes []table.Change, through revision.Revision)
+	skipChanges(upTo revision.Revision)
+	endWatches(below revision.Revision, reason string)
+	readHeads()
+	// readDirectly is a repair if a stream should have brought its commits by now.
+	readDirectly(gap table.Run, repair bool)
+	readWindow(from, to revision.Revision)
+	// changeState ends the direct reads and the window in flight, which still report back.
+	changeState(next state, cause error)
+	reportExternal(at revision.Timestamp, keys []string)
+}
+
 // machine decides what the feed does. It does no I/O and reads no clock: its loop
-// sets now, calls one event's method, and then carries out what decide returns.
+// sets now, calls one event's method, and then decide.
 //
-//	live ── too much is pending ──▶ catching up ── the last window ──▶ live
-//	either ── versions expired, or a lane is damaged ──▶ lost ── heads ──▶ live
+//	live ── too much is pending ──▶ overflowed ── heads ──▶ catching up ── the last window ──▶ live
+//	any of those ── a commit outlives its versions ──▶ expired ── heads ──▶ live
+//	any ── a lane is damaged, or the database replaced ──▶ broken ── heads ──▶ live
 type machine struct {
 	options Options
 	// now is on Spanner's clock. It only paces reads, and never decides what is published.
-	now     revision.Timestamp
-	actions []action
+	now revision.Timestamp
+	do  effects
 
 	state state
 	// published is the revision that the sink has reached.
@@ -45,41 +69,47 @@ type machine struct {
 	published revision.Revision
 	// heads is the newest read.
 	heads *kv.Heads
-	// sequencer starts from the read of the heads in origin.
+	// sequencer starts from the read of the heads in base.
 	// Invariant: while live, published is at least the last change that it has released.
 	sequencer *sequencer
-	origin    *kv.Heads
-	// restartAfter, unless it is zero, stops the sequencer until a read of the heads
-	// at or after it, from which a new one starts. It is zero while live.
+	base      *kv.Heads
+	// restartAfter is the earliest time of the heads that a state awaits.
 	restartAfter revision.Timestamp
 	// trustedSince is a time up to which no watcher can have missed an external write.
 	trustedSince revision.Timestamp
 	// behindSince is when the feed stopped being live, and cause is why.
 	behindSince revision.Timestamp
 	cause       error
+	others      othersLag
 
 	schedule
 }
 
-func newMachine(options Options, heads *kv.Heads) *machine {
+func newMachine(options Options, heads *kv.Heads, do effects) *machine {
 	m := &machine{
-		options: options, now: heads.ReadAt, state: live, published: heads.Revision,
-		heads: heads, sequencer: newSequencer(heads.Lanes), origin: heads, trustedSince: heads.ReadAt,
+		options: options, do: do, now: heads.ReadAt, state: live, published: heads.Revision,
+		heads: heads, sequencer: newSequencer(heads.Lanes), base: heads, trustedSince: heads.ReadAt, others: othersLag{peak: holdLimit},
 	}
 	m.headsDue = m.now.Add(m.headsInterval())
 	return m
 }
 
 // committing says that this process has a commit in flight.
-func (m *machine) committing(lane int, sequence int64) { m.inFlight[lane] = sequence }
+func (m *machine) committing(lane int, sequence int64) {
+	m.inFlight[lane] = sentCommit{sequence: sequence, at: m.now}
+	m.planEarlyHeads()
+}
 
 // committed has a nil commit if it failed, or its outcome is unknown.
 func (m *machine) committed(lane int, commit *table.Commit) {
-	if m.inFlight[lane] = 0; commit == nil {
+	sent := m.inFlight[lane]
+	m.inFlight[lane] = sentCommit{}
+	if commit == nil {
 		m.headsDue = m.now
-	} else {
-		m.add(commit)
+		return
 	}
+	m.usualCommit += (min(m.now.Sub(sent.at), holdLimit) - m.usualCommit) / 8
+	m.add(commit)
 }
 
 // streamed takes a transaction from the change stream, and reports whether it was a new commit.
@@ -88,112 +118,112 @@ func (m *machine) streamed(transaction changestream.Transaction) bool {
 		m.externalWrite(transaction)
 		return false
 	}
-	added := transaction.Commit != nil && m.add(transaction.Commit)
+	added := transaction.Commit != nil && m.addOthers(transaction.Commit)
 	// A late copy of a commit that we hold harmed nobody.
-	if late := m.now.Sub(transaction.At) > streamGrace; added || !late {
+	if late := m.now.Sub(transaction.At) > m.grace(); added || !late {
 		m.streamIsLate = late
 	}
 	return added
 }
 
 func (m *machine) externalWrite(write changestream.Transaction) {
-	m.do(reportExternal{write.At, write.External})
+	m.do.reportExternal(write.At, write.External)
 	// Where such writes are mended, a reset follows as an ordinary commit.
 	if write.At > m.trustedSince && (m.options.OnExternalWrite == nil || write.TouchesLanes()) {
-		m.becomeLost(errExternalWrite, write.At)
+		m.giveUp(history.ErrExternalWrite, write.At)
 	}
 }
 
-// fetched takes a commit from direct reads, and reports whether it was new.
-func (m *machine) fetched(commit *table.Commit) bool { return m.add(commit) }
-
-// fetchEnded comes once for each fetch.
-func (m *machine) fetchEnded(gap table.Run, err error) {
-	if m.fetches--; err != nil && m.state == live && gap.At > m.origin.ReadAt {
+// directReadEnded comes once for each readDirectly.
+func (m *machine) directReadEnded(gap table.Run, err error) {
+	m.directReads--
+	if err != nil && m.state == live && gap.At > m.base.ReadAt {
 		m.requested[gap.Lane] = 0
 		m.readFailed(err)
 	}
 }
 
 // windowRead comes once for each readWindow.
-func (m *machine) windowRead(read *window, err error) {
-	switch m.readingWindow = false; {
-	case m.state != catchingUp:
+func (m *machine) windowRead(read *history.Window, err error) {
+	m.readingWindow = false
+	switch {
+	case !m.state.readsWindows():
 	case err != nil:
 		m.readFailed(err)
-	case read.from <= m.published:
+	case read.From <= m.published:
 		// The end of a microsecond may lie above the current revision.
-		m.publish(read.after(m.published), min(read.through, m.origin.Lanes.LastChange()))
+		m.publish(read.After(m.published), min(read.Through, m.base.Lanes.LastChange()))
 	}
 }
 
 func (m *machine) readFailed(err error) {
 	if errors.Is(err, table.ErrHistoryGone) || errors.Is(err, table.ErrBadLane) {
-		m.becomeLost(err, m.heads.ReadAt)
+		m.giveUp(err, m.heads.ReadAt)
 	} else {
 		m.lastError, m.retryAt = err, m.now.Add(retryPause)
 	}
 }
 
-// awaited says that a consistent read waits for a revision that a read of the heads gave.
+// awaited says that a client waits for a revision that exists.
 func (m *machine) awaited(rev revision.Revision) { m.wanted = max(m.wanted, rev) }
 
 func (m *machine) headsRead(heads *kv.Heads) {
 	if m.heads.Origin != 0 && heads.Origin != m.heads.Origin {
-		m.becomeLost(errRecreated, heads.ReadAt)
+		m.giveUp(errRecreated, heads.ReadAt)
 	}
-	m.heads = heads
-	if m.restartAfter == 0 {
+	m.heads, m.headsAsked = heads, false
+	if !m.state.awaitsHeads() {
 		if err := m.sequencer.addHeads(heads.ReadAt, heads.Lanes); err != nil {
-			m.becomeLost(err, heads.ReadAt)
+			m.giveUp(err, heads.ReadAt)
 		}
 	}
-	if m.restartAfter != 0 && heads.ReadAt >= m.restartAfter {
+	if m.state.awaitsHeads() && heads.ReadAt >= m.restartAfter {
 		m.restart(heads)
 	}
-	if m.headsDue = heads.ReadAt.Add(m.headsInterval()); m.restartAfter != 0 {
+	m.headsDue = heads.ReadAt.Add(m.headsInterval())
+	if m.state.awaitsHeads() || m.lastCommitAt > heads.ReadAt {
 		m.headsDue = m.now
 	}
 }
 
+// addOthers is add for a commit that did not come from this process's committer.
+func (m *machine) addOthers(commit *table.Commit) bool {
+	added := m.add(commit)
+	if added && m.inFlight[commit.Lane].sequence != commit.Sequence {
+		m.others.heard(commit.At)
+	}
+	return added
+}
+
+// add reports whether a commit, from any source, was new.
 func (m *machine) add(commit *table.Commit) bool {
 	// Its time tells an old commit even after sequence numbers have been tampered with.
-	if commit.At <= m.origin.ReadAt || !m.sequencer.addCommit(commit) {
+	if commit.At <= m.base.ReadAt || !m.sequencer.addCommit(commit) {
 		return false
 	}
-	if !m.sequencer.covers(commit) {
+	// The read that is under way may cover it. If not, its answer asks for another.
+	if !m.sequencer.covers(commit) && !m.headsAsked {
 		m.headsDue = m.now
 	}
 	m.lastCommitAt = max(m.lastCommitAt, commit.At)
 	return true
 }
 
-// decide returns the actions that are due, and when to call it again if nothing happens.
-func (m *machine) decide() (actions []action, wakeAt revision.Timestamp) {
-	if m.state == catchingUp && m.restartAfter == 0 && m.published >= m.origin.Lanes.LastChange() {
+// decide does what is due, and returns when to call it again if nothing happens.
+func (m *machine) decide() (wakeAt revision.Timestamp) {
+	if m.state == catchingUp && m.published >= m.base.Lanes.LastChange() {
 		m.become(live, nil)
 	}
 	if m.state == live {
-		m.release()
+		if commits := m.sequencer.release(); len(commits) > 0 {
+			m.publish(table.ChangesOf(commits), m.sequencer.released.LastChange())
+			m.others.published(m.published.Timestamp(), m.now)
+		}
 	}
 	if m.sequencer.bytes > m.options.PendingBytes {
 		m.dropPending()
 	}
-	wakeAt = m.scheduleReads()
-	actions, m.actions = m.actions, nil
-	return actions, wakeAt
-}
-
-func (m *machine) release() {
-	commits := m.sequencer.release()
-	if len(commits) == 0 {
-		return
-	}
-	changes := commits[0].Changes
-	if len(commits) > 1 {
-		changes = changesOf(commits)
-	}
-	m.publish(changes, m.sequencer.released.LastChange())
+	return m.scheduleReads()
 }
 
 // publish passes on the changes to objects, and acts on those to system rows.
@@ -202,14 +232,14 @@ func (m *machine) publish(changes []table.Change, through revision.Revision) {
 	for _, change := range changes {
 		switch {
 		case change.Key == table.ResetKey:
-			m.do(publish{objects, m.advance(change.Revision - 1)})
-			m.do(endWatches{m.advance(change.Revision), string(change.Value)})
+			m.do.publish(objects, m.advance(change.Revision-1))
+			m.do.endWatches(m.advance(change.Revision), string(change.Value))
 			objects = objects[len(objects):]
 		case !table.System.Contains(change.Key):
 			objects = append(objects, change)
 		}
 	}
-	m.do(publish{objects, m.advance(through)})
+	m.do.publish(objects, m.advance(through))
 	m.lastError = nil
 }
 
@@ -220,18 +250,26 @@ func (m *machine) advance(to revision.Revision) revision.Revision {
 
 // dropPending keeps memory bounded. What it drops will come in windows.
 func (m *machine) dropPending() {
-	if m.state == live {
-		m.become(catchingUp, errTooMuchPending)
+	switch m.state {
+	case live:
+		m.become(overflowed, errTooMuchPending)
+	case catchingUp:
+		// The window in flight is still of use.
+		m.state = overflowed
+	default:
 	}
 	m.sequencer = newSequencer(m.sequencer.released)
 	m.restartAfter, m.headsDue = max(m.restartAfter, m.lastCommitAt), m.now
 }
 
-// becomeLost goes on from the first read of the heads at or after a time.
-func (m *machine) becomeLost(cause error, after revision.Timestamp) {
-	// Expired versions are the milder cause, as later revisions can still be replayed.
-	if m.state != lost || errors.Is(m.cause, table.ErrVersionsExpired) {
-		m.become(lost, cause)
+// giveUp goes on from the first read of the heads at or after a time.
+func (m *machine) giveUp(cause error, after revision.Timestamp) {
+	switch {
+	case m.state == broken:
+	case errors.Is(cause, table.ErrVersionsExpired):
+		m.become(expired, cause)
+	default:
+		m.become(broken, cause)
 	}
 	m.restartAfter, m.headsDue = max(m.restartAfter, after), m.now
 }
@@ -241,25 +279,25 @@ func (m *machine) become(next state, cause error) {
 		m.behindSince = cmp.Or(m.waitingSince(), m.now)
 	}
 	m.state, m.cause, m.requested = next, cause, [revision.Lanes]int64{}
-	m.do(cancelReads{})
-	m.do(announce{next, cause})
+	m.do.changeState(next, cause)
 }
 
-// restart starts a new sequencer from heads. A feed that was lost gives up on all before them.
+// restart starts a new sequencer from heads. Only an overflow is made up for afterwards.
 func (m *machine) restart(heads *kv.Heads) {
-	m.sequencer, m.origin, m.restartAfter = m.sequencer.restartedAt(heads), heads, 0
-	if m.state != lost {
+	m.sequencer, m.base = m.sequencer.restartedAt(heads), heads
+	switch m.state {
+	case overflowed:
+		m.state = catchingUp
 		return
-	}
-	if errors.Is(m.cause, table.ErrVersionsExpired) {
+	case expired:
 		if heads.Reset > m.published {
-			m.do(endWatches{m.advance(heads.Reset), heads.ResetReason})
+			m.do.endWatches(m.advance(heads.Reset), heads.ResetReason)
 		}
-		m.do(skipChanges{m.advance(heads.Revision)})
-	} else {
+		m.do.skipChanges(m.advance(heads.Revision))
+	default:
 		// The write may have moved no revision forward, yet those who are up to date missed it.
-		m.do(endWatches{m.advance(max(heads.Revision, m.published+1)), m.cause.Error()})
-		m.do(reportExternal{at: heads.ReadAt})
+		m.do.endWatches(m.advance(max(heads.Revision, m.published+1)), m.cause.Error())
+		m.do.reportExternal(heads.ReadAt, nil)
 		m.trustedSince = heads.ReadAt
 	}
 	m.become(live, nil)
@@ -271,13 +309,4 @@ func (m *machine) waitingSince() revision.Timestamp {
 		return m.sequencer.waitingSince()
 	}
 	return m.behindSince
-}
-
-func (m *machine) do(next action) { m.actions = append(m.actions, next) }
-
-func changesOf(commits []*table.Commit) (changes []table.Change) {
-	for _, commit := range commits {
-		changes = append(changes, commit.Changes...)
-	}
-	return changes
 }

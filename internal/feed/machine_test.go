@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/changestream"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -20,13 +21,15 @@ const ms = time.Millisecond
 type script struct {
 	*testing.T
 	*machine
+	done   *recorder
 	lanes  table.Lanes
 	wakeAt revision.Timestamp
 }
 
 func newScript(t *testing.T, options Options) *script {
 	options.PendingBytes = cmp.Or(options.PendingBytes, 1<<20)
-	return &script{T: t, machine: newMachine(options, &kv.Heads{ReadAt: 1e6, Revision: 1})}
+	done := &recorder{}
+	return &script{T: t, done: done, machine: newMachine(options, &kv.Heads{ReadAt: 1e6, Revision: 1}, done)}
 }
 
 func (s *script) pass(d time.Duration) { s.now = s.now.Add(d) }
@@ -49,15 +52,15 @@ func (s *script) stream(commit *table.Commit) bool {
 
 func (s *script) expect(want ...action) {
 	s.Helper()
-	var got []action
-	got, s.wakeAt = s.decide()
-	require.Equal(s, want, got)
+	s.wakeAt = s.decide()
+	require.Equal(s, want, s.done.actions)
+	s.done.actions = nil
 }
 
 func revisionOf(commit *table.Commit) revision.Revision { return commit.Changes[0].Revision }
 
 func published(commits ...*table.Commit) publish {
-	return publish{changesOf(commits), revisionOf(commits[len(commits)-1])}
+	return publish{table.ChangesOf(commits), revisionOf(commits[len(commits)-1])}
 }
 
 func runOf(first, last *table.Commit) table.Run {
@@ -76,19 +79,19 @@ func TestCommitIsPublishedOnceTheHeadsProveIt(t *testing.T) {
 	require.Equal(t, s.now.Add(followHeadsInterval), s.wakeAt)
 }
 
-func TestLaterCommitWaitsForAGapWhichIsFetchedAfterTheGrace(t *testing.T) {
+func TestLaterCommitWaitsForAGapWhichIsReadAfterTheGrace(t *testing.T) {
 	s := newScript(t, Options{})
 	a, b := s.commit("/a"), s.commit("/b")
 	s.answerHeads()
 	s.stream(b)
 	s.expect()
-	require.Equal(t, (b.At - 1).Add(streamGrace), s.wakeAt)
+	require.Equal(t, (b.At - 1).Add(leastStreamGrace), s.wakeAt)
 	require.NotZero(t, s.waitingSince())
 
 	s.now = s.wakeAt
-	s.expect(fetch{table.Run{First: 1, Last: 1, At: b.At - 1}, true})
+	s.expect(readDirectly{table.Run{First: 1, Last: 1, At: b.At - 1}, true})
 	s.expect()
-	s.fetched(a)
+	s.add(a)
 	s.expect(published(a, b))
 	require.Zero(t, s.waitingSince())
 }
@@ -97,7 +100,7 @@ func TestLateStreamGetsNoGraceUntilItIsOnTimeAgain(t *testing.T) {
 	s := newScript(t, Options{})
 	s.pass(busyFor)
 	a := s.commit("/a")
-	s.pass(2 * streamGrace)
+	s.pass(2 * leastStreamGrace)
 	s.stream(a)
 	s.answerHeads()
 	s.expect(published(a))
@@ -105,8 +108,8 @@ func TestLateStreamGetsNoGraceUntilItIsOnTimeAgain(t *testing.T) {
 
 	b := s.commit("/b")
 	s.answerHeads()
-	s.expect(fetch{runOf(b, b), true})
-	s.fetched(b)
+	s.expect(readDirectly{runOf(b, b), true})
+	s.add(b)
 	s.answerHeads()
 	s.expect(published(b))
 	require.Equal(t, s.now.Add(busyHeadsInterval), s.wakeAt)
@@ -117,7 +120,7 @@ func TestLateStreamGetsNoGraceUntilItIsOnTimeAgain(t *testing.T) {
 	s.expect()
 }
 
-func TestConsistentReadFetchesAtOnceAndOnlyWhatItNeeds(t *testing.T) {
+func TestConsistentReadReadsDirectlyAtOnceAndOnlyWhatItNeeds(t *testing.T) {
 	s := newScript(t, Options{})
 	a := s.commit("/a")
 	s.answerHeads()
@@ -125,43 +128,43 @@ func TestConsistentReadFetchesAtOnceAndOnlyWhatItNeeds(t *testing.T) {
 	s.answerHeads()
 	s.expect()
 	s.awaited(revisionOf(a))
-	s.expect(fetch{runOf(a, a), false})
+	s.expect(readDirectly{runOf(a, a), false})
 }
 
-func TestOwnCommitIsFetchedOnlyIfItsReplyIsLate(t *testing.T) {
+func TestOwnCommitIsReadOnlyIfItsReplyIsLate(t *testing.T) {
 	s := newScript(t, Options{NoStandingQuery: true})
 	s.committing(0, 1)
 	own := s.commit("/a")
 	s.answerHeads()
 	s.expect()
-	s.pass(streamGrace)
-	s.expect(readHeads{}, fetch{runOf(own, own), false})
+	s.pass(leastStreamGrace)
+	s.expect(readHeads{}, readDirectly{runOf(own, own), false})
 }
 
-func TestFailedFetchIsTriedAgainAfterAPause(t *testing.T) {
+func TestFailedDirectReadIsTriedAgainAfterAPause(t *testing.T) {
 	s := newScript(t, Options{NoStandingQuery: true})
 	a := s.commit("/a")
 	s.answerHeads()
-	s.expect(fetch{gap: runOf(a, a)})
+	s.expect(readDirectly{gap: runOf(a, a)})
 	failure := errors.New("unavailable")
-	s.fetchEnded(runOf(a, a), failure)
+	s.directReadEnded(runOf(a, a), failure)
 	s.expect()
 	require.Equal(t, failure, s.lastError)
 	s.pass(retryPause)
-	s.expect(readHeads{}, fetch{gap: runOf(a, a)})
+	s.expect(readHeads{}, readDirectly{gap: runOf(a, a)})
 }
 
-func TestFetchesAreLimitedAndTheOldestGoFirst(t *testing.T) {
+func TestDirectReadsAreLimitedAndTheOldestGoFirst(t *testing.T) {
 	s := newScript(t, Options{NoStandingQuery: true})
 	var want []action
-	for range maxFetches + 1 {
+	for range maxDirectReads + 1 {
 		commit := s.commit("/a")
 		s.answerHeads()
-		want = append(want, fetch{gap: runOf(commit, commit)})
+		want = append(want, readDirectly{gap: runOf(commit, commit)})
 	}
-	s.expect(want[:maxFetches]...)
-	s.fetchEnded(want[0].(fetch).gap, nil)
-	s.expect(want[maxFetches])
+	s.expect(want[:maxDirectReads]...)
+	s.directReadEnded(want[0].(readDirectly).gap, nil)
+	s.expect(want[maxDirectReads])
 }
 
 func TestResetEndsWatchesBetweenItsNeighbours(t *testing.T) {
@@ -180,7 +183,7 @@ func TestTooMuchPendingIsCaughtUpInWindows(t *testing.T) {
 	a, b, c := s.commit("/a"), s.commit("/b"), s.commit("/c")
 	s.stream(b)
 	s.stream(c)
-	s.expect(cancelReads{}, announce{catchingUp, errTooMuchPending}, readHeads{})
+	s.expect(changeState{overflowed, errTooMuchPending}, readHeads{})
 	require.Zero(t, s.sequencer.bytes)
 	s.answerHeads()
 	s.expect(readWindow{1, revisionOf(c)})
@@ -190,22 +193,22 @@ func TestTooMuchPendingIsCaughtUpInWindows(t *testing.T) {
 	s.stream(d)
 	s.answerHeads()
 	s.expect()
-	s.windowRead(&window{through: a.At.Last(), changes: a.Changes}, nil)
+	s.windowRead(&history.Window{Through: a.At.Last(), Changes: a.Changes}, nil)
 	s.expect(publish{a.Changes, a.At.Last()}, readWindow{a.At.Last(), revisionOf(c)})
 	require.NotZero(t, s.waitingSince())
-	s.windowRead(&window{from: a.At.Last(), through: c.At.Last(), changes: changesOf([]*table.Commit{b, c})}, nil)
-	s.expect(published(b, c), cancelReads{}, announce{live, nil}, published(d))
+	s.windowRead(&history.Window{From: a.At.Last(), Through: c.At.Last(), Changes: table.ChangesOf([]*table.Commit{b, c})}, nil)
+	s.expect(published(b, c), changeState{live, nil}, published(d))
 }
 
 func TestExpiredVersionsAreSkipped(t *testing.T) {
 	s := newScript(t, Options{NoStandingQuery: true})
 	a := s.commit("/a")
 	s.answerHeads()
-	s.expect(fetch{gap: runOf(a, a)})
-	s.fetchEnded(runOf(a, a), table.ErrVersionsExpired)
-	s.expect(cancelReads{}, announce{lost, table.ErrVersionsExpired}, readHeads{})
+	s.expect(readDirectly{gap: runOf(a, a)})
+	s.directReadEnded(runOf(a, a), table.ErrVersionsExpired)
+	s.expect(changeState{expired, table.ErrVersionsExpired}, readHeads{})
 	s.answerHeads()
-	s.expect(skipChanges{revisionOf(a)}, cancelReads{}, announce{live, nil})
+	s.expect(skipChanges{revisionOf(a)}, changeState{live, nil})
 	require.False(t, s.stream(a), "it came too late")
 }
 
@@ -226,9 +229,9 @@ func TestExternalWriteEndsWatchesUnlessAResetWill(t *testing.T) {
 			write := changestream.Transaction{At: s.now, External: []string{c.key}}
 			report := reportExternal{write.At, write.External}
 			if s.streamed(write); c.ends {
-				s.expect(report, cancelReads{}, announce{lost, errExternalWrite}, readHeads{})
+				s.expect(report, changeState{broken, history.ErrExternalWrite}, readHeads{})
 				s.answerHeads()
-				s.expect(endWatches{2, errExternalWrite.Error()}, reportExternal{at: s.now}, cancelReads{}, announce{live, nil})
+				s.expect(endWatches{2, history.ErrExternalWrite.Error()}, reportExternal{at: s.now}, changeState{live, nil})
 				s.streamed(write)
 			}
 			s.expect(report)

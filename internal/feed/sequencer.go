@@ -1,8 +1,6 @@
 package feed
 
 import (
-	"cmp"
-	"fmt"
 	"slices"
 	"sort"
 
@@ -63,10 +61,8 @@ func (s *sequencer) addCommit(commit *table.Commit) bool {
 
 // addHeads takes a read of the heads that is no older than the earlier ones.
 func (s *sequencer) addHeads(readAt revision.Timestamp, heads table.Lanes) error {
-	for lane, head := range heads {
-		if known := s.newest[lane]; head != known && (head.Sequence <= known.Sequence || head.Revision <= known.Revision) {
-			return fmt.Errorf("%w: its sequence number went backwards", table.ErrBadLane)
-		}
+	if err := heads.Follow(&s.newest); err != nil {
+		return err
 	}
 	if heads == s.newest {
 		return nil
@@ -101,9 +97,7 @@ func (s *sequencer) release() []*table.Commit {
 		}
 	}
 	s.released = heads
-	slices.SortFunc(commits, func(a, b *table.Commit) int {
-		return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.Lane, b.Lane))
-	})
+	table.SortCommits(commits)
 	return commits
 }
 
@@ -148,16 +142,6 @@ func (s *sequencer) nextGap(lane int, above int64) (gap table.Run, found bool) {
 		}
 	}
 	return gap, true
-}
-
-// gaps returns all that is missing below the newest heads.
-func (s *sequencer) gaps() (gaps []table.Run) {
-	for lane := range s.newest {
-		for gap, found := s.nextGap(lane, 0); found; gap, found = s.nextGap(lane, gap.Last) {
-			gaps = append(gaps, gap)
-		}
-	}
-	return gaps
 }
 
 // restartedAt returns a sequencer that starts from heads, with the commits that came after them.

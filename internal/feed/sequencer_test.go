@@ -53,12 +53,21 @@ func TestReleasesExactlyWhatIsProvedComplete(t *testing.T) {
 			proved := w.proved(arrived, reads)
 			require.Len(t, released, int(proved.CommitsSince(&table.Lanes{})), "seed %d", seed)
 			require.Equal(t, proved.LastChange(), s.released.LastChange(), "seed %d", seed)
-			w.requireGaps(t, s.gaps(), arrived, reads[len(reads)-1])
+			w.requireGaps(t, gapsOf(s), arrived, reads[len(reads)-1])
 		}
 		require.Equal(t, w.commits, released, "seed %d", seed)
 		require.Zero(t, s.bytes)
 		require.Zero(t, s.waitingSince())
 	}
+}
+
+func gapsOf(s *sequencer) (gaps []table.Run) {
+	for lane := range s.newest {
+		for gap, found := s.nextGap(lane, 0); found; gap, found = s.nextGap(lane, gap.Last) {
+			gaps = append(gaps, gap)
+		}
+	}
+	return gaps
 }
 
 // proved returns the last of the reads that lies before every missing commit.
@@ -85,7 +94,7 @@ func (w world) requireGaps(t *testing.T, gaps []table.Run, arrived map[*table.Co
 		}
 	}
 	for _, gap := range gaps {
-		require.Equal(t, gap.Last, w.headsAt[gap.At][gap.Lane].Sequence, "a fetch would start at the wrong commit")
+		require.Equal(t, gap.Last, w.headsAt[gap.At][gap.Lane].Sequence, "a direct read would start at the wrong commit")
 	}
 }
 

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -60,11 +62,11 @@ func (s *Store) commit(ctx context.Context, taken *batch) (again []*pendingWrite
 	s.metrics.CommitSeconds.Observe(time.Since(started).Seconds())
 	s.metrics.CommitWrites.Observe(float64(len(winners)))
 
-	apply(commit, winners, rows)
+	results := apply(commit, winners, rows)
 	observer.Committed(lane, commit)
 	s.lanes.release(lane, true)
 	for slot, w := range winners {
-		w.finish(Result{Applied: true, Revision: revision.New(commit.At, lane, slot)}, nil)
+		w.finish(results[slot], nil)
 	}
 	// Racing writers learn of their conflict now, without a transaction each.
 	for _, w := range rest {
@@ -83,8 +85,8 @@ func (s *Store) begin(ctx context.Context, taken *batch, lane int) (table.Transa
 		transaction table.Transaction
 		rows        []table.Row
 	}
-	keys := append([]string{table.LaneKey(lane)}, taken.keys...)
-	open := func(ctx context.Context, _ func()) (b begun, err error) {
+	keys := append([]string{table.LaneKey(lane)}, taken.keysToRead()...)
+	open := func(ctx context.Context, _ *call) (b begun, err error) {
 		b.transaction, b.rows, err = s.client.Begin(ctx, keys)
 		return b, err
 	}
@@ -120,10 +122,7 @@ func (s *Store) rerun(ctx context.Context, writes []*pendingWrite, cause error) 
 		w.reruns++
 		again, reruns = append(again, w), max(reruns, w.reruns)
 	}
-	select {
-	case <-ctx.Done():
-	case <-time.After(s.lanes.pause(reruns, longest)):
-	}
+	pause.For(ctx, s.lanes.pause(reruns, longest))
 	return again
 }
 
@@ -133,17 +132,23 @@ func (s *Store) decide(writes []*pendingWrite, rows map[string]*table.Row) (winn
 	won, weight := make(map[string]bool, len(writes)), 0
 	for _, w := range writes {
 		row := rows[w.Key]
-		if w.Replaces = 0; row != nil {
+		w.Replaces = 0
+		if row != nil {
 			w.Replaces = len(row.Value)
 		}
-		switch {
+		switch refusal := w.Guard.check(rows, row); {
+		case slices.ContainsFunc(w.Guard.Keys, func(key string) bool { return won[key] }):
+			// Its guard is about to change.
+			rest = append(rest, w)
+		case refusal != nil:
+			w.finish(Result{}, refusal)
 		case !won[w.Key] && !w.matches(row):
 			s.refuse(w, row)
 		case won[w.Key]:
 			// Writes to one key take a commit each, and others should not wait for those.
 			s.queue.noteConflict(w.Key)
 			fallthrough
-		case len(winners) > 0 && weight+w.weight() > maxBatchBytes:
+		case len(winners) > 0 && weight+w.weight() > w.batchBytes():
 			rest = append(rest, w)
 		default:
 			won[w.Key] = true
@@ -180,14 +185,21 @@ func (s *Store) mutations(commit *table.Commit, winners []*pendingWrite) []table
 	})
 }
 
-// apply records the winners' changes in commit, and brings rows up to date.
-func apply(commit *table.Commit, winners []*pendingWrite, rows map[string]*table.Row) {
+// apply records the winners' changes in commit, brings rows up to date, and returns the winners' results.
+func apply(commit *table.Commit, winners []*pendingWrite, rows map[string]*table.Row) []Result {
+	results := make([]Result, len(winners))
 	commit.Changes = make([]table.Change, len(winners))
 	for slot, w := range winners {
 		rev, was := revision.New(commit.At, commit.Lane, slot), rows[w.Key]
-		if delete(rows, w.Key); !w.Delete {
+		delete(rows, w.Key)
+		if !w.Delete {
 			rows[w.Key] = &table.Row{Key: w.Key, Value: w.Value, Revision: rev, TTL: w.TTL}
 		}
 		commit.Changes[slot] = changeBetween(w.Key, rev, was, rows[w.Key])
+		results[slot] = Result{Applied: true, Revision: rev}
+		if w.KeepPrevious {
+			results[slot].Previous = was
+		}
 	}
+	return results
 }

@@ -27,9 +27,11 @@ func newCountCache() *countCache { return &countCache{lists: lru.New(1024)} }
 
 // Count returns the number of keys in a range.
 func (s *Snapshot) Count(ctx context.Context, keys table.Range) (int64, error) {
+	keys = keys.Within(s.bounds).Storable()
 	cached, _ := s.store.counts.lists.Get(pagedList{s.Revision, keys.End})
 	known, ok := cached.(remainder)
-	if !ok || known.start > keys.Start {
+	// A range that starts past its end shares that end with another client's list.
+	if !ok || !(table.Range{Start: known.start, End: keys.End}).Contains(keys.Start) {
 		return s.count(ctx, keys)
 	}
 	// Other servers may have served the pages in between.
@@ -39,6 +41,7 @@ func (s *Snapshot) Count(ctx context.Context, keys table.Range) (int64, error) {
 
 // RememberCount notes that keys holds count keys, for the list's next page.
 func (s *Snapshot) RememberCount(keys table.Range, count int64) {
+	keys = keys.Within(s.bounds).Storable()
 	s.store.counts.lists.Add(pagedList{s.Revision, keys.End}, remainder{keys.Start, count})
 }
 

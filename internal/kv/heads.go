@@ -2,8 +2,8 @@ package kv
 
 import (
 	"context"
+	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,11 +30,12 @@ type Heads struct {
 	// Reset is the revision of the last reset, and LastCompaction that of the last compaction.
 	Reset, LastCompaction revision.Revision
 	ResetReason           string
-	// Import is the marker that the first release knows, or nil. Imports has those of all unfinished imports.
-	Import  *table.Row
-	Imports []table.Row
-	// PrefixFloors are the rows under table.PrefixFloorKey.
-	PrefixFloors []table.Row
+	// LegacyMarkers are the rows of table.LegacyMarkers.
+	LegacyMarkers []table.Row
+	// Beside has the other rows that the read's callers asked for, in key order.
+	Beside []table.Row
+	// Usual is how long such a read has taken of late.
+	Usual time.Duration
 
 	received time.Time
 }
@@ -48,22 +49,6 @@ func (s *Heads) Earliest() revision.Revision {
 	return s.Origin
 }
 
-// Importing reports whether an unfinished import may write keys under prefix.
-func (s *Heads) Importing(prefix string) bool {
-	return slices.ContainsFunc(s.Imports, func(marker table.Row) bool {
-		imported, _, _ := strings.Cut(string(marker.Value), "\n")
-		return table.Prefix(imported).Overlaps(table.Prefix(prefix))
-	})
-}
-
-// Serves reports whether keys may be listed at rev or watched from it. A revision
-// from before the origin is another database's, except for 1, which stands for the start.
-func (s *Heads) Serves(rev revision.Revision, keys table.Range) bool {
-	return rev >= s.Floor && (rev <= 1 || rev >= s.Earliest()) && !slices.ContainsFunc(s.PrefixFloors, func(floor table.Row) bool {
-		return rev < floor.Revision && table.Prefix(floor.Key[len(table.PrefixFloorKey):]).Overlaps(keys)
-	})
-}
-
 func (s *Heads) add(row table.Row) {
 	switch row.Key {
 	case table.OriginKey:
@@ -75,18 +60,14 @@ func (s *Heads) add(row table.Row) {
 		s.Reset, s.ResetReason = row.Revision, string(row.Value)
 		s.Floor = max(s.Floor, row.Revision)
 	default:
-		if strings.HasPrefix(row.Key, table.PrefixFloorKey) {
-			s.PrefixFloors = append(s.PrefixFloors, row)
-		}
-		if strings.HasPrefix(row.Key, table.ImportKey) {
-			s.Imports = append(s.Imports, row)
-		}
-		if row.Key == table.ImportKey {
-			s.Import = &row
-		}
-		if lane, ok := table.LaneOf(row.Key); ok {
+		switch lane, isLane := table.LaneOf(row.Key); {
+		case isLane:
 			s.Lanes[lane] = table.Head{Sequence: table.DecodeNumber(row.Value), Revision: row.Revision}
 			s.Revision = max(s.Revision, row.Revision)
+		case table.LegacyMarkers.Contains(row.Key):
+			s.LegacyMarkers = append(s.LegacyMarkers, row)
+		default:
+			s.Beside = append(s.Beside, row)
 		}
 	}
 }
@@ -104,19 +85,24 @@ type headReader struct {
 }
 
 type headRead struct {
-	done  chan struct{}
-	state *Heads
-	err   error
+	beside map[table.Range]bool
+	done   chan struct{}
+	state  *Heads
+	err    error
 }
 
-// Heads returns the state from a strong read that starts after the call.
-func (s *Store) Heads(ctx context.Context) (*Heads, error) {
+// Heads returns the state from a strong read that starts after the call, and that
+// fetches the rows of beside too. Callers share the read, so those must be few and small.
+func (s *Store) Heads(ctx context.Context, beside ...table.Range) (*Heads, error) {
 	s.heads.mu.Lock()
 	if s.heads.next == nil {
-		s.heads.next = &headRead{done: make(chan struct{})}
+		s.heads.next = &headRead{beside: map[table.Range]bool{}, done: make(chan struct{})}
 		s.RefreshHeads()
 	}
 	read := s.heads.next
+	for _, keys := range beside {
+		read.beside[keys] = true
+	}
 	s.heads.mu.Unlock()
 	select {
 	case <-read.done:
@@ -140,12 +126,24 @@ func (s *Store) RefreshHeads() {
 func (s *Store) LastHeads() *Heads { return s.heads.last.Load() }
 
 // HeadsAt returns the state at a timestamp that is not in the future.
-func (s *Store) HeadsAt(ctx context.Context, at revision.Timestamp) (*Heads, error) {
-	found, err := s.readHedged(ctx, &s.paces.heads, table.Read{At: at, Range: table.System, Tag: "heads"})
+func (s *Store) HeadsAt(ctx context.Context, at revision.Timestamp, beside ...table.Range) (*Heads, error) {
+	return s.readHeads(ctx, &s.paces.heads, table.Read{At: at, Ranges: beside, Tag: "heads"})
+}
+
+// HeadsAndRows is Heads with the rows of keys, in a read of its own.
+func (s *Store) HeadsAndRows(ctx context.Context, keys []string) (*Heads, error) {
+	return s.readHeads(ctx, &s.paces.rows, table.Read{Keys: keys, Tag: "get"})
+}
+
+// readHeads adds the heads' own rows to a read. Their number does not follow that of the clusters.
+func (s *Store) readHeads(ctx context.Context, usual *pace, read table.Read) (*Heads, error) {
+	read.Keys = append([]string{table.OriginKey, table.FloorKey, table.ResetKey}, read.Keys...)
+	read.Ranges = append([]table.Range{table.LaneRows, table.LegacyMarkers}, read.Ranges...)
+	found, err := s.readHedged(ctx, usual, read)
 	if err != nil {
 		return nil, err
 	}
-	state := &Heads{ReadAt: found.at}
+	state := &Heads{ReadAt: found.at, Usual: time.Duration(usual.usual.Load()), received: time.Now()}
 	for _, row := range found.rows {
 		state.add(row)
 	}
@@ -153,7 +151,6 @@ func (s *Store) HeadsAt(ctx context.Context, at revision.Timestamp) (*Heads, err
 		// A watch cache serves watches from revision 1 only if it started there.
 		state.Revision = 1
 	}
-	state.received = time.Now()
 	return state, nil
 }
 
@@ -179,7 +176,11 @@ func (s *Store) readHeadsOnDemand(ctx context.Context) {
 		s.heads.next = nil
 		s.heads.mu.Unlock()
 
-		state, err := s.HeadsAt(ctx, 0)
+		var beside []table.Range
+		if read != nil {
+			beside = slices.Collect(maps.Keys(read.beside))
+		}
+		state, err := s.HeadsAt(ctx, 0, beside...)
 		if err == nil {
 			s.heads.last.Store(state)
 			(*s.observer.Load()).HeadsRead(state)

@@ -40,7 +40,8 @@ func (p *lanePicker) take(heads *Heads) (lane int) {
 		if seen == 0 || heads != nil && heads.Lanes[other].Revision < heads.Lanes[lane].Revision {
 			lane = other
 		}
-		if seen++; seen == candidates {
+		seen++
+		if seen == candidates {
 			break
 		}
 	}
@@ -52,7 +53,8 @@ func (p *lanePicker) take(heads *Heads) (lane int) {
 func (p *lanePicker) release(lane int, worked bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.held[lane] = worked; worked {
+	p.held[lane] = worked
+	if worked {
 		p.spare = append(p.spare, lane)
 	}
 }

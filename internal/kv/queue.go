@@ -30,6 +30,7 @@ const (
 //  2. A transaction that is overdue holds up nothing but its own writes: its line
 //     and its keys are free again. Spanner still orders the writes to a key.
 //  3. If there can be several transactions, one is always left for ordinary writes.
+//  4. In each line, a flow's write waits for no more of another flow's bytes than of its own.
 type queue struct {
 	metrics *metrics.Set
 	limit   int
@@ -40,9 +41,12 @@ type queue struct {
 	mu    sync.Mutex
 	lines [classes]line
 	// turn is the line to look at first, so that none starves.
-	turn          class
-	writes, bytes int
-	inFlight      int
+	turn     class
+	flows    map[string]*flow
+	waiting  load
+	inFlight int
+	// waitingFlows counts those that have a write in a line.
+	waitingFlows int
 	// busy keys are in a punctual transaction, which another with them would abort.
 	busy map[string]bool
 	// conflicts has the time of each key's last one.
@@ -51,7 +55,7 @@ type queue struct {
 }
 
 func newQueue(m *metrics.Set, limit int, commit func(*batch) []*pendingWrite) *queue {
-	return &queue{metrics: m, limit: limit, commit: commit, busy: map[string]bool{}, conflicts: lru.New(contestedKeys)}
+	return &queue{metrics: m, limit: limit, commit: commit, flows: map[string]*flow{}, busy: map[string]bool{}, conflicts: lru.New(contestedKeys)}
 }
 
 // add queues writes in order, up to the first that does not fit, and returns how many did.
@@ -63,30 +67,79 @@ func (q *queue) add(writes ...*pendingWrite) (int, error) {
 	}
 	defer q.dispatch()
 	for i, w := range writes {
-		if q.writes >= maxQueuedWrites || q.bytes+w.size() > maxQueuedBytes {
+		if q.flows[w.Flow] == nil {
+			q.flows[w.Flow] = &flow{named: w.Flow != ""}
+		}
+		w.flow = q.flows[w.Flow]
+		if q.overflows(w) {
 			q.metrics.RefusedWrites.Inc()
 			return i, ErrOverloaded
 		}
-		l := &q.lines[q.admit(w)]
-		l.waiting = append(l.waiting, w)
+		c := q.enter(w)
+		w.turn = w.flow.nextTurn(c, w)
+		w.line.insert(w)
 	}
 	return len(writes), nil
 }
 
-// admit counts a write in, and returns its class.
-func (q *queue) admit(w *pendingWrite) class {
-	q.writes++
-	q.bytes += w.size()
-	if at, ok := q.conflicts.Get(w.Key); ok && time.Since(at.(time.Time)) < contestedFor {
+// overflows spares a flow that has less than its equal share of a full queue.
+func (q *queue) overflows(w *pendingWrite) bool {
+	fills := func(l load, shares int) bool {
+		return l.writes*shares >= maxQueuedWrites || (l.bytes+w.size())*shares > maxQueuedBytes
+	}
+	return fills(q.waiting, 1) && fills(w.flow.waiting, q.waitingFlows)
+}
+
+func (q *queue) classOf(w *pendingWrite) class {
+	large, floods := w.weight() >= largeWrite, w.flow.floods()
+	at, conflicted := q.conflicts.Get(w.Key)
+	switch {
+	case large && w.flow.named:
+		// It would hold up the other flows' contested writes.
+		return heavy
+	case conflicted && time.Since(at.(time.Time)) < contestedFor:
 		return contested
+	case large || floods:
+		return heavy
+	default:
+		return ordinary
 	}
-	if w.Bulk {
-		return bulk
+}
+
+// enter counts a write in, and chooses its line.
+func (q *queue) enter(w *pendingWrite) class {
+	c := q.classOf(w)
+	w.line, w.counted = &q.lines[c], w.weight()
+	w.countUnfinished(1)
+	if w.flow.waiting.writes == 0 {
+		q.waitingFlows++
 	}
-	if w.weight() >= largeWrite {
-		return large
+	q.waiting.add(1, w.size())
+	w.flow.waiting.add(1, w.size())
+	return c
+}
+
+// leftLine counts a write out of its line.
+func (q *queue) leftLine(w *pendingWrite) {
+	w.line = nil
+	q.waiting.add(-1, w.size())
+	w.flow.waiting.add(-1, w.size())
+	if w.flow.waiting.writes == 0 {
+		q.waitingFlows--
 	}
-	return ordinary
+}
+
+// withdraw frees a write that nobody waits for any more, unless it is in a transaction.
+func (q *queue) withdraw(w *pendingWrite) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if w.line == nil || q.closed {
+		return
+	}
+	w.line.remove(w)
+	q.leftLine(w)
+	w.countUnfinished(-1)
+	q.metrics.QueuedWrites.Set(float64(q.waiting.writes))
 }
 
 // noteConflict must come before the conflict is reported, as the caller writes again at once.
@@ -95,11 +148,12 @@ func (q *queue) noteConflict(key string) { q.conflicts.Add(key, time.Now()) }
 // dispatch starts every transaction that is due. It needs the lock.
 func (q *queue) dispatch() {
 	for idle := class(0); idle < classes && q.inFlight < q.limit; q.turn = (q.turn + 1) % classes {
-		if idle++; q.start(q.turn) {
+		idle++
+		if q.start(q.turn) {
 			idle = 0
 		}
 	}
-	q.metrics.QueuedWrites.Set(float64(q.writes))
+	q.metrics.QueuedWrites.Set(float64(q.waiting.writes))
 }
 
 func (q *queue) start(c class) bool {
@@ -111,11 +165,12 @@ func (q *queue) start(c class) bool {
 		// Fewer keys have a better chance, and one alone either commits or conflicts.
 		limit = max(limit>>l.waiting[0].reruns, 1)
 	}
-	before := len(l.waiting)
-	taken, bytes := l.take(limit, q.busy)
-	q.writes -= before - len(l.waiting)
-	if q.bytes -= bytes; len(taken.writes) == 0 {
+	taken := l.take(limit, q.busy)
+	if len(taken.writes) == 0 {
 		return false
+	}
+	for _, w := range taken.writes {
+		q.leftLine(w)
 	}
 	taken.punctual = true
 	l.punctual++
@@ -143,14 +198,20 @@ func (q *queue) run(taken *batch) {
 	defer q.mu.Unlock()
 	q.stopWaitingFor(taken)
 	taken.line.inFlight--
-	if q.inFlight--; q.closed {
+	q.inFlight--
+	if q.closed {
 		failAll(again, ErrClosed)
 		return
 	}
+	for _, w := range taken.writes {
+		w.countUnfinished(-1)
+	}
 	var first [classes][]*pendingWrite
 	for _, w := range again {
-		c := q.admit(w)
-		first[c] = append(first[c], w)
+		if w.ctx.Err() == nil {
+			c := q.enter(w)
+			w.turn, first[c] = 0, append(first[c], w)
+		}
 	}
 	for c := range q.lines {
 		q.lines[c].waiting = slices.Insert(q.lines[c].waiting, 0, first[c]...)
@@ -177,7 +238,7 @@ func (q *queue) close() {
 		failAll(q.lines[c].waiting, ErrClosed)
 		q.lines[c].waiting = nil
 	}
-	q.writes, q.bytes = 0, 0
+	q.waiting = load{}
 	q.mu.Unlock()
 	q.running.Wait()
 }

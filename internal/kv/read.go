@@ -10,24 +10,24 @@ import (
 
 // Get returns the current row of key, or nil.
 func (s *Store) Get(ctx context.Context, key string) (*table.Row, error) {
-	if len(key) > table.MaxKeyBytes {
-		return nil, nil
-	}
-	var found *table.Row
-	err := s.readStreamed(ctx, table.Read{Keys: []string{key}, Tag: "get"}, func(row table.Row) error {
-		found = &row
+	rows, err := s.Current(ctx, []string{key})
+	return byKey(rows)[key], err
+}
+
+// Current returns those of keys that exist now, in order, for a client that waits.
+func (s *Store) Current(ctx context.Context, keys []string) (rows []table.Row, err error) {
+	err = s.readStreamed(ctx, table.Read{Keys: keys, Tag: "get"}, func(row table.Row) error {
+		rows = append(rows, row)
 		return nil
 	})
-	return found, err
+	return rows, err
 }
 
 // Count returns the number of keys in a range at a timestamp, or with zero now.
-func (s *Store) Count(ctx context.Context, at revision.Timestamp, keys table.Range) (count int64, err error) {
-	err = resend(ctx, rpcTimeout, func(ctx context.Context, _ func() func()) (err error) {
-		count, err = s.client.Count(ctx, at, keys)
-		return err
+func (s *Store) Count(ctx context.Context, at revision.Timestamp, keys table.Range) (int64, error) {
+	return hedge(ctx, &pace{fixed: rpcTimeout}, func(ctx context.Context, _ *call) (int64, error) {
+		return s.client.Count(ctx, at, keys)
 	})
-	return count, err
 }
 
 // RowsAt returns those of keys that exist at a timestamp, or with zero now, in order.
@@ -42,21 +42,39 @@ func (s *Store) RowsAt(ctx context.Context, at revision.Timestamp, keys []string
 // Expiring returns up to limit rows that may be past their deadline, without their
 // values, and the time that it read at. It passes over deadlines well before from.
 func (s *Store) Expiring(ctx context.Context, from revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
-	found, err := hedge(ctx, &s.paces.expiry, func(ctx context.Context, _ func()) (found rowsRead, err error) {
-		found.rows, found.at, err = s.client.ExpiringBetween(ctx, from, s.Now(), limit)
-		return found, err
-	})
-	return found.rows, found.at, err
+	return s.expiring(ctx, &s.paces.expiry, expiryRead{from: from, by: s.Now(), inAll: limit, ofEach: limit})
+}
+
+// ExpiringOfEach is Expiring with a limit for each first segment of the keys. It reads every entry since from.
+func (s *Store) ExpiringOfEach(ctx context.Context, from revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
+	return s.expiring(ctx, &pace{fixed: rpcTimeout}, expiryRead{from: from, by: s.Now(), ofEach: limit})
 }
 
 // ExpiredBy is Expiring from the start of the index, which means passing every
 // entry that Spanner has deleted but not yet removed. It runs at low priority.
-func (s *Store) ExpiredBy(ctx context.Context, by revision.Timestamp, limit int) (rows []table.Row, at revision.Timestamp, err error) {
-	err = resend(table.AtLowPriority(ctx), rpcTimeout, func(ctx context.Context, _ func() func()) (err error) {
-		rows, at, err = s.client.ExpiringBetween(ctx, 0, by, limit)
-		return err
+func (s *Store) ExpiredBy(ctx context.Context, by revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
+	return s.expiring(table.AtLowPriority(ctx), &pace{fixed: rpcTimeout}, expiryRead{by: by, inAll: limit, ofEach: limit})
+}
+
+type expiryRead struct {
+	from, by      revision.Timestamp
+	inAll, ofEach int
+}
+
+func (s *Store) expiring(ctx context.Context, p *pace, read expiryRead) ([]table.Row, revision.Timestamp, error) {
+	found, err := hedge(ctx, p, func(ctx context.Context, _ *call) (found rowsRead, err error) {
+		seen := map[string]int{}
+		found.at, err = s.client.ExpiringBetween(ctx, read.from, read.by, read.inAll, func(row table.Row) error {
+			segment := table.FirstSegment(row.Key)
+			if seen[segment] < read.ofEach {
+				seen[segment]++
+				found.rows = append(found.rows, row)
+			}
+			return nil
+		})
+		return found, err
 	})
-	return rows, at, err
+	return found.rows, found.at, err
 }
 
 // readStreamed visits rows as they arrive. After a silence it goes on from the
@@ -64,19 +82,16 @@ func (s *Store) ExpiredBy(ctx context.Context, by revision.Timestamp, limit int)
 func (s *Store) readStreamed(ctx context.Context, read table.Read, visit func(table.Row) error) error {
 	last, started := "", false
 	var visitErr error
-	err := resend(ctx, mostPatience, func(ctx context.Context, busy func() func()) error {
-		_, err := s.client.Read(ctx, read, func(row table.Row) error {
-			if started && row.Key <= last {
-				return nil
-			}
-			defer busy()()
-			started, last, visitErr = true, row.Key, visit(row)
-			return visitErr
+	_, err := hedge(ctx, &pace{fixed: mostPatience}, func(ctx context.Context, c *call) (revision.Timestamp, error) {
+		return s.client.Read(ctx, read, func(row table.Row) error {
+			return c.take(func() error {
+				if visitErr == nil && (!started || row.Key > last) {
+					started, last = true, row.Key
+					visitErr = visit(row)
+				}
+				return visitErr
+			})
 		})
-		if visitErr != nil {
-			return nil
-		}
-		return err
 	})
 	return cmp.Or(visitErr, err)
 }
@@ -88,11 +103,10 @@ type rowsRead struct {
 
 // readHedged is for reads that unrelated work waits for.
 func (s *Store) readHedged(ctx context.Context, p *pace, read table.Read) (rowsRead, error) {
-	return hedge(ctx, p, func(ctx context.Context, heard func()) (found rowsRead, err error) {
+	return hedge(ctx, p, func(ctx context.Context, c *call) (found rowsRead, err error) {
 		found.at, err = s.client.Read(ctx, read, func(row table.Row) error {
-			heard()
 			found.rows = append(found.rows, row)
-			return nil
+			return c.take(func() error { return nil })
 		})
 		return found, err
 	})

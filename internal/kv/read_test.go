@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -22,7 +25,8 @@ func TestNoReadWaitsLongForAHungCall(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		return snapshot.Each(f.Context(), table.Prefix("/"), func(table.Row) error { return nil })
+		_, err = snapshot.Pages(table.Prefix("/")).Next(f.Context(), 0, PageBytes)
+		return err
 	}
 	for tag, c := range map[string]struct {
 		read   func(fixture) error
@@ -59,6 +63,26 @@ func TestSlowSpannerIsNotAskedTwice(t *testing.T) {
 	})
 }
 
+func TestSparesHaveABudget(t *testing.T) {
+	withStore(t, func(f fixture) {
+		const reads = 1000
+		// One call in three is silent, as it is when Spanner pushes it back.
+		f.fake.SetFaults(fakespanner.Faults{Hang: 1.0 / 3})
+		started := time.Now()
+		var readers sync.WaitGroup
+		for i := range reads {
+			readers.Go(func() {
+				time.Sleep(time.Duration(i) * ms)
+				_, _ = f.RowsAt(f.Context(), 0, []string{"/a"}, "mend") // A few meet silence every time.
+			})
+		}
+		time.Sleep(time.Until(started.Add(mostPatience - ms)))
+		require.LessOrEqual(f, f.calls("mend"), reads+spareBurst+reads/answersASpare)
+		require.Greater(f, f.calls("mend"), reads+spareBurst)
+		readers.Wait()
+	})
+}
+
 func TestLongAnswerIsNotAskedForTwice(t *testing.T) {
 	withStore(t, func(f fixture) {
 		writes, keys := numbered(40, Write{Value: make([]byte, 1e6)}), []string{}
@@ -77,14 +101,13 @@ func TestLongAnswerIsNotAskedForTwice(t *testing.T) {
 // silentAfterTwo stops answering in the middle of its first read of a list.
 type silentAfterTwo struct {
 	table.Client
-	done bool
+	done atomic.Bool
 }
 
 func (c *silentAfterTwo) Read(ctx context.Context, read table.Read, visit func(table.Row) error) (revision.Timestamp, error) {
 	rows := 0
 	return c.Client.Read(ctx, read, func(row table.Row) error {
-		if rows++; read.Tag == "list" && rows > 2 && !c.done {
-			c.done = true
+		if rows++; read.Tag == "list" && rows > 2 && !c.done.Swap(true) {
 			<-ctx.Done()
 			return ctx.Err()
 		}
@@ -114,7 +137,39 @@ func TestScanGoesOnAfterASilenceWithEachRowOnce(t *testing.T) {
 	})
 }
 
-func TestFetchRebuildsCommitsAsTheyWereMade(t *testing.T) {
+// silent never answers a read, and counts those in flight.
+type silent struct {
+	table.Client
+	inFlight, sent atomic.Int64
+}
+
+func (c *silent) Read(ctx context.Context, _ table.Read, _ func(table.Row) error) (revision.Timestamp, error) {
+	c.sent.Add(1)
+	c.inFlight.Add(1)
+	defer c.inFlight.Add(-1)
+	<-ctx.Done()
+	return 0, ctx.Err()
+}
+
+func TestGetOutlastsASilenceWithTwoCallsInFlight(t *testing.T) {
+	withStore(t, func(f fixture) {
+		client := &silent{Client: f.client}
+		store := New(client, Options{})
+		defer store.Close()
+		ctx, cancel := context.WithTimeout(f.Context(), time.Minute)
+		defer cancel()
+		time.AfterFunc(time.Minute-ms, func() { assert.EqualValues(f, 2, client.inFlight.Load()) })
+		_, err := store.Get(ctx, "/a")
+		require.ErrorIs(f, err, context.DeadlineExceeded)
+		require.EqualValues(f, 5, client.sent.Load(), "at 0, 2, 6, 14 and 30 s")
+		require.Zero(f, client.inFlight.Load())
+
+		_, err = store.HeadsAt(f.Context(), 0)
+		require.ErrorIs(f, err, errNoAnswer)
+	})
+}
+
+func TestDirectReadsRebuildCommitsAsTheyWereMade(t *testing.T) {
 	withStore(t, func(f fixture) {
 		random := rand.New(rand.NewPCG(1, 0))
 		for round := range 40 {
@@ -132,10 +187,10 @@ func TestFetchRebuildsCommitsAsTheyWereMade(t *testing.T) {
 		var fetched []table.Change
 		for lane, head := range heads.Lanes {
 			run := table.Run{Lane: lane, First: 1, Last: head.Sequence, At: heads.ReadAt}
-			require.NoError(f, f.Fetch(f.Context(), run, func(commit *table.Commit) { fetched = append(fetched, commit.Changes...) }))
+			require.NoError(f, f.ReadDirectly(f.Context(), run, func(commit *table.Commit) { fetched = append(fetched, commit.Changes...) }))
 		}
 		slices.SortFunc(fetched, func(a, b table.Change) int { return cmp.Compare(a.Revision, b.Revision) })
 		require.Equal(f, f.fake.Log(), fetched)
-		require.Equal(f, revision.Lanes+2*40, f.calls(FetchTag), "two reads a commit, and one to start each lane")
+		require.Equal(f, revision.Lanes+2*40, f.calls(table.DirectReadTag), "two reads a commit, and one to start each lane")
 	})
 }

@@ -28,57 +28,49 @@ type Snapshot struct {
 	// later is the keys that changed at timestamp at, but above Revision, in
 	// order. They are read one microsecond earlier.
 	later []string
+	// bounds is zero for all rows.
+	bounds table.Range
 }
 
 // Latest returns a snapshot at the current revision.
 func (s *Store) Latest(ctx context.Context) (*Snapshot, error) {
-	state, err := s.Heads(ctx)
+	heads, err := s.Heads(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &Snapshot{Revision: state.Revision, store: s, at: state.ReadAt}, nil
+	return s.SnapshotOf(heads), nil
 }
 
-// At returns a snapshot at rev, table.ErrHistoryGone, or a *FutureRevisionError.
-func (s *Store) At(ctx context.Context, rev revision.Revision) (*Snapshot, error) {
-	state, err := s.Heads(ctx)
-	if err != nil {
-		return nil, err
-	}
-	snapshot := &Snapshot{Revision: rev, store: s}
+// SnapshotOf returns the rows as they were at a read of the heads.
+func (s *Store) SnapshotOf(heads *Heads) *Snapshot {
+	return &Snapshot{Revision: heads.Revision, store: s, at: heads.ReadAt}
+}
+
+// SnapshotAt returns a snapshot at a revision up to that of heads, or a
+// *FutureRevisionError. It knows nothing of floors, which delete nothing.
+func (s *Store) SnapshotAt(ctx context.Context, heads *Heads, rev revision.Revision) (*Snapshot, error) {
 	switch {
-	case rev > state.Revision:
-		return nil, &FutureRevisionError{Requested: rev, Current: state.Revision}
-	case rev < state.Floor:
-		return nil, table.ErrBelowFloor
-	case rev == state.Revision:
-		snapshot.at = state.ReadAt
-	case rev >= state.Earliest() && rev.Timestamp() > 0:
-		snapshot.at = rev.Timestamp()
-		if snapshot.later, err = s.changedAbove(ctx, rev); err != nil {
-			return nil, err
-		}
+	case rev > heads.Revision:
+		return nil, &FutureRevisionError{Requested: rev, Current: heads.Revision}
+	case rev == heads.Revision:
+		return s.SnapshotOf(heads), nil
+	case rev < heads.Earliest() || rev.Timestamp() <= 0:
+		return &Snapshot{Revision: rev, store: s}, nil
 	}
-	return snapshot, nil
+	return s.VersionsAt(ctx, rev)
 }
 
-// AtTime returns a snapshot at a past time. It ignores the floor, which deletes nothing.
-func (s *Store) AtTime(ctx context.Context, at revision.Timestamp) (*Snapshot, error) {
-	now, err := s.Heads(ctx)
-	if err != nil {
-		return nil, err
-	}
-	if at > now.ReadAt {
-		return nil, &FutureRevisionError{Requested: at.Last(), Current: now.Revision}
-	}
-	if at <= 0 {
-		return nil, table.ErrVersionsExpired
-	}
-	then, err := s.HeadsAt(ctx, at)
-	if err != nil {
-		return nil, err
-	}
-	return &Snapshot{Revision: then.Revision, store: s, at: at}, nil
+// VersionsAt reads at rev's own time, so it shows no later external write, even if rev is still current.
+func (s *Store) VersionsAt(ctx context.Context, rev revision.Revision) (*Snapshot, error) {
+	later, err := s.changedAbove(ctx, rev)
+	return &Snapshot{Revision: rev, store: s, at: rev.Timestamp(), later: later}, err
+}
+
+// Within returns a snapshot in which there are no rows outside keys.
+func (s *Snapshot) Within(keys table.Range) *Snapshot {
+	confined := *s
+	confined.bounds = keys.Within(s.bounds)
+	return &confined
 }
 
 // Timestamp returns the time on Spanner's clock that the snapshot reads at.
@@ -87,7 +79,7 @@ func (s *Snapshot) Timestamp() revision.Timestamp { return s.at }
 // changedAbove returns the keys that changed in rev's microsecond, but above rev.
 func (s *Store) changedAbove(ctx context.Context, rev revision.Revision) ([]string, error) {
 	var later []string
-	read := table.Read{At: rev.Timestamp(), Range: table.System, Manifests: true, Tag: "list"}
+	read := table.Read{At: rev.Timestamp(), Ranges: []table.Range{table.LaneRows}, Manifests: true, Tag: "list"}
 	err := s.readStreamed(ctx, read, func(row table.Row) error {
 		lane, ok := table.LaneOf(row.Key)
 		if !ok || row.Revision <= rev {
@@ -111,6 +103,7 @@ var ErrStop = errors.New("stop the scan")
 // Scan visits up to limit rows of keys in order, as they arrive, and reports
 // whether more follow. A limit of zero means all.
 func (s *Snapshot) Scan(ctx context.Context, keys table.Range, limit int, visit func(table.Row) error) (more bool, err error) {
+	keys = keys.Within(s.bounds)
 	if s.at == 0 || keys.Storable().Empty() {
 		return false, nil
 	}
@@ -119,7 +112,7 @@ func (s *Snapshot) Scan(ctx context.Context, keys table.Range, limit int, visit 
 	if err != nil {
 		return false, err
 	}
-	read := table.Read{At: s.at, Range: keys, Tag: "list"}
+	read := table.Read{At: s.at, Ranges: []table.Range{keys}, Tag: "list"}
 	if limit > 0 {
 		read.Limit = limit + 1 + len(later)
 	}

@@ -33,6 +33,8 @@ type Options struct {
 	Transactions int
 	// Seed fixes the choice of lanes, for simulations. Zero is random.
 	Seed uint64
+	// SizeOf, unless it is nil, guesses the bytes of a key's value for a write that does not say. It must not block.
+	SizeOf func(key string) int
 }
 
 // Observer hears what a Store learns. Its methods must not block.
@@ -52,6 +54,7 @@ type Store struct {
 	metrics  *metrics.Set
 	log      *dblog.Log
 	observer atomic.Pointer[Observer]
+	sizeOf   func(key string) int
 
 	queue  *queue
 	lanes  *lanePicker
@@ -69,8 +72,12 @@ func New(client table.Client, options Options) *Store {
 	if options.Seed == 0 {
 		options.Seed = rand.Uint64()
 	}
+	if options.SizeOf == nil {
+		options.SizeOf = func(string) int { return 0 }
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Store{
+		sizeOf:   options.SizeOf,
 		client:   client,
 		database: options.Database,
 		metrics:  metrics.For(options.Database),

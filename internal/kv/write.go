@@ -41,8 +41,39 @@ type Write struct {
 	TTL time.Duration
 	// Replaces is the size of the old value, if it is known. It only sizes batches.
 	Replaces int
-	// Bulk marks one of a flood of writes, which ordinary ones should not wait behind.
-	Bulk bool
+	// Flow names whose write it is, if that one must take turns with others.
+	Flow string
+	// Renewal marks a write that keeps a leader or a node alive. Those take turns apart from the flow's others.
+	Renewal bool
+	// When, unless it is nil, is a further condition on the row, which is nil if there is none. It must not block.
+	When func(current *table.Row) bool
+	// KeepPrevious asks for Result.Previous.
+	KeepPrevious bool
+	// Applied, unless it is nil, is called once the write is, even if nobody waits for it any more. It must not block.
+	Applied func()
+	// Guard is zero for a write that depends on no other row.
+	Guard Guard
+}
+
+// Guard makes a write depend on other rows. The transaction's opening read fetches
+// them, so Spanner aborts the commit if one has changed since, however late it comes.
+type Guard struct {
+	Keys []string
+	// Check gets those of the rows that exist, and the write's own or nil. Its error refuses the write. It must not block.
+	Check func(rows []table.Row, current *table.Row) error
+}
+
+func (g Guard) check(read map[string]*table.Row, current *table.Row) error {
+	if g.Check == nil {
+		return nil
+	}
+	var rows []table.Row
+	for _, key := range g.Keys {
+		if row := read[key]; row != nil {
+			rows = append(rows, *row)
+		}
+	}
+	return g.Check(rows, current)
 }
 
 // Seconds returns a TTL of n seconds, without overflow.
@@ -51,6 +82,9 @@ func Seconds(n uint64) time.Duration {
 }
 
 func (w *Write) matches(row *table.Row) bool {
+	if w.When != nil && !w.When(row) {
+		return false
+	}
 	if row == nil {
 		return !w.Delete && w.Expect <= Absent
 	}
@@ -65,6 +99,8 @@ type Result struct {
 	Revision revision.Revision
 	// Current is the row that a conflict met, or nil if there was none.
 	Current *table.Row
+	// Previous is the row that an applied write replaced, if there was one and the write asked for it.
+	Previous *table.Row
 }
 
 // Write applies w at most once. A write whose context ends may still be applied.
@@ -86,7 +122,7 @@ func (s *Store) WriteAll(ctx context.Context, writes []Write) ([]Result, error) 
 	queued, first := s.queue.add(pending...)
 	for i, w := range pending[:queued] {
 		var err error
-		if results[i], err = w.wait(); first == nil {
+		if results[i], err = s.wait(w); first == nil {
 			first = err
 		}
 	}
@@ -110,6 +146,9 @@ func (s *Store) prepare(ctx context.Context, w Write) (*pendingWrite, error) {
 			return nil, err
 		}
 	}
+	if w.Replaces == 0 {
+		w.Replaces = s.sizeOf(w.Key)
+	}
 	return &pendingWrite{Write: w, ctx: ctx, submitted: time.Now(), done: make(chan struct{})}, nil
 }
 
@@ -122,6 +161,27 @@ type pendingWrite struct {
 	done   chan struct{}
 	result Result
 	err    error
+
+	// The queue's lock guards these. line is nil unless the write waits in one.
+	flow *flow
+	line *line
+	turn int64
+	// counted is its weight when it entered the line.
+	counted int
+}
+
+func (p *pendingWrite) countUnfinished(sign int) {
+	if p.counted < largeWrite {
+		p.flow.unfinished.add(sign, p.counted)
+	}
+}
+
+// batchBytes is the weight of the largest batch that the write may join.
+func (p *pendingWrite) batchBytes() int {
+	if p.Flow != "" {
+		return sharedBatchBytes
+	}
+	return maxBatchBytes
 }
 
 // size is the memory that the write holds while it waits.
@@ -131,15 +191,19 @@ func (p *pendingWrite) size() int { return len(p.Key) + len(p.Value) }
 func (p *pendingWrite) weight() int { return p.size() + p.Replaces }
 
 func (p *pendingWrite) finish(result Result, err error) {
+	if result.Applied && p.Applied != nil {
+		p.Applied()
+	}
 	p.result, p.err = result, err
 	close(p.done)
 }
 
-func (p *pendingWrite) wait() (Result, error) {
+func (s *Store) wait(w *pendingWrite) (Result, error) {
 	select {
-	case <-p.done:
-		return p.result, p.err
-	case <-p.ctx.Done():
-		return Result{}, p.ctx.Err()
+	case <-w.done:
+		return w.result, w.err
+	case <-w.ctx.Done():
+		s.queue.withdraw(w)
+		return Result{}, w.ctx.Err()
 	}
 }

@@ -3,6 +3,7 @@ package maintain
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -12,12 +13,14 @@ import (
 )
 
 const (
-	// expiryPage is also the most deletes that other writes ever queue behind.
 	expiryPage = 500
 	// neglectedAfter is longer than a server at work leaves an object.
 	neglectedAfter = interval * 5 / 4
 	// hintMargin is more than a row's place in the index precedes its deadline, as a commit is given up sooner.
 	hintMargin = 15 * time.Second
+	// floodLookBack covers the time that a server takes to step in, and floodMargin the usual lead of a row's place in the index.
+	floodLookBack = 3 * time.Second
+	floodMargin   = time.Second
 	// sweepInterval is how often the whole index is read, for whatever the polls have passed.
 	sweepInterval = time.Hour
 )
@@ -36,6 +39,8 @@ type reaper struct {
 	backlog    int
 	// lastDue is what was due at the last look, while standing by.
 	lastDue map[revision.Revision]bool
+	// passedFlood is when it last read past a full page.
+	passedFlood revision.Timestamp
 }
 
 // poll reaps from where the last polls left nothing behind. Deleted entries stay
@@ -88,11 +93,49 @@ func (r *reaper) reap(ctx context.Context, read func() ([]table.Row, revision.Ti
 		}
 		if len(due) > most {
 			due, more = due[:most], true
+		} else if more {
+			if due, err = r.withOthers(ctx, due, now); err != nil {
+				return err
+			}
 		}
-		if err := r.delete(ctx, due); err != nil || !r.atWork || !more {
+		// One tenant's large objects must not put off the next look. Deletes that have not had their turn are withdrawn.
+		round, cancel := context.WithTimeout(ctx, interval)
+		err = r.delete(round, due)
+		cancel()
+		if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+			continue
+		}
+		if err != nil || !r.atWork || !more {
 			return err
 		}
 	}
+}
+
+// withOthers adds to a full page, which one tenant's flood may have filled, a page of what
+// has lately fallen due. The tenants with the least come first in that.
+func (r *reaper) withOthers(ctx context.Context, page []table.Row, now revision.Timestamp) ([]table.Row, error) {
+	if now.Sub(r.passedFlood) < interval {
+		return page, nil
+	}
+	from := max(r.passedFlood, now.Add(-floodLookBack)).Add(-floodMargin)
+	rows, at, err := r.store.ExpiringOfEach(ctx, from, expiryPage)
+	if err != nil {
+		return nil, err
+	}
+	r.passedFlood = now
+	paged := make(map[revision.Revision]bool, len(page))
+	for _, row := range page {
+		paged[row.Revision] = true
+	}
+	rows = slices.DeleteFunc(rows, func(row table.Row) bool { return paged[row.Revision] || !isDue(row, at) })
+	due := map[string]int{}
+	for _, row := range rows {
+		due[table.FirstSegment(row.Key)]++
+	}
+	slices.SortStableFunc(rows, func(a, b table.Row) int {
+		return cmp.Compare(due[table.FirstSegment(a.Key)], due[table.FirstSegment(b.Key)])
+	})
+	return append(rows[:min(len(rows), expiryPage)], page...), nil
 }
 
 // noteBacklog adds to the gauge, which the polls and the sweep share.
@@ -116,14 +159,12 @@ func (r *reaper) neglected(due []table.Row, now revision.Timestamp) (stayed bool
 func (r *reaper) delete(ctx context.Context, due []table.Row) error {
 	deletes := make([]kv.Write, len(due))
 	for i, row := range due {
-		deletes[i] = kv.Write{Key: row.Key, Expect: row.Revision, Delete: true}
-	}
-	results, err := r.store.WriteAll(ctx, deletes)
-	for _, result := range results {
-		if result.Applied {
-			r.store.Metrics().Expired.Inc()
+		deletes[i] = kv.Write{
+			Key: row.Key, Expect: row.Revision, Delete: true,
+			Flow: "expiry of " + table.FirstSegment(row.Key), Applied: r.store.Metrics().Expired.Inc,
 		}
 	}
+	results, err := r.store.WriteAll(ctx, deletes)
 	// Servers that race may each lose some deletes. Only the last one decides, so
 	// that the server which is furthest ahead stays at work.
 	last := results[len(results)-1]

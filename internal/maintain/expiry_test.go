@@ -149,3 +149,20 @@ func TestPollsSkipDeletedEntriesAndTheSweepFindsOldOnes(t *testing.T) {
 		require.Zero(t, fake.LastWritten("/backdated"))
 	})
 }
+
+func TestDeletesThatOutlastTheirRoundAreCounted(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
+		config := fakespanner.Production
+		config.CommitLatency = 3 * interval
+		store := kv.New(fakespanner.New(config).Connect("server"), kv.Options{Database: t.Name(), Seed: 1})
+		defer store.Close()
+		_, err := store.WriteAll(t.Context(), []kv.Write{{Key: "/a", TTL: time.Second}, {Key: "/b", TTL: time.Second}})
+		require.NoError(t, err)
+		time.Sleep(2 * time.Second)
+		before := testkit.Counted(t, store.Metrics().Expired)
+
+		require.NoError(t, (&reaper{store: store, atWork: true}).poll(t.Context()))
+		time.Sleep(time.Minute)
+		require.Equal(t, before+2, testkit.Counted(t, store.Metrics().Expired))
+	})
+}

@@ -64,7 +64,8 @@ func (e *ExternalWrites) mend(ctx context.Context, store *kv.Store) error {
 		e.todo = e.todo[len(page):]
 		rows = min(1+len(page)*rewritePageBytes/max(bytes, 1), 2*rows, mostRewritePage)
 	}
-	if e.todo = nil; e.mending == e.mended && e.rewritten == 0 {
+	e.todo = nil
+	if e.mending == e.mended && e.rewritten == 0 {
 		return nil
 	}
 	heads, err := store.Heads(ctx)
@@ -101,7 +102,8 @@ func (e *ExternalWrites) rewrite(ctx context.Context, store *kv.Store, page []wr
 	}
 	var writes []kv.Write
 	for _, row := range rows {
-		if bytes += len(row.Value); row.Revision.Timestamp() > writtenAt[row.Key] || len(row.Value) > table.MaxValueBytes {
+		bytes += len(row.Value)
+		if row.Revision.Timestamp() > writtenAt[row.Key] || len(row.Value) > table.MaxValueBytes {
 			continue
 		}
 		write := kv.Write{Key: row.Key, Expect: row.Revision, Value: row.Value, Replaces: len(row.Value)}

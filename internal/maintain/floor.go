@@ -70,22 +70,6 @@ func Reset(ctx context.Context, store *kv.Store, reason string) (revision.Revisi
 	return result.Revision, err
 }
 
-// RaiseFloorOf makes the revisions so far too old for the keys under a prefix, whose
-// clients may hold some from another store. It ends no watch, and leaves other keys alone.
-//
-// The first release knows only the database's floor. That rises to the origin,
-// which is above every revision that an etcd of ordinary descent has given out.
-func RaiseFloorOf(ctx context.Context, store *kv.Store, prefix string) error {
-	heads, err := store.Heads(ctx)
-	if err != nil {
-		return err
-	}
-	if _, err := store.Write(ctx, kv.Write{Key: table.PrefixFloorKey + prefix, Expect: kv.AnyRevision}); err != nil {
-		return err
-	}
-	return Compact(ctx, store, heads.Origin)
-}
-
 // Compact raises the floor to rev. It never lowers it, and deletes nothing.
 func Compact(ctx context.Context, store *kv.Store, rev revision.Revision) error {
 	for {
@@ -114,13 +98,6 @@ func writeFloor(ctx context.Context, store *kv.Store, seen *kv.Heads, floor revi
 // of zero turns compaction off.
 func advanceFloor(ctx context.Context, store *kv.Store, compactionInterval time.Duration) error {
 	state := store.LastHeads()
-	// Every read of the heads fetches these rows, so they go once they say nothing new.
-	var passed []kv.Write
-	for _, floor := range state.PrefixFloors {
-		if floor.Revision <= state.Floor {
-			passed = append(passed, kv.Write{Key: floor.Key, Expect: floor.Revision, Delete: true})
-		}
-	}
 	var err error
 	switch {
 	case state.Origin == 0:
@@ -128,8 +105,6 @@ func advanceFloor(ctx context.Context, store *kv.Store, compactionInterval time.
 		err = PrepareToWrite(ctx, store)
 	case compactionInterval > 0 && state.ReadAt.Sub(max(state.LastCompaction, state.Origin).Timestamp()) >= compactionInterval:
 		err = writeFloor(ctx, store, state, max(state.Floor, state.LastCompaction, state.Origin))
-	case len(passed) > 0:
-		_, err = store.WriteAll(ctx, passed)
 	case state.ReadAt.Sub(state.Lanes.LastChange().Timestamp()) >= pulseInterval:
 		_, err = store.Write(ctx, kv.Write{Key: table.PulseKey, Expect: kv.AnyRevision})
 	}

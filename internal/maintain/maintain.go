@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/pause"
 )
 
 // interval, with its jitter, lets even a server that stands by delete an object within two seconds.
@@ -24,13 +25,8 @@ func Run(ctx context.Context, store *kv.Store, compactionInterval time.Duration,
 	var chores sync.WaitGroup
 	repeat := func(name string, chore func(context.Context) error) {
 		chores.Go(func() {
-			for {
-				select {
-				case <-ctx.Done():
-					return
-				// Jitter keeps servers that started together from racing every time.
-				case <-time.After(wait.Jitter(interval, jitter)):
-				}
+			// Jitter keeps servers that started together from racing every time.
+			for pause.For(ctx, wait.Jitter(interval, jitter)) {
 				if err := chore(ctx); err != nil && ctx.Err() == nil {
 					store.Log().Failure(err, "Background work failed, and will run again: "+name)
 				}

@@ -32,7 +32,8 @@ func Apply(ctx context.Context, client *spanner.Client, admin *database.Database
 		missing := slices.DeleteFunc(Statements(), func(statement string) bool {
 			return !slices.Contains(state.Missing, created(statement))
 		})
-		switch refusal = Update(ctx, admin, client.DatabaseName(), missing); status.Code(refusal) {
+		refusal = Update(ctx, admin, client.DatabaseName(), missing)
+		switch status.Code(refusal) {
 		case codes.OK:
 			return true, Check(ctx, client)
 		case codes.FailedPrecondition, codes.AlreadyExists, codes.Aborted, codes.ResourceExhausted:

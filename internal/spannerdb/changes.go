@@ -9,6 +9,7 @@ import (
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -32,7 +33,7 @@ func (c *Client) Changes(ctx context.Context, query table.StreamQuery, visit fun
 		return err
 	}
 	defer release()
-	err = link.spanner.Single().QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: "changes"}).Do(func(row *spanner.Row) error {
+	err = link.spanner.Single().QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: "changes", Priority: priority(ctx)}).Do(func(row *spanner.Row) error {
 		return VisitRecords(row.ColumnType(0), row.ColumnValue(0), visit)
 	})
 	if link.isAboutTheRequest(ctx, err, codes.OutOfRange, codes.InvalidArgument, codes.NotFound, codes.FailedPrecondition) {
@@ -56,18 +57,20 @@ func distinctResumeTokens(ctx context.Context, desc *grpc.StreamDesc, conn *grpc
 type renumberedStream struct {
 	grpc.ClientStream
 	received int64
+	// midValue is set while a value is incomplete. Nearly every part of a large result ends so.
+	midValue bool
 }
 
 func (s *renumberedStream) RecvMsg(message any) error {
-	if err := s.ClientStream.RecvMsg(message); err != nil {
-		return err
+	err := s.ClientStream.RecvMsg(message)
+	if code := status.Code(err); s.midValue && (code == codes.Unavailable || code == codes.ResourceExhausted || code == codes.Internal) {
+		// The client would resume, and join the half that it has to the start of the new result.
+		return status.Errorf(codes.Unknown, "the stream broke inside a value: %v", err)
 	}
-	if part, ok := message.(*spannerpb.PartialResultSet); ok {
+	if part, ok := message.(*spannerpb.PartialResultSet); ok && err == nil {
 		s.received++
-		part.ResumeToken = nil
-		if !part.GetChunkedValue() {
-			part.ResumeToken = strconv.AppendInt(nil, s.received, 10)
-		}
+		s.midValue = part.GetChunkedValue()
+		part.ResumeToken = strconv.AppendInt(nil, s.received, 10)
 	}
-	return nil
+	return err
 }

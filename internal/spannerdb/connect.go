@@ -63,7 +63,13 @@ func Dial(ctx context.Context, name Name, options ...option.ClientOption) (*Clie
 	}
 	// The client's own metrics would need another IAM role, and ours cover the same ground.
 	config := spanner.ClientConfig{DisableNativeMetrics: true, UserAgent: "spannerstore"}
-	options, err := name.Connection.configure(&config, options)
+	interceptors := []grpc.StreamClientInterceptor{letAnsweredCallsEnd}
+	if via := name.Connection; via.Omni {
+		interceptors = []grpc.StreamClientInterceptor{heedPushback, letAnsweredCallsEnd}
+		config.Type, config.UsePlainText = spanner.OMNI, via.PlainText
+		config.CaCertificateFile, config.ClientCertificateFile, config.ClientKeyFile = via.CAFile, via.CertFile, via.KeyFile
+	}
+	options, err := name.Connection.clientOptions(options)
 	if err != nil {
 		return nil, err
 	}
@@ -71,7 +77,10 @@ func Dial(ctx context.Context, name Name, options ...option.ClientOption) (*Clie
 	ctx = context.WithoutCancel(ctx)
 	links, err := newPool(klog.Background().WithValues("database", name.String()), func() (l *link, err error) {
 		l = &link{}
-		own := []option.ClientOption{option.WithGRPCConnectionPool(1), option.WithGRPCDialOption(grpc.WithStatsHandler(l))}
+		own := []option.ClientOption{
+			option.WithGRPCConnectionPool(1), option.WithGRPCDialOption(grpc.WithStatsHandler(l)),
+			option.WithGRPCDialOption(grpc.WithChainStreamInterceptor(interceptors...)),
+		}
 		l.spanner, err = spanner.NewClientWithConfig(ctx, name.String(), config, append(own, options...)...)
 		return l, err
 	})

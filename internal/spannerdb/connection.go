@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"strings"
 
-	"cloud.google.com/go/spanner"
 	"cloud.google.com/go/spanner/omni"
 	"github.com/spf13/pflag"
 	"google.golang.org/api/option"
@@ -98,7 +97,7 @@ func (c Connection) String() string {
 	return cmp.Or(address, os.Getenv("SPANNER_EMULATOR_HOST"), net.JoinHostPort(cloudHost, cloudPort))
 }
 
-// clientOptions returns the options of an admin client: the connection's, then the caller's own, which win.
+// clientOptions returns the options of a client: the connection's, then the caller's own, which win.
 func (c Connection) clientOptions(own []option.ClientOption) ([]option.ClientOption, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
@@ -112,16 +111,8 @@ func (c Connection) clientOptions(own []option.ClientOption) ([]option.ClientOpt
 		if err != nil {
 			return nil, fmt.Errorf("reading the TLS files for Spanner Omni: %w", err)
 		}
-		options = append(append(options, transport...), option.WithoutAuthentication())
+		options = append(options, transport...)
+		options = append(options, option.WithoutAuthentication())
 	}
 	return append(options, own...), nil
-}
-
-// configure is clientOptions for the data client, which must be told of Omni in its config.
-func (c Connection) configure(config *spanner.ClientConfig, own []option.ClientOption) ([]option.ClientOption, error) {
-	if c.Omni {
-		config.Type, config.UsePlainText = spanner.OMNI, c.PlainText
-		config.CaCertificateFile, config.ClientCertificateFile, config.ClientKeyFile = c.CAFile, c.CertFile, c.KeyFile
-	}
-	return c.clientOptions(own)
 }

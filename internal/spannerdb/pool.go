@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
+
+	"github.com/spannerstore/spannerstore/internal/pause"
 )
 
 const (
@@ -72,7 +74,8 @@ func (p *pool) close() {
 // forCall returns the next link that is not suspect, if there is one.
 func (p *pool) forCall() (next *link) {
 	for range p.calls {
-		if next = p.calls[p.turn.Add(1)%callLinks].Load(); !next.suspect() {
+		next = p.calls[p.turn.Add(1)%callLinks].Load()
+		if !next.suspect() {
 			break
 		}
 	}
@@ -92,7 +95,8 @@ func (p *pool) forQuery() (_ *link, release func(), err error) {
 		if err != nil {
 			return nil, nil, err
 		}
-		i, p.streams = len(p.streams), append(p.streams, added)
+		i = len(p.streams)
+		p.streams = append(p.streams, added)
 	}
 	taken := p.streams[i]
 	taken.queries++
@@ -111,7 +115,7 @@ func (p *pool) addSlot() (*slot, error) {
 	added := &slot{}
 	added.Store(first)
 	p.watchers.Go(func() {
-		for p.sleep(watchInterval) {
+		for pause.For(p.running, watchInterval) {
 			if added.Load().suspect() {
 				p.mend(added)
 			}
@@ -137,22 +141,13 @@ func (p *pool) mend(s *slot) {
 	}
 	if fresh.probe(p.running) != nil {
 		fresh.spanner.Close()
-		p.sleep(2 * watchInterval)
+		pause.For(p.running, 2*watchInterval)
 		return
 	}
 	s.Store(fresh)
 	p.logger.Info("Replaced a connection to Spanner that had stopped working", "reason", fault)
 	p.watchers.Go(func() {
-		p.sleep(retireAfter)
+		pause.For(p.running, retireAfter)
 		old.spanner.Close()
 	})
-}
-
-func (p *pool) sleep(d time.Duration) bool {
-	select {
-	case <-p.running.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -27,10 +27,11 @@ func (c *Client) Read(ctx context.Context, read table.Read, visit func(table.Row
 	if read.Manifests {
 		columns = laneColumns
 	}
-	keys := keyRange(read.Range)
-	if len(read.Keys) > 0 {
-		keys = keySet(read.Keys)
+	sets := []spanner.KeySet{keySet(read.Keys)}
+	for _, keys := range read.Ranges {
+		sets = append(sets, keyRange(keys))
 	}
+	keys := spanner.KeySets(sets...)
 	link := c.links.forCall()
 	transaction := link.single(read.At)
 	rows := transaction.ReadWithOptions(ctx, schema.Table, keys, columns, &spanner.ReadOptions{Limit: read.Limit, RequestTag: read.Tag, Priority: priority(ctx)})
@@ -49,43 +50,64 @@ func (c *Client) Count(ctx context.Context, at revision.Timestamp, keys table.Ra
 	return c.aggregate(ctx, at, "COUNT(*)", keys, "count")
 }
 
-// Size returns the bytes of the current keys and values in keys. It reads them all.
+// Size implements table.Client.
 func (c *Client) Size(ctx context.Context, keys table.Range) (int64, error) {
-	return c.aggregate(ctx, 0, "IFNULL(SUM(LENGTH(key) + LENGTH(value)), 0)", keys, "size")
+	return c.aggregate(table.AtLowPriority(ctx), 0, "IFNULL(SUM(LENGTH(key) + LENGTH(value)), 0)", keys, "size")
 }
 
-// aggregate scans, and so gives way to the cluster's other reads.
-func (c *Client) aggregate(ctx context.Context, at revision.Timestamp, expression string, keys table.Range, tag string) (int64, error) {
-	ctx, keys = table.AtLowPriority(ctx), keys.Storable()
-	statement := spanner.NewStatement("SELECT " + expression + " FROM " + schema.Table + " WHERE key >= @first")
+// Sizes implements table.Client.
+func (c *Client) Sizes(ctx context.Context, at revision.Timestamp, keys table.Range, limit int, visit func(key string, valueBytes int)) error {
+	statement := selectIn(keys, "key, IFNULL(LENGTH(value), 0)")
+	statement.SQL += " ORDER BY key LIMIT @most"
+	statement.Params["most"] = limit
+	return c.scan(table.AtLowPriority(ctx), at, statement, "sizes", func(row *spanner.Row) error {
+		var key []byte
+		var length int64
+		if err := row.Columns(&key, &length); err != nil {
+			return err
+		}
+		visit(string(key), int(length))
+		return nil
+	})
+}
+
+func (c *Client) aggregate(ctx context.Context, at revision.Timestamp, expression string, keys table.Range, tag string) (result int64, err error) {
+	err = c.scan(ctx, at, selectIn(keys, expression), tag, func(row *spanner.Row) error { return row.Columns(&result) })
+	return result, err
+}
+
+func selectIn(keys table.Range, columns string) spanner.Statement {
+	keys = keys.Storable()
+	statement := spanner.NewStatement("SELECT " + columns + " FROM " + schema.Table + " WHERE key >= @first")
 	statement.Params["first"] = []byte(keys.Start)
 	if keys.End != "" {
 		statement.SQL += " AND key < @beyond"
 		statement.Params["beyond"] = []byte(keys.End)
 	}
-	var result int64
+	return statement
+}
+
+func (c *Client) scan(ctx context.Context, at revision.Timestamp, statement spanner.Statement, tag string, visit func(*spanner.Row) error) error {
 	link := c.links.forCall()
-	err := link.single(at).QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: tag, Priority: priority(ctx)}).Do(func(row *spanner.Row) error {
-		return row.Columns(&result)
-	})
-	return result, link.translateRead(ctx, at, err)
+	err := link.single(at).QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: tag, Priority: priority(ctx)}).Do(visit)
+	return link.translateRead(ctx, at, err)
 }
 
 // ExpiringBetween implements table.Client.
-func (c *Client) ExpiringBetween(ctx context.Context, from, by revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
+func (c *Client) ExpiringBetween(ctx context.Context, from, by revision.Timestamp, limit int, visit func(table.Row) error) (revision.Timestamp, error) {
 	shards := make([]spanner.KeySet, expiryShards)
 	for shard := range shards {
 		shards[shard] = spanner.KeyRange{Start: spanner.Key{shard, int64(from)}, End: spanner.Key{shard, int64(by)}, Kind: spanner.ClosedClosed}
 	}
 	link := c.links.forCall()
 	transaction := link.single(0)
-	rows, err := collectRows(transaction.ReadWithOptions(ctx, schema.Table, spanner.KeySets(shards...), expiryColumns,
-		&spanner.ReadOptions{Index: schema.ExpiryIndex, Limit: limit, RequestTag: "expiry", Priority: priority(ctx)}))
-	if err != nil {
-		return nil, 0, link.note(err)
+	rows := transaction.ReadWithOptions(ctx, schema.Table, spanner.KeySets(shards...), expiryColumns,
+		&spanner.ReadOptions{Index: schema.ExpiryIndex, Limit: limit, RequestTag: "expiry", Priority: priority(ctx)})
+	if err := visitRows(rows, visit); err != nil {
+		return 0, link.note(err)
 	}
 	at, err := transaction.Timestamp()
-	return rows, revision.FromTime(at), err
+	return revision.FromTime(at), err
 }
 
 // priority leaves other reads unspecified, which Spanner takes for high.

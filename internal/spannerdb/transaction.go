@@ -23,6 +23,9 @@ const expiryShards = 16
 
 const unsentBegin = "failed inline begin transaction"
 
+// errNotCommitted stands for Spanner's second "not committed yet", which its client passes on as a success with no time.
+var errNotCommitted = errors.New("the answer to a commit had no timestamp")
+
 var writtenColumns = []string{"key", "value", "commit_time", "position", "manifest", "ttl_seconds", "expiry_shard", "expiry_hint"}
 
 // transaction is statement-based because the client's ReadWriteTransaction runs
@@ -70,6 +73,9 @@ func (t transaction) Commit(ctx context.Context, mutations []table.Mutation) (re
 		return 0, err
 	}
 	at, err := t.spanner.Commit(ctx)
+	if err == nil && at.IsZero() {
+		return 0, errNotCommitted
+	}
 	return revision.FromTime(at), translateAbort(err)
 }
 

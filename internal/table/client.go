@@ -33,9 +33,13 @@ type Client interface {
 	Read(ctx context.Context, read Read, visit func(Row) error) (revision.Timestamp, error)
 	// Count returns the number of rows in keys.
 	Count(ctx context.Context, at revision.Timestamp, keys Range) (int64, error)
-	// ExpiringBetween returns rows, without their values, whose ExpiryHint lies
-	// within two inclusive bounds, and the timestamp that it read at.
-	ExpiringBetween(ctx context.Context, from, by revision.Timestamp, limit int) ([]Row, revision.Timestamp, error)
+	// Size returns the bytes of the current keys and values in keys. It reads them all, at low priority.
+	Size(ctx context.Context, keys Range) (int64, error)
+	// Sizes visits up to limit keys in order, each with the length of its value. It reads at low priority.
+	Sizes(ctx context.Context, at revision.Timestamp, keys Range, limit int, visit func(key string, valueBytes int)) error
+	// ExpiringBetween visits rows, without their values, whose ExpiryHint lies within
+	// two inclusive bounds, and returns the timestamp that it read at. A limit of zero means all.
+	ExpiringBetween(ctx context.Context, from, by revision.Timestamp, limit int, visit func(Row) error) (revision.Timestamp, error)
 	// Begin starts a serializable transaction by reading keys.
 	Begin(ctx context.Context, keys []string) (Transaction, []Row, error)
 	// Changes runs one change-stream query.
@@ -46,15 +50,18 @@ type Client interface {
 type Read struct {
 	// At is zero for a strong read. It must not lie in the future, where reads block.
 	At revision.Timestamp
-	// Keys, if there are any, are read in place of Range.
-	Keys  []string
-	Range Range
+	// Each row that Keys or Ranges name is read once.
+	Keys   []string
+	Ranges []Range
 	// Limit is zero for all rows.
 	Limit     int
 	Manifests bool
 	// Tag names the operation in Spanner's statistics.
 	Tag string
 }
+
+// DirectReadTag is the tag of the reads that rebuild a commit from row versions.
+const DirectReadTag = "direct"
 
 // Transaction must be ended by one call of either method.
 type Transaction interface {

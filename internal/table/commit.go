@@ -1,6 +1,12 @@
 package table
 
-import "github.com/spannerstore/spannerstore/internal/revision"
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+)
 
 // Kind says what a change did to its key.
 type Kind uint8
@@ -25,8 +31,7 @@ type Change struct {
 
 // Size is about the memory that c holds.
 func (c *Change) Size() int64 {
-	const overhead = 96
-	return int64(overhead + len(c.Key) + len(c.Value) + len(c.Previous))
+	return int64(rowOverhead + len(c.Key) + len(c.Value) + len(c.Previous))
 }
 
 // Commit is a whole write transaction. Lane and Sequence identify it.
@@ -45,6 +50,24 @@ func (c *Commit) Size() int64 {
 		size += c.Changes[i].Size()
 	}
 	return size
+}
+
+// SortCommits puts commits in revision order.
+func SortCommits(commits []*Commit) {
+	slices.SortFunc(commits, func(a, b *Commit) int {
+		return cmp.Or(cmp.Compare(a.At, b.At), cmp.Compare(a.Lane, b.Lane))
+	})
+}
+
+// ChangesOf returns the changes of commits, in their order. They may be a commit's own.
+func ChangesOf(commits []*Commit) (changes []Change) {
+	if len(commits) == 1 {
+		return commits[0].Changes
+	}
+	for _, commit := range commits {
+		changes = append(changes, commit.Changes...)
+	}
+	return changes
 }
 
 // Run is the commits of one lane from sequence number First to Last.
@@ -71,6 +94,16 @@ func (h *Lanes) LastChange() revision.Revision {
 		highest = max(highest, head.Revision)
 	}
 	return highest
+}
+
+// Follow returns ErrBadLane unless commits alone can have led from earlier to h.
+func (h *Lanes) Follow(earlier *Lanes) error {
+	for lane, head := range h {
+		if was := earlier[lane]; head != was && (head.Sequence <= was.Sequence || head.Revision <= was.Revision) {
+			return fmt.Errorf("%w: its sequence number went backwards", ErrBadLane)
+		}
+	}
+	return nil
 }
 
 // CommitsSince returns how many commits lie between earlier and h.

@@ -3,6 +3,7 @@
 package table
 
 import (
+	"strings"
 	"time"
 
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -14,7 +15,18 @@ const (
 	// MaxValueBytes is the most that an apiserver's etcd client sends. A default
 	// etcd server accepts 1.5 MiB.
 	MaxValueBytes = 2 << 20
+	// EtcdMaxRequestBytes is the default of etcd's --max-request-bytes.
+	EtcdMaxRequestBytes = 1536 << 10
+
+	// rowOverhead is the memory of a row or a change, beside its bytes.
+	rowOverhead = 96
 )
+
+// EtcdRequestBytes bounds the size of an apiserver's update on etcd, which names its key three times.
+func EtcdRequestBytes(key string, value []byte) int64 {
+	const framing = 128
+	return int64(3*len(key) + len(value) + framing)
+}
 
 // Row is one stored key.
 type Row struct {
@@ -27,8 +39,20 @@ type Row struct {
 	Manifest []byte
 }
 
+// Size is about the memory that r holds.
+func (r Row) Size() int64 { return int64(rowOverhead + len(r.Key) + len(r.Value)) }
+
 // Deadline returns when a row with a TTL expires.
 func (r Row) Deadline() revision.Timestamp { return r.Revision.Timestamp().Add(r.TTL) }
+
+// FirstSegment returns a for the key /a/b, which is the name of the tenant that could hold it. It is empty for any other shape.
+func FirstSegment(key string) string {
+	rest, rooted := strings.CutPrefix(key, "/")
+	if segment, _, nested := strings.Cut(rest, "/"); rooted && nested {
+		return segment
+	}
+	return ""
+}
 
 // Range is the keys from Start up to, but without, End. An empty End has no bound.
 type Range struct{ Start, End string }
@@ -59,6 +83,15 @@ func (r Range) Contains(key string) bool {
 
 // Overlaps reports whether a key can lie in both ranges.
 func (r Range) Overlaps(other Range) bool { return r.Contains(other.Start) || other.Contains(r.Start) }
+
+// Within returns the part of r that lies in bounds.
+func (r Range) Within(bounds Range) Range {
+	if r.End == "" || bounds.End != "" && bounds.End < r.End {
+		r.End = bounds.End
+	}
+	r.Start = max(r.Start, bounds.Start)
+	return r
+}
 
 // Empty reports whether no key lies in r.
 func (r Range) Empty() bool { return r.End != "" && r.Start >= r.End }

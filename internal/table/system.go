@@ -22,20 +22,24 @@ const (
 	ResetKey = "\x00reset"
 	// PulseKey is rewritten to move the current revision without changing an object.
 	PulseKey = "\x00pulse"
-	// PrefixFloorKey and a key prefix name a row whose revision is a floor for those keys alone.
-	PrefixFloorKey = "\x00floor:"
-	// ImportKey, alone or before a key prefix, exists during an import. Its value starts
-	// with the key prefix and a newline. The first release sees only the one that stands alone.
-	ImportKey = "\x00import"
-	// LedgerKeyPrefix starts the rows that list what an unfinished import has written. They lie
-	// just outside the system rows, which every server reads twice a second.
-	LedgerKeyPrefix = "\x01import"
+	// MarkerPrefix and a key prefix name a row that keeps servers of the previous
+	// release away from unfinished work. Nothing else reads it.
+	MarkerPrefix = "\x00import:"
+	// LegacyFloorPrefix and a key prefix name a row that the previous release left
+	// after an import. Its revision is a floor for those keys.
+	LegacyFloorPrefix = "\x00floor:"
 
 	lanePrefix = "\x00lane/"
 )
 
-// System is the range of the system rows.
-var System = Range{Start: "\x00", End: "\x01"}
+var (
+	// System is the range of the system rows.
+	System = Range{Start: "\x00", End: "\x01"}
+	// LaneRows is the range of the lanes.
+	LaneRows = Prefix(lanePrefix)
+	// LegacyMarkers is the rows by which earlier releases mark their unfinished imports and drops.
+	LegacyMarkers = Range{Start: "\x00import", End: "\x00import0"}
+)
 
 // LaneKey returns the key of a lane's row. The row's value is the lane's sequence
 // number in decimal, and its revision is that of its last commit's last change.

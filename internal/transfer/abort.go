@@ -2,13 +2,11 @@ package transfer
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"iter"
-	"slices"
 	"strings"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -18,49 +16,46 @@ type AbortResult struct {
 	Kept   Kept   `json:"kept,omitzero"`
 }
 
-// Abort removes the one unfinished import under a prefix, and the rows that it wrote.
-func Abort(ctx context.Context, store *kv.Store, under string, progress Progress) (AbortResult, error) {
-	prefix, err := importUnder(ctx, store, under)
+// Abort takes over the one unfinished import under a prefix, and removes the rows that it wrote.
+func Abort(ctx context.Context, database *engine.Engine, under string, reporter progress.Reporter) (AbortResult, error) {
+	all, err := database.Inspect(ctx, under)
 	if err != nil {
 		return AbortResult{}, err
 	}
-	d, err := takeOver(ctx, store, prefix, func(marker *Marker) (*Marker, error) {
-		if marker == nil || marker.Dropping {
-			return nil, ErrTakenOver
-		}
-		// Rows are about to go, so a follower could not go on from its checkpoint.
-		marker.Follow = nil
-		return marker, inherit(ctx, store, marker, nil)
-	})
+	prefix, err := soleImport(all)
 	if err != nil {
 		return AbortResult{}, err
 	}
-	progress.Begin("removing", -1)
-	if err := d.synchronize(ctx, noEntries, progress); err != nil {
-		return AbortResult{}, err
-	}
-	_, kept, err := d.verify(ctx, noEntries, Silent{})
+	target := all.Within(prefix)
+	// Rows are about to go, so it keeps no checkpoint for a follower to go on from.
+	d, err := claimDestination(ctx, target, target.Record().Notes, nil)
 	if err != nil {
 		return AbortResult{}, err
 	}
-	return AbortResult{Prefix: prefix, Kept: kept}, d.release(ctx)
+	result := AbortResult{Prefix: prefix}
+	reporter.Begin("removing", -1)
+	if err = d.adopt(ctx, target, nil); err == nil {
+		err = d.synchronize(ctx, noEntries, reporter)
+	}
+	if err == nil {
+		_, result.Kept, err = d.verify(ctx, noEntries, progress.Silent{})
+	}
+	if err == nil {
+		err = d.FinishAbort(ctx)
+	}
+	return result, unfinished(ctx, d.Work, err, "the abort is unfinished: run it again")
 }
 
-func noEntries(func(Entry, error) bool) {}
+func noEntries(func(table.Row, error) bool) {}
 
-func importUnder(ctx context.Context, store *kv.Store, under string) (string, error) {
-	state, err := store.Heads(ctx)
-	if err != nil {
-		return "", err
-	}
-	overlapping := MarkersOf(state, under)
+func soleImport(under *engine.Inspection) (string, error) {
 	var prefixes []string
-	for _, marker := range overlapping {
-		if !marker.Dropping && strings.HasPrefix(marker.Prefix, under) {
-			prefixes = append(prefixes, marker.Prefix)
+	overlapping := under.Unfinished()
+	for _, work := range overlapping {
+		if work.State == engine.Importing && strings.HasPrefix(work.Prefix, under.Prefix) {
+			prefixes = append(prefixes, work.Prefix)
 		}
 	}
-	slices.Sort(prefixes)
 	switch {
 	case len(prefixes) == 1:
 		return prefixes[0], nil
@@ -69,60 +64,6 @@ func importUnder(ctx context.Context, store *kv.Store, under string) (string, er
 	case len(overlapping) > 0:
 		return "", overlapping[0].Unfinished()
 	default:
-		return "", fmt.Errorf("no import under %s is unfinished, so there is nothing to abort", under)
+		return "", fmt.Errorf("no import under %s is unfinished, so there is nothing to abort", under.Prefix)
 	}
-}
-
-// takeOver claims the marker that decide makes of the one at prefix, which is nil if there is none.
-func takeOver(ctx context.Context, store *kv.Store, prefix string, decide func(*Marker) (*Marker, error)) (*destination, error) {
-	for {
-		found, err := idleMarkerAt(ctx, store, prefix)
-		if err != nil {
-			return nil, err
-		}
-		followed := found != nil && found.Follow != nil
-		marker, err := decide(found)
-		if err != nil {
-			return nil, err
-		}
-		// A follower that is running rewrites its marker all the time.
-		if d, err := claimDestination(ctx, store, marker); !followed || !errors.Is(err, ErrTakenOver) {
-			return d, err
-		}
-	}
-}
-
-// inherit writes the ledger that the first release did not keep. Its rows are
-// those that equal its source. Without the source, they are all the rows under a
-// prefix that was empty, unless it is part of a cluster whose servers may have run.
-func inherit(ctx context.Context, store *kv.Store, marker *Marker, source iter.Seq2[Entry, error]) error {
-	if marker.Owner != "" {
-		return nil
-	}
-	database, err := store.Latest(ctx)
-	if err != nil {
-		return err
-	}
-	all := source == nil
-	if all {
-		if around, err := clusterAround(ctx, store, database, marker.Prefix); around != "" || err != nil {
-			return err
-		}
-		source = noEntries
-	}
-	var fingerprints []fingerprint
-	err = join(ctx, source, database, marker.Prefix, func(entry *Entry, row *table.Row) error {
-		if row != nil && (all || entry != nil && entry.equals(row)) {
-			fingerprints = append(fingerprints, fingerprintOf(row.Key, row.Value))
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	ledger, err := openLedger(ctx, store, marker.Prefix)
-	if err != nil {
-		return err
-	}
-	return ledger.record(ctx, fingerprints)
 }

@@ -2,13 +2,18 @@ package transfer
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/etcdsource"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// mostHeartbeats keeps the marker small, as every server reads it.
+// mostHeartbeats keeps the record small.
 const mostHeartbeats = 32
 
 // heartbeatDirectories hold a key with a TTL for each running apiserver, which removes it as it stops.
@@ -16,7 +21,7 @@ var heartbeatDirectories = []string{"/masterleases/", "/peerserverleases/"}
 
 var errCopyAgain = errors.New("the source's changes cannot be followed, so it is compared in full")
 
-// checkpoint is how far the database mirrors a source. It is kept in the marker.
+// checkpoint is how far the database mirrors a source. It is kept in the record.
 type checkpoint struct {
 	// Cluster is etcd's ID. kine has none.
 	Cluster uint64 `json:"cluster,string"`
@@ -34,8 +39,20 @@ type checkpoint struct {
 	Heartbeats []string `json:"heartbeats,omitempty"`
 }
 
+// checkpointOf takes notes that cannot be read for those of a copy that was never verified.
+func checkpointOf(work engine.Record) *checkpoint {
+	followed := &checkpoint{}
+	if err := json.Unmarshal(work.Follow, followed); err != nil {
+		return &checkpoint{}
+	}
+	return followed
+}
+
+// FollowedTo returns the source's revision up to which an import has a verified copy, or zero.
+func FollowedTo(work engine.Record) int64 { return checkpointOf(work).Revision }
+
 // note takes in a change, under the source's key. entry is nil for a delete.
-func (c *checkpoint) note(key string, entry *Entry) {
+func (c *checkpoint) note(key string, entry *table.Row) {
 	if entry == nil {
 		if key == string(c.Witness) {
 			c.Witnessed = 0
@@ -54,23 +71,24 @@ func (c *checkpoint) note(key string, entry *Entry) {
 }
 
 // checkHistory returns nil if the changes after the checkpoint can be had from now.
-func (c *checkpoint) checkHistory(ctx context.Context, now *EtcdReader) error {
-	if now.revision < c.Revision {
-		return fmt.Errorf("%w: its revision has gone back from %d to %d", errCopyAgain, c.Revision, now.revision)
+// proven is whether the witness has shown that the source is the one that was followed.
+func (c *checkpoint) checkHistory(ctx context.Context, now *etcdsource.Reader) (proven bool, err error) {
+	if now.Revision() < c.Revision {
+		return false, fmt.Errorf("%w: its revision has gone back from %d to %d", errCopyAgain, c.Revision, now.Revision())
 	}
-	if len(c.Witness) == 0 {
-		return nil
+	if c.Revision == 0 || len(c.Witness) == 0 {
+		return false, nil
 	}
-	response, err := now.at(c.Revision).get(ctx, string(c.Witness))
+	value, found, err := now.ValueAt(ctx, string(c.Witness), c.Revision)
 	if err != nil {
-		return err
+		return false, err
 	}
 	var held fingerprint
-	if len(response.Kvs) > 0 {
-		held = fingerprintOf(string(c.Witness), response.Kvs[0].Value)
+	if found {
+		held = fingerprintOf(string(c.Witness), value)
 	}
 	if held != c.Witnessed {
-		return fmt.Errorf("%w: %q was different at revision %d", errCopyAgain, c.Witness, c.Revision)
+		return false, fmt.Errorf("%w: %q was different at revision %d", errCopyAgain, c.Witness, c.Revision)
 	}
-	return nil
+	return found, nil
 }

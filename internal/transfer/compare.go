@@ -2,15 +2,13 @@ package transfer
 
 import (
 	"bytes"
-	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
 	"fmt"
 	"hash"
-	"iter"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -44,68 +42,36 @@ func (t *tally) contents() Contents {
 	return Contents{Objects: t.objects, Bytes: t.bytes, Checksum: hex.EncodeToString(t.hash.Sum(nil))}
 }
 
-// join visits every key under prefix that is in entries or in the database, in
-// order. The side that lacks the key is nil.
-func join(ctx context.Context, entries iter.Seq2[Entry, error], database *kv.Snapshot, prefix string, visit func(*Entry, *table.Row) error) error {
-	next, stop := iter.Pull2(entries)
-	defer stop()
-	entry, err, pending := next()
-	visitEntriesWhile := func(inReach func(key string) bool) error {
-		for ; err == nil && pending && inReach(entry.Key); entry, err, pending = next() {
-			if err := visit(&entry, nil); err != nil {
-				return err
-			}
-		}
-		return err
-	}
-	scanErr := database.Each(ctx, table.Prefix(prefix), func(row table.Row) error {
-		if err := visitEntriesWhile(func(key string) bool { return key < row.Key }); err != nil {
-			return err
-		}
-		if !pending || entry.Key != row.Key {
-			return visit(nil, &row)
-		}
-		matched := entry
-		entry, err, pending = next()
-		return visit(&matched, &row)
-	})
-	if scanErr != nil {
-		return scanErr
-	}
-	return visitEntriesWhile(func(string) bool { return true })
-}
-
 // differenceError names the first key at which the database is not the source.
 type differenceError struct{ key, how string }
 
 func (e *differenceError) Error() string { return fmt.Sprintf("%q %s", e.key, e.how) }
 
-// compare returns the contents of the database under prefix, or a *differenceError.
-// A key on one side only is none if it is excused. An excused entry counts as
-// present, as any apiserver on the database deletes expired rows, whoever wrote them.
-func compare(ctx context.Context, entries iter.Seq2[Entry, error], database *kv.Snapshot, prefix string, progress Progress, excused func(*Entry, *table.Row) bool) (Contents, error) {
+// compare returns the contents of stored, or a *differenceError. A key on one side
+// only is none if it is excused. An excused entry counts as present, as any
+// apiserver on the database deletes expired rows, whoever wrote them.
+func compare(source, stored entries, reporter progress.Reporter, excused func(entry, row *table.Row) bool) (Contents, error) {
 	found := newTally()
-	err := join(ctx, entries, database, prefix, func(entry *Entry, row *table.Row) error {
-		switch {
+	for pair, err := range table.Join(source, stored) {
+		switch entry, row := pair.Left, pair.Right; {
+		case err != nil:
+			return Contents{}, err
 		case entry == nil && excused(nil, row):
-			return nil
+			continue
 		case entry == nil:
-			return &differenceError{row.Key, "is in the database but not in the source"}
-		case row == nil && excused(entry, nil):
-			found.add(entry.Key, entry.Value)
-		case row == nil:
-			return &differenceError{entry.Key, "is in the source but not in the database"}
-		case !entry.equals(row):
-			return &differenceError{row.Key, "differs between the source and the database"}
-		default:
-			found.add(row.Key, row.Value)
+			return Contents{}, &differenceError{pair.Key, "is in the database but not in the source"}
+		case row == nil && !excused(entry, nil):
+			return Contents{}, &differenceError{pair.Key, "is in the source but not in the database"}
+		case row != nil && !isCopy(entry, row):
+			return Contents{}, &differenceError{pair.Key, "differs between the source and the database"}
 		}
-		progress.Advance(1)
-		return nil
-	})
-	return found.contents(), err
+		found.add(pair.Key, pair.Left.Value)
+		reporter.Advance(1)
+	}
+	return found.contents(), nil
 }
 
-func (e *Entry) equals(row *table.Row) bool {
-	return bytes.Equal(e.Value, row.Value) && (e.TTL > 0) == (row.TTL > 0)
+// isCopy is false if either is nil.
+func isCopy(entry, row *table.Row) bool {
+	return entry != nil && row != nil && bytes.Equal(entry.Value, row.Value) && (entry.TTL > 0) == (row.TTL > 0)
 }

@@ -5,6 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/spannerstore/spannerstore/internal/etcdsource"
+	"github.com/spannerstore/spannerstore/internal/pause"
 )
 
 // quietPeriod is how long a followed source must go unwritten. A cluster's leader
@@ -16,38 +19,34 @@ var ErrStillWritten = errors.New("the source is still being written")
 
 // cutOver finishes what Follow began, in a time that follows the changes that are
 // left. A follower goes on undisturbed unless the source is quiet.
-func (j *importJob) cutOver(ctx context.Context, etcd *EtcdReader, followed *checkpoint) (ImportResult, error) {
+func (j *importJob) cutOver(ctx context.Context, etcd *etcdsource.Reader, followed *checkpoint) (ImportResult, error) {
 	if err := j.checkNoApiserver(ctx, etcd, followed); err != nil {
 		return ImportResult{}, err
 	}
-	if err := pause(ctx, quietPeriod-time.Since(etcd.seen)); err != nil {
-		return ImportResult{}, err
-	}
-	last, err := j.checkUnwritten(ctx, etcd, etcd.revision)
+	pause.For(ctx, quietPeriod-time.Since(etcd.Seen()))
+	last, err := j.checkUnwritten(ctx, etcd, etcd.Revision())
 	if err != nil {
 		return ImportResult{}, err
 	}
-	d, err := j.resumeFollowing(ctx, etcd)
+	d, err := j.resumeFollowing(ctx, followed)
 	if err != nil {
 		return ImportResult{}, err
 	}
 	if err := (&mirror{importJob: j, etcd: etcd, d: d}).run(ctx, last); err != nil {
-		return ImportResult{}, j.unfinished(err)
+		return ImportResult{}, d.unfinished(ctx, err)
 	}
-	done := d.marker.Follow
+	done := d.follow
 	if err := j.checkNoApiserver(ctx, etcd, done); err != nil {
 		return ImportResult{}, err
 	}
 	if _, err := j.checkUnwritten(ctx, etcd, last); err != nil {
 		return ImportResult{}, err
 	}
-	result := ImportResult{Contents: done.Verified, Written: d.written, SourceRevision: done.Revision, VerifiedRevision: done.VerifiedAt, Kept: done.Kept}
-	result.Revision, err = d.open(ctx)
-	return result, j.unfinished(err)
+	return j.finish(ctx, d, ImportResult{Contents: done.Verified, SourceRevision: done.Revision, VerifiedRevision: done.VerifiedAt, Kept: done.Kept})
 }
 
 // checkUnwritten returns the revision up to which nothing was written after since.
-func (j *importJob) checkUnwritten(ctx context.Context, etcd *EtcdReader, since int64) (int64, error) {
+func (j *importJob) checkUnwritten(ctx context.Context, etcd *etcdsource.Reader, since int64) (int64, error) {
 	writes, last, err := etcd.WritesSince(ctx, j.keys.from, since)
 	if writes > 0 {
 		return 0, fmt.Errorf("%w under %s (writes since this command started: %d); stop every apiserver and run it again, or go on with --follow",
@@ -56,8 +55,8 @@ func (j *importJob) checkUnwritten(ctx context.Context, etcd *EtcdReader, since 
 	return last, err
 }
 
-func (j *importJob) checkNoApiserver(ctx context.Context, etcd *EtcdReader, followed *checkpoint) error {
-	now, err := etcd.now(ctx)
+func (j *importJob) checkNoApiserver(ctx context.Context, etcd *etcdsource.Reader, followed *checkpoint) error {
+	now, err := etcd.Now(ctx)
 	if err != nil {
 		return err
 	}

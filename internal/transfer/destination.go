@@ -3,20 +3,15 @@ package transfer
 import (
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"iter"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/maintain"
+	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
-)
-
-// A flush counts old values too. It fills several commits, and stays well below what the store will queue.
-const (
-	flushWrites = 10 * revision.Slots
-	flushBytes  = 8 << 20
 )
 
 // refusalError is a failure that running again would not mend.
@@ -24,181 +19,184 @@ type refusalError struct{ error }
 
 func (e refusalError) Unwrap() error { return e.error }
 
+// unfinished says how to go on after work has failed. Whatever went wrong, being superseded is the cause to give.
+func unfinished(ctx context.Context, work *engine.Work, err error, advice string) error {
+	if err == nil {
+		return nil
+	}
+	if superseded := work.Check(ctx); errors.Is(superseded, engine.ErrTakenOver) {
+		return superseded
+	}
+	return fmt.Errorf("%w; %s", err, advice)
+}
+
 // destination is a prefix that an import has claimed. All of the import's writes go through it.
 //
 // Invariant: it replaces or deletes only a row that is in the ledger, and only at
 // the revision at which it saw that.
 type destination struct {
-	store  *kv.Store
-	marker *Marker
+	*engine.Work
+	notes engine.Notes
+	// follow is nil unless the source is followed. Every change up to it has been flushed.
+	follow *checkpoint
 	ledger *ledger
-	// claimed precedes every write of this run.
-	claimed revision.Timestamp
+	batch  *engine.Batch
+	// opened precedes every write of this run.
+	opened revision.Timestamp
 	// written counts the objects that this run has written.
 	written int64
-
-	pending        []kv.Write
-	pendingBytes   int
-	added, removed []fingerprint
 }
 
-// claimDestination takes a marker over, or stores a new one if the prefix is empty.
-func claimDestination(ctx context.Context, store *kv.Store, marker *Marker) (*destination, error) {
-	fresh := marker.key == ""
-	if err := maintain.PrepareToWrite(ctx, store); err != nil {
+// claimDestination begins an import, or takes over the one that target shows.
+func claimDestination(ctx context.Context, target *engine.Inspection, notes engine.Notes, follow *checkpoint) (d *destination, err error) {
+	d = &destination{notes: notes, follow: follow}
+	if d.Work, err = target.Claim(ctx, engine.Importing, d.encodedNotes()); err != nil {
 		return nil, err
 	}
-	if err := marker.claim(ctx, store); err != nil {
-		return nil, err
-	}
-	d := &destination{store: store, marker: marker, claimed: marker.revision.Timestamp()}
-	var err error
-	if d.ledger, err = openLedger(ctx, store, marker.Prefix); err != nil || !fresh {
-		return d, err
-	}
-	if err := d.ledger.clear(ctx); err != nil {
-		return nil, err
-	}
-	// An apiserver may have started since the prefix was found empty.
-	if occupied, err := hasRows(ctx, store, table.Prefix(marker.Prefix)); !occupied {
-		return d, err
-	}
-	return nil, errors.Join(
-		fmt.Errorf("something began to write under %s as the import started; stop its apiservers, and import into a new database", marker.Prefix),
-		marker.remove(ctx, store))
+	return d, d.open(ctx)
 }
 
-// stage plans to make a key's row equal to entry. Either is nil if the key is not there.
-func (d *destination) stage(entry *Entry, row *table.Row) error {
-	var write kv.Write
-	if row != nil {
-		if !d.ledger.owns(row) {
-			if entry == nil || entry.equals(row) {
-				return nil
-			}
-			return refusalError{fmt.Errorf("something else wrote %q, which differs from the source's and is never overwritten; "+
-				"stop whatever serves the prefix, and delete the key with `spannerstore rm` if the source's should win", row.Key)}
-		}
-		// A row with a TTL is written again, so that it counts from now.
-		if entry != nil && entry.TTL == 0 && entry.equals(row) {
-			return nil
-		}
-		write = kv.Write{Key: row.Key, Expect: row.Revision, Delete: entry == nil, Replaces: len(row.Value)}
-		if entry == nil || !bytes.Equal(entry.Value, row.Value) {
-			d.removed = append(d.removed, fingerprintOf(row.Key, row.Value))
-		}
+// open starts from the stored ledger, with nothing staged.
+func (d *destination) open(ctx context.Context) error {
+	pages, err := d.Snapshot(ctx, d.Ledger(), 0)
+	if err != nil {
+		return err
 	}
-	if entry != nil {
-		write.Key, write.Value, write.TTL = entry.Key, entry.Value, entry.TTL
-		d.added = append(d.added, fingerprintOf(entry.Key, entry.Value))
-	}
-	if write.Key != "" {
-		d.pending = append(d.pending, write)
-		d.pendingBytes += len(write.Value) + write.Replaces
-	}
-	return nil
+	d.opened, d.batch = pages.Timestamp(), d.NewBatch()
+	d.ledger, err = readLedger(ctx, d.Work, pages)
+	d.batch.Before = d.ledger.store
+	return err
 }
 
-// discard drops what is staged.
-func (d *destination) discard() { d.pending, d.pendingBytes, d.added, d.removed = nil, 0, nil, nil }
-
-// flush writes what is staged.
-func (d *destination) flush(ctx context.Context) error {
-	if err := d.marker.checkOwned(ctx, d.store); err != nil || len(d.pending) == 0 {
-		return err
+func (d *destination) encodedNotes() engine.Notes {
+	notes := d.notes
+	notes.Follow = nil
+	if d.follow != nil {
+		notes.Follow, _ = json.Marshal(d.follow) // It has only numbers, text and bytes.
 	}
-	if d.marker.Follow == nil {
-		return d.write(ctx)
-	}
-	// A follower's late write could revive a key that its successor knows to be
-	// deleted. So it announces its writes, and ends them even when interrupted.
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), busyTimeout)
-	defer cancel()
-	d.marker.Busy = true
-	if err := d.marker.save(ctx, d.store); err != nil {
-		return err
-	}
-	if err := d.write(ctx); err != nil {
-		return err
-	}
-	d.marker.Busy = false
-	return d.marker.save(ctx, d.store)
+	return notes
 }
 
-func (d *destination) write(ctx context.Context) error {
-	writes, added, removed := d.pending, d.added, d.removed
-	d.discard()
-	if err := d.ledger.record(ctx, added); err != nil {
+func (d *destination) save(ctx context.Context) error { return d.Save(ctx, d.encodedNotes()) }
+
+// reopen follows a failure, after which a write may still be on its way. Saving fences it.
+func (d *destination) reopen(ctx context.Context) error {
+	if err := d.save(ctx); err != nil {
 		return err
 	}
-	for len(writes) > 0 {
-		results, err := d.store.WriteAll(ctx, writes)
+	return d.open(ctx)
+}
+
+// adopt writes the ledger of an import that was begun without one. Its rows are
+// those that equal its source. Without the source, they are all the rows under a
+// prefix that was empty, unless it is part of a cluster whose servers may have run.
+func (d *destination) adopt(ctx context.Context, target *engine.Inspection, source entries) error {
+	if !d.notes.NoLedger {
+		return nil
+	}
+	present, err := d.Present(ctx)
+	if err != nil {
+		return err
+	}
+	if source == nil {
+		source = present.All(ctx)
+		if around, err := target.Around(ctx); err != nil || around != "" && around != target.Prefix {
+			return err
+		}
+	}
+	for pair, err := range table.Join(source, present.All(ctx)) {
 		if err != nil {
 			return err
 		}
-		var again []kv.Write
-		for i, result := range results {
-			switch write := writes[i]; {
-			case write.Delete:
-				// Whatever it met instead is not the import's to delete.
-			case result.Applied:
-				d.written++
-			case result.Current == nil: // It has just expired.
-				write.Expect = kv.Absent
-				again = append(again, write)
-			case !bytes.Equal(result.Current.Value, write.Value):
-				return fmt.Errorf("something else wrote %q during the import, and it was left as it is", write.Key)
-			}
+		if isCopy(pair.Left, pair.Right) {
+			d.ledger.add(pair.Right)
 		}
-		writes = again
 	}
-	d.ledger.forget(removed)
+	if err := d.ledger.store(ctx); err != nil {
+		return err
+	}
+	d.notes.NoLedger = false
+	return d.save(ctx)
+}
+
+// stage makes a key's row equal to entry, by the next flush. Either is nil if the key is not there.
+func (d *destination) stage(ctx context.Context, entry, row *table.Row, reporter progress.Reporter) error {
+	others := row != nil && !d.ledger.owns(row)
+	// An own row with a TTL is written again, so that it counts from now. A follower's run with the source's.
+	current := isCopy(entry, row) && (others || entry.TTL == 0 || d.follow != nil && d.follow.Revision == 0)
+	switch {
+	case current, entry == nil && (others || row == nil):
+		reporter.Advance(1)
+		return nil
+	case others:
+		return refusalError{fmt.Errorf("something else wrote %q, which differs from the source's and is never overwritten; "+
+			"stop whatever serves the prefix, and delete the key with `spannerstore rm` if the source's should win", row.Key)}
+	}
+	write := kv.Write{Delete: true}
+	if entry != nil {
+		write = kv.Write{Key: entry.Key, Value: entry.Value, TTL: entry.TTL}
+		d.ledger.add(entry)
+	}
+	if row != nil {
+		write.Key, write.Expect, write.Replaces = row.Key, row.Revision, len(row.Value)
+	}
+	return d.batch.Add(ctx, write, func(result kv.Result) error {
+		if err := d.settle(ctx, write, result); err != nil {
+			return err
+		}
+		if row != nil && (write.Delete || !bytes.Equal(write.Value, row.Value)) {
+			d.ledger.forget(row)
+		}
+		reporter.Advance(1)
+		return nil
+	})
+}
+
+func (d *destination) settle(ctx context.Context, write kv.Write, result kv.Result) (err error) {
+	// The row has just expired.
+	if !write.Delete && !result.Applied && result.Current == nil {
+		write.Expect = kv.Absent
+		result, err = d.Write(ctx, write)
+	}
+	switch {
+	case err != nil, write.Delete:
+		// Whatever a delete met instead is not the import's to delete.
+		return err
+	case result.Applied:
+		d.written++
+	case !bytes.Equal(result.Current.Value, write.Value):
+		return fmt.Errorf("something else wrote %q during the import, and it was left as it is", write.Key)
+	}
 	return nil
 }
 
-// synchronize makes the import's rows equal to entries. It keeps no cursor: what
+// synchronize makes the import's rows equal to source. It keeps no cursor: what
 // is already there shows how far an earlier run came.
-func (d *destination) synchronize(ctx context.Context, entries iter.Seq2[Entry, error], progress Progress) error {
-	database, err := d.store.Latest(ctx)
+func (d *destination) synchronize(ctx context.Context, source entries, reporter progress.Reporter) error {
+	present, err := d.Present(ctx)
 	if err != nil {
 		return err
 	}
-	visited := 0
-	flush := func() error {
-		if err := d.flush(ctx); err != nil {
+	for pair, err := range table.Join(source, present.All(ctx)) {
+		if err == nil {
+			err = d.stage(ctx, pair.Left, pair.Right, reporter)
+		}
+		if err != nil {
 			return err
 		}
-		progress.Advance(visited)
-		visited = 0
-		return nil
 	}
-	err = join(ctx, entries, database, d.marker.Prefix, func(entry *Entry, row *table.Row) error {
-		// A follower's TTLs run with the source's, and each pass has to be shorter than the last.
-		if current := d.marker.Follow != nil && entry != nil && row != nil && entry.equals(row); !current {
-			if err := d.stage(entry, row); err != nil {
-				return err
-			}
-		}
-		if visited++; visited < flushWrites && d.pendingBytes < flushBytes {
-			return nil
-		}
-		return flush()
-	})
-	if err != nil {
-		return err
-	}
-	return flush()
+	return d.batch.Flush(ctx)
 }
 
 // verify reads the rows back, and returns their contents and the keys that something else added.
-func (d *destination) verify(ctx context.Context, entries iter.Seq2[Entry, error], progress Progress) (Contents, Kept, error) {
-	database, err := d.store.Latest(ctx)
+func (d *destination) verify(ctx context.Context, source entries, reporter progress.Reporter) (Contents, Kept, error) {
+	present, err := d.Present(ctx)
 	if err != nil {
 		return Contents{}, Kept{}, err
 	}
 	var kept Kept
-	elapsed := database.Timestamp().Sub(d.claimed)
-	found, err := compare(ctx, entries, database, d.marker.Prefix, progress, func(entry *Entry, row *table.Row) bool {
+	elapsed := present.Timestamp().Sub(d.opened)
+	found, err := compare(source, present.All(ctx), reporter, func(entry, row *table.Row) bool {
 		if entry != nil {
 			return entry.TTL > 0 && entry.TTL <= elapsed
 		}
@@ -211,37 +209,19 @@ func (d *destination) verify(ctx context.Context, entries iter.Seq2[Entry, error
 	return found, kept, nil
 }
 
-// open lets apiservers serve the prefix, at no revision from before. The marker
-// goes late, so that a crash leaves an import that can be resumed.
-func (d *destination) open(ctx context.Context) (revision.Revision, error) {
-	shared, err := holdsOtherClusters(ctx, d.store, d.marker.Prefix)
-	if err != nil {
-		return 0, err
+// copy writes source, and reads it back.
+func (d *destination) copy(ctx context.Context, source entries, objects int64, reporter progress.Reporter) (Contents, Kept, error) {
+	reporter.Begin("writing", objects)
+	if err := d.synchronize(ctx, source, reporter); err != nil {
+		return Contents{}, Kept{}, err
 	}
-	if shared {
-		err = maintain.RaiseFloorOf(ctx, d.store, d.marker.Prefix)
-	} else {
-		// With nobody to disturb, use what servers of the first release obey too.
-		_, err = maintain.Reset(ctx, d.store, "an import into "+d.marker.Prefix)
-	}
-	if err != nil {
-		return 0, err
-	}
-	if err := d.release(ctx); err != nil {
-		return 0, err
-	}
-	state, err := d.store.Heads(ctx)
-	if err != nil {
-		return 0, err
-	}
-	return state.Revision, nil
+	reporter.Begin("verifying", objects)
+	return d.verify(ctx, source, reporter)
 }
 
-func (d *destination) release(ctx context.Context) error {
-	if err := d.marker.remove(ctx, d.store); err != nil {
-		return err
-	}
-	return d.ledger.clear(ctx)
+// unfinished says how to go on after a failure.
+func (d *destination) unfinished(ctx context.Context, err error) error {
+	return unfinished(ctx, d.Work, err, "the import is unfinished: run it again to resume, or remove it with `spannerstore import --abort --prefix "+d.Prefix()+"`")
 }
 
 // Kept counts the rows under an import's prefix that it left alone, as they are not its own.
@@ -251,7 +231,8 @@ type Kept struct {
 }
 
 func (k *Kept) add(key string) {
-	if k.Objects++; k.Objects == 1 {
+	k.Objects++
+	if k.Objects == 1 {
 		k.First = key
 	}
 }

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -12,42 +13,46 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
+	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 )
 
-func sorted(lists ...[]Entry) []Entry {
-	return slices.SortedFunc(slices.Values(slices.Concat(lists...)), func(a, b Entry) int { return strings.Compare(a.Key, b.Key) })
+func sorted(lists ...[]table.Row) []table.Row {
+	return slices.SortedFunc(slices.Values(slices.Concat(lists...)), func(a, b table.Row) int { return strings.Compare(a.Key, b.Key) })
 }
 
 func TestImportFinishesBesideARowThatAppeared(t *testing.T) {
-	entries, store := numbered("/registry/", flushWrites+1, 50), newFakeStore(t)
-	created := []Entry{{Key: "/registry/configmaps/default/mine", Value: []byte("made meanwhile")}}
-	result, err := Import(t.Context(), store, sourceOf(t, entries), onceWritten(1, func() { fill(t, store, created) }))
+	entries, store := etcdtest.Numbered("/registry/", engine.BatchWrites+1, 50), newFakeStore(t)
+	created := []table.Row{{Key: "/registry/configmaps/default/mine", Value: []byte("made meanwhile")}}
+	result, err := Import(t.Context(), store.Engine, sourceOf(t, entries), onceWritten(1, func() { fill(t, store, created) }))
 	require.NoError(t, err)
 	require.Equal(t, Kept{Objects: 1, First: created[0].Key}, result.Kept)
 	require.Equal(t, sorted(entries, created), stored(t, store))
 }
 
 func TestNoCommandOfAnImportTouchesAnothersRow(t *testing.T) {
-	entries := numbered("/registry/", flushWrites+2, 50)
+	entries := etcdtest.Numbered("/registry/", engine.BatchWrites+2, 50)
 	source, other := sourceOf(t, entries), sourceOf(t, entries[1:])
 	restart := registry
 	restart.Restart = true
-	for name, key := range map[string]string{"imported already": entries[1].Key, "still to be imported": entries[flushWrites+1].Key} {
+	for name, key := range map[string]string{"imported already": entries[1].Key, "still to be imported": entries[engine.BatchWrites+1].Key} {
 		t.Run(name, func(t *testing.T) {
 			store := newFakeStore(t)
-			theirs := []Entry{{Key: key, Value: []byte("edited")}, {Key: "/registry/z", Value: []byte("created")}}
-			_, err := Import(t.Context(), store, source, onceWritten(1, func() { fill(t, store, theirs) }))
+			theirs := []table.Row{{Key: key, Value: []byte("edited")}, {Key: "/registry/z", Value: []byte("created")}}
+			_, err := Import(t.Context(), store.Engine, source, onceWritten(1, func() { fill(t, store, theirs) }))
 			require.ErrorContains(t, err, key)
-			_, err = Import(t.Context(), store, source, registry)
+			_, err = Import(t.Context(), store.Engine, source, registry)
 			require.ErrorContains(t, err, "is never overwritten")
-			_, err = Import(t.Context(), store, other, restart)
+			_, err = Import(t.Context(), store.Engine, other, restart)
 			require.ErrorContains(t, err, "is never overwritten")
 
-			aborted, err := Abort(t.Context(), store, "/", Silent{})
+			aborted, err := Abort(t.Context(), store.Engine, "/", progress.Silent{})
 			require.NoError(t, err)
 			require.Equal(t, Kept{Objects: 2, First: key}, aborted.Kept)
 			require.Equal(t, theirs, stored(t, store))
@@ -58,22 +63,22 @@ func TestNoCommandOfAnImportTouchesAnothersRow(t *testing.T) {
 
 // Commits fail before and after they are applied, so imports end at every step, with outcomes unknown.
 func TestAbortAfterAnyFailureLeavesExactlyTheRowsOfOthers(t *testing.T) {
-	entries := numbered("/registry/", 120, 50)
-	sources := []Source{sourceOf(t, entries), sourceOf(t, numbered("/registry/", 90, 60))}
+	entries := etcdtest.Numbered("/registry/", 120, 50)
+	sources := []Source{sourceOf(t, entries), sourceOf(t, etcdtest.Numbered("/registry/", 90, 60))}
 	aborts := 0
 	for seed := range uint64(40) {
 		database, random := fakespanner.New(fakespanner.Config{Seed: seed}), rand.New(rand.NewPCG(seed, 0))
-		server, theirs := storeOn(t, database), map[string]Entry{}
+		server, theirs := storeOn(t, database), map[string]table.Row{}
 		finished := false
 		for run := 0; run < 3 && !finished; run++ {
 			database.SetFaults(fakespanner.Faults{LoseReply: 0.15, LoseRequest: 0.1})
 			command := storeOn(t, database)
-			_, err := Import(t.Context(), command, sources[random.IntN(2)], ImportOptions{Prefix: "/registry/", Restart: true, Progress: Silent{}})
+			_, err := Import(t.Context(), command.Engine, sources[random.IntN(2)], ImportOptions{Prefix: "/registry/", Restart: true, Progress: progress.Silent{}})
 			command.Close()
 			database.SetFaults(fakespanner.Faults{})
-			if finished = err == nil || !heads(t, server).Importing("/registry/"); !finished {
-				edit := Entry{Key: entries[random.IntN(len(entries))].Key, Value: fmt.Append(nil, "edit ", run)}
-				fill(t, server, []Entry{edit})
+			if finished = err == nil || !server.Busy("/registry/"); !finished {
+				edit := table.Row{Key: entries[random.IntN(len(entries))].Key, Value: fmt.Append(nil, "edit ", run)}
+				fill(t, server, []table.Row{edit})
 				theirs[edit.Key] = edit
 			}
 		}
@@ -81,9 +86,9 @@ func TestAbortAfterAnyFailureLeavesExactlyTheRowsOfOthers(t *testing.T) {
 			continue
 		}
 		aborts++
-		_, err := Abort(t.Context(), server, "/", Silent{})
+		_, err := Abort(t.Context(), server.Engine, "/", progress.Silent{})
 		require.NoError(t, err, seed)
-		left := map[string]Entry{}
+		left := map[string]table.Row{}
 		for _, entry := range stored(t, server) {
 			left[entry.Key] = entry
 		}
@@ -92,53 +97,56 @@ func TestAbortAfterAnyFailureLeavesExactlyTheRowsOfOthers(t *testing.T) {
 	require.Greater(t, aborts, 5)
 }
 
-func TestSuccessorWaitsOutTheWritesOfAKilledFollower(t *testing.T) {
+// The previous release's writes have no guard, so its marker says when some may be in flight.
+func TestSuccessorWaitsOutTheWritesOfThePreviousRelease(t *testing.T) {
 	testkit.InVirtualTime(t, func(t *testing.T) {
-		store, late := newFakeStore(t), Entry{Key: "/registry/late", Value: []byte("in flight")}
-		killed, err := claimDestination(t.Context(), store, &Marker{Prefix: "/registry/", Follow: &checkpoint{}})
-		require.NoError(t, err)
-		killed.marker.Busy = true
-		require.NoError(t, killed.marker.save(t.Context(), store))
-		require.NoError(t, killed.stage(&late, nil))
+		store, late := newFakeStore(t), table.Row{Key: "/registry/late", Value: []byte("in flight")}
+		page := binary.BigEndian.AppendUint64(nil, uint64(fingerprintOf(late.Key, late.Value)))
+		fill(t, store, []table.Row{
+			{Key: enginetest.LegacyMarkerKey, Value: []byte("/registry/\n\n" + `{"owner":"killed","busy":true}`)},
+			{Key: table.LedgerKeyPrefix + "/registry/\npage", Value: page},
+		})
 		var arriving sync.WaitGroup
 		arriving.Go(func() {
-			time.Sleep(busyTimeout)
-			assert.NoError(t, killed.write(t.Context()))
+			time.Sleep(15 * time.Second)
+			_, err := store.Write(t.Context(), kv.Write{Key: late.Key, Value: late.Value})
+			assert.NoError(t, err)
 		})
 
-		_, err = Abort(t.Context(), store, "/", Silent{})
+		_, err := Abort(t.Context(), store.Engine, "/", progress.Silent{})
 		require.NoError(t, err)
 		arriving.Wait()
 		require.Empty(t, stored(t, store))
+		requireNoWork(t, store)
 	})
 }
 
 func TestUnfinishedImportOfTheFirstRelease(t *testing.T) {
-	entries := numbered("/registry/", 3, 50)
+	entries := etcdtest.Numbered("/registry/", 3, 50)
 	source := sourceOf(t, entries)
-	done, err := Import(t.Context(), newFakeStore(t), source, registry)
+	done, err := Import(t.Context(), newFakeStore(t).Engine, source, registry)
 	require.NoError(t, err)
 	// That release kept no ledger.
-	leftBehind := func(prefix string, others ...Entry) *kv.Store {
+	leftBehind := func(prefix string, others ...table.Row) enginetest.Process {
 		store := newFakeStore(t)
-		fill(t, store, slices.Concat(entries[:2], others, []Entry{{Key: table.ImportKey, Value: []byte(prefix + "\n" + done.Checksum)}}))
+		fill(t, store, slices.Concat(entries[:2], others, []table.Row{{Key: enginetest.LegacyMarkerKey, Value: []byte(prefix + "\n" + done.Checksum)}}))
 		return store
 	}
 
 	store := leftBehind("/")
-	_, err = Import(t.Context(), store, source, everything)
+	_, err = Import(t.Context(), store.Engine, source, everything)
 	require.NoError(t, err)
 	require.Equal(t, entries, stored(t, store))
-	require.Empty(t, heads(t, store).Imports)
+	requireNoWork(t, store)
 
 	store = leftBehind("/")
-	_, err = Abort(t.Context(), store, "/", Silent{})
+	_, err = Abort(t.Context(), store.Engine, "/", progress.Silent{})
 	require.NoError(t, err)
 	require.Empty(t, stored(t, store))
 
 	// Inside a cluster, any of the rows may be an apiserver's.
-	store = leftBehind("/registry/configmaps/default/", Entry{Key: "/registry/namespaces/default"})
-	aborted, err := Abort(t.Context(), store, "/", Silent{})
+	store = leftBehind("/registry/configmaps/default/", table.Row{Key: "/registry/namespaces/default"})
+	aborted, err := Abort(t.Context(), store.Engine, "/", progress.Silent{})
 	require.NoError(t, err)
 	require.EqualValues(t, 2, aborted.Kept.Objects)
 	require.Len(t, stored(t, store), 3)
@@ -146,20 +154,21 @@ func TestUnfinishedImportOfTheFirstRelease(t *testing.T) {
 
 func TestLedgerFollowsTheObjectsAndNotTheirChanges(t *testing.T) {
 	ctx, store := t.Context(), newFakeStore(t)
-	written, err := openLedger(ctx, store, "/registry/")
+	d, err := claimDestination(ctx, store.Inspect("/registry/"), engine.Notes{}, nil)
 	require.NoError(t, err)
 	steady, changing := &table.Row{Key: "/registry/steady"}, &table.Row{Key: "/registry/changing"}
-	require.NoError(t, written.record(ctx, []fingerprint{fingerprintOf(steady.Key, nil)}))
+	d.ledger.add(steady)
 	for i := range 3 * sparePages {
-		old := fingerprintOf(changing.Key, changing.Value)
+		old := *changing
 		changing.Value = fmt.Append(nil, i)
-		require.NoError(t, written.record(ctx, []fingerprint{fingerprintOf(changing.Key, changing.Value)}))
-		written.forget([]fingerprint{old})
+		d.ledger.add(changing)
+		require.NoError(t, d.ledger.store(ctx))
+		d.ledger.forget(&old)
 	}
 	require.LessOrEqual(t, len(storedUnder(t, store, table.LedgerKeyPrefix)), sparePages)
 
-	read, err := openLedger(ctx, store, "/registry/")
-	require.NoError(t, err)
+	require.NoError(t, d.open(ctx))
+	read := d.ledger
 	require.True(t, read.owns(steady))
 	require.True(t, read.owns(changing))
 	require.False(t, read.owns(&table.Row{Key: changing.Key, Value: []byte("0")}))

@@ -1,29 +1,39 @@
 package transfer
 
 import (
+	"cmp"
 	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/etcdfile"
+	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // ExportOptions configure Export.
 type ExportOptions struct {
-	// Prefix selects the keys. It starts and ends with a slash.
+	// Prefix selects the keys. It starts and ends with a slash. Within a tenant that has own keys, they are written as its clients name them.
 	Prefix string
+	// To, if it is set, replaces Prefix in each key.
+	To string
 	// At is the time to read at, or zero for now.
 	At time.Time
 	// Gzip compresses the snapshot.
 	Gzip     bool
-	Progress Progress
+	Progress progress.Reporter
 }
+
+// ErrNothingToExport refuses to write an empty backup, which would quietly replace a good one.
+var ErrNothingToExport = errors.New("there are no objects")
 
 // ExportResult describes a finished export.
 type ExportResult struct {
@@ -35,23 +45,18 @@ type ExportResult struct {
 	FileBytes    int64             `json:"fileBytes"`
 	// Oversized are the keys of the objects that an etcd with default flags could not write again.
 	Oversized []string `json:"oversized,omitempty"`
+	// LeftOut are the prefixes on which an import or a drop was unfinished.
+	LeftOut []string `json:"leftOut,omitempty"`
 }
-
-const (
-	// etcdRequestBytes is the default of etcd's --max-request-bytes.
-	etcdRequestBytes = 3 << 19
-	// An apiserver's update names its key three times, beside this much else at most.
-	etcdRequestOverhead = 128
-)
 
 // Export writes the objects under a prefix, as they were at one moment, to a
 // file in etcd's snapshot format. The file appears, or replaces the one at path,
 // only when it is complete. The database is only read, at low priority.
-func Export(ctx context.Context, store *kv.Store, path string, options ExportOptions) (ExportResult, error) {
+func Export(ctx context.Context, database *engine.Engine, path string, options ExportOptions) (ExportResult, error) {
 	if err := checkReplaceable(path); err != nil {
 		return ExportResult{}, fmt.Errorf("cannot write %s: %w", path, err)
 	}
-	return export(ctx, store, filepath.Dir(path), options, func(write func(io.Writer) error) error {
+	return export(ctx, database, filepath.Dir(path), options, func(write func(io.Writer) error) error {
 		if err := replaceFile(path, write); err != nil {
 			return fmt.Errorf("cannot write %s: %w", path, err)
 		}
@@ -60,46 +65,42 @@ func Export(ctx context.Context, store *kv.Store, path string, options ExportOpt
 }
 
 // ExportTo is Export to a stream, which gets nothing until the whole snapshot has been built in TMPDIR.
-func ExportTo(ctx context.Context, store *kv.Store, out io.Writer, options ExportOptions) (ExportResult, error) {
-	return export(ctx, store, "", options, func(write func(io.Writer) error) error { return write(out) })
+func ExportTo(ctx context.Context, database *engine.Engine, out io.Writer, options ExportOptions) (ExportResult, error) {
+	return export(ctx, database, "", options, func(write func(io.Writer) error) error { return write(out) })
 }
 
-func export(ctx context.Context, store *kv.Store, scratch string, options ExportOptions, deliver func(write func(io.Writer) error) error) (ExportResult, error) {
+func export(ctx context.Context, database *engine.Engine, scratch string, options ExportOptions, deliver func(write func(io.Writer) error) error) (ExportResult, error) {
 	ctx = table.AtLowPriority(ctx)
-	database, err := snapshotToExport(ctx, store, options)
+	target, err := database.Inspect(ctx, options.Prefix)
+	if err == nil {
+		target, err = inspectAt(ctx, target, options.At)
+	}
 	if err != nil {
 		return ExportResult{}, err
 	}
-	keys := table.Prefix(options.Prefix)
-	total, err := database.Count(ctx, keys)
-	if err != nil {
+	result := ExportResult{Time: target.Now()}
+	total, err := target.Present.Count(ctx, table.Prefix(options.Prefix))
+	for _, work := range target.Unfinished() {
+		count, countErr := target.Present.Count(ctx, table.Prefix(work.Prefix))
+		total, err = total-count, cmp.Or(err, countErr)
+		result.LeftOut = append(result.LeftOut, work.Prefix)
+	}
+	switch {
+	case err != nil:
 		return ExportResult{}, err
+	case total <= 0 && result.LeftOut != nil:
+		return ExportResult{}, fmt.Errorf("there is nothing whole to export: %w", target.Unfinished()[0].Unfinished())
+	case total == 0:
+		return ExportResult{}, fmt.Errorf("%w under %s to export; check --database, --prefix and --at", ErrNothingToExport, options.Prefix)
 	}
-	if total == 0 {
-		// An empty backup would quietly replace a good one.
-		return ExportResult{}, fmt.Errorf("there are no objects under %s to export; check --database, --prefix and --at", options.Prefix)
-	}
-	file, err := createSnapshot(scratch)
+	file, err := etcdfile.NewWriter(scratch)
 	if err != nil {
 		return ExportResult{}, fmt.Errorf("cannot create a temporary file: %w", err)
 	}
-	defer file.discard()
+	defer file.Close()
 
 	options.Progress.Begin("exporting", total)
-	found := newTally()
-	var oversized []string
-	err = database.Each(ctx, keys, func(row table.Row) error {
-		entry := Entry{Key: row.Key, Value: row.Value}
-		if row.TTL > 0 {
-			entry.TTL = max(row.Deadline().Sub(database.Timestamp()), time.Second)
-		}
-		if 3*len(row.Key)+len(row.Value)+etcdRequestOverhead > etcdRequestBytes {
-			oversized = append(oversized, row.Key)
-		}
-		found.add(row.Key, row.Value)
-		options.Progress.Advance(1)
-		return file.add(entry, int64(row.Revision))
-	})
+	err = result.addRows(ctx, file, target, options)
 	if errors.Is(err, table.ErrHistoryGone) {
 		return ExportResult{}, fmt.Errorf("the export's time left Spanner's version retention midway; raise version_retention_period, or choose a later --at: %w", err)
 	}
@@ -109,20 +110,19 @@ func export(ctx context.Context, store *kv.Store, scratch string, options Export
 
 	// Clients hold revisions up to the present, whatever time was read. etcd
 	// accepts a watch from just below its compacted revision, hence the gap.
-	now, err := store.Heads(ctx)
+	now, err := database.Heads(ctx)
 	if err != nil {
 		return ExportResult{}, err
 	}
-	result := ExportResult{Contents: found.contents(), Time: database.Timestamp().Time(), EtcdRevision: (now.ReadAt + 1).Last() + 1}
-	result.Oversized = oversized
+	result.EtcdRevision = (now.ReadAt + 1).Last() + 1
 	err = deliver(func(out io.Writer) error {
 		counted := &meteredWriter{ctx: ctx, out: out}
 		defer func() { result.FileBytes = counted.bytes }()
 		if !options.Gzip {
-			return file.finish(int64(result.EtcdRevision), counted)
+			return file.Finish(int64(result.EtcdRevision), counted)
 		}
 		compressor := gzip.NewWriter(counted)
-		if err := file.finish(int64(result.EtcdRevision), compressor); err != nil {
+		if err := file.Finish(int64(result.EtcdRevision), compressor); err != nil {
 			return err
 		}
 		return compressor.Close()
@@ -130,33 +130,51 @@ func export(ctx context.Context, store *kv.Store, scratch string, options Export
 	return result, err
 }
 
-func snapshotToExport(ctx context.Context, store *kv.Store, options ExportOptions) (database *kv.Snapshot, err error) {
-	if options.At.IsZero() {
-		database, err = store.Latest(ctx)
-	} else {
-		database, err = store.AtTime(ctx, revision.FromTime(options.At))
+// inspectAt takes the zero time for now.
+func inspectAt(ctx context.Context, now *engine.Inspection, at time.Time) (*engine.Inspection, error) {
+	if at.IsZero() {
+		return now, nil
 	}
-	at := options.At.UTC().Format(time.RFC3339)
-	if future := (*kv.FutureRevisionError)(nil); errors.As(err, &future) {
-		return nil, fmt.Errorf("%s is in the future, by Spanner's clock", at)
-	}
+	then, err := now.At(ctx, at)
 	if errors.Is(err, table.ErrHistoryGone) {
-		return nil, fmt.Errorf("the database has no versions from %s: that is before its version retention, or before it was set up; choose a later --at", at)
+		return nil, fmt.Errorf("the database has no versions from %s: that is before its version retention, or before it was set up; choose a later --at",
+			at.UTC().Format(time.RFC3339))
 	}
-	if err != nil {
-		return nil, err
+	return then, err
+}
+
+// timeLeft returns the TTL that a row had left when it was inspected, or zero if it has none.
+func timeLeft(row table.Row, inspected *engine.Inspection) time.Duration {
+	if row.TTL == 0 {
+		return 0
 	}
-	state, err := store.HeadsAt(ctx, database.Timestamp())
-	if err != nil {
-		return nil, err
-	}
-	if markers := MarkersOf(state, options.Prefix); len(markers) > 0 {
-		marker := markers[0]
-		work := "an import into"
-		if marker.Dropping {
-			work = "a drop of"
+	return max(row.Deadline().Sub(inspected.Heads.ReadAt), time.Second)
+}
+
+func (r *ExportResult) addRows(ctx context.Context, file *etcdfile.Writer, target *engine.Inspection, options ExportOptions) error {
+	named := strings.TrimPrefix(target.Prefix, target.Root())
+	keys := selection{from: target.Prefix, to: cmp.Or(options.To, named), moved: options.To != "" && options.To != named}
+	found := newTally()
+	for row, err := range target.Present.All(ctx) {
+		if err != nil {
+			return err
 		}
-		return nil, fmt.Errorf("%s %s is unfinished at the time to export, so the objects are incomplete; export other clusters one at a time, with --prefix", work, marker.Prefix)
+		if slices.ContainsFunc(r.LeftOut, func(prefix string) bool { return strings.HasPrefix(row.Key, prefix) }) {
+			continue
+		}
+		if err := keys.checkPortable(row); err != nil {
+			return err
+		}
+		row.Key, row.TTL = keys.rename(row.Key), timeLeft(row, target)
+		if table.EtcdRequestBytes(row.Key, row.Value) > table.EtcdMaxRequestBytes {
+			r.Oversized = append(r.Oversized, row.Key)
+		}
+		found.add(row.Key, row.Value)
+		options.Progress.Advance(1)
+		if err := file.Add(row, int64(row.Revision)); err != nil {
+			return err
+		}
 	}
-	return database, nil
+	r.Contents = found.contents()
+	return nil
 }

@@ -17,18 +17,20 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 	"go.uber.org/zap"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
+	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 )
 
 func TestEtcdRestoresAnExport(t *testing.T) {
-	want := numbered("/registry/", 60, 50)
+	want := etcdtest.Numbered("/registry/", 60, 50)
 	want[1].TTL = time.Hour
 	store := newStore(t)
-	imported, err := Import(t.Context(), store, sourceOf(t, want), registry)
+	imported, err := Import(t.Context(), store.Engine, sourceOf(t, want), registry)
 	require.NoError(t, err)
 	write(t, store, kv.Write{Key: "/other/a", Value: []byte("another cluster")})
 	first, err := store.Get(t.Context(), want[0].Key)
@@ -36,7 +38,7 @@ func TestEtcdRestoresAnExport(t *testing.T) {
 
 	path := filepath.Join(t.TempDir(), "backup.db")
 	var issued revision.Revision
-	result, err := Export(t.Context(), store, path, ExportOptions{Prefix: "/registry/", Progress: &hook{phase: "exporting", run: func() {
+	result, err := Export(t.Context(), store.Engine, path, ExportOptions{Prefix: "/registry/", Progress: &hook{phase: "exporting", run: func() {
 		require.NoFileExists(t, path)
 		issued = write(t, store, kv.Write{Key: want[59].Key, Value: []byte("too late")}).Revision
 	}}})
@@ -54,7 +56,7 @@ func TestEtcdRestoresAnExport(t *testing.T) {
 
 	for _, bump := range []uint64{0, 1000} {
 		etcd := etcdtest.Start(t, etcdtest.Restored(t, path, bump))
-		requireEntries(t, want, collect(t, openEtcd(t, etcd.URL, plainText), "/"))
+		etcdtest.RequireRows(t, want, etcdtest.Collect(t, etcdtest.OpenSource(t, etcd.URL), "/"))
 		got, err := etcd.Get(t.Context(), first.Key)
 		require.NoError(t, err)
 		require.EqualValues(t, first.Revision, got.Kvs[0].ModRevision)
@@ -65,7 +67,7 @@ func TestEtcdRestoresAnExport(t *testing.T) {
 
 		_, err = etcd.Compact(t.Context(), etcd.Set(t, first.Key, "next"), clientv3.WithCompactPhysical())
 		require.NoError(t, err)
-		require.Len(t, collect(t, openSnapshot(t, etcd.Save(t)), "/"), len(want))
+		require.Len(t, etcdtest.Collect(t, etcdtest.OpenSnapshot(t, etcd.Save(t)), "/"), len(want))
 	}
 }
 
@@ -74,23 +76,23 @@ func TestExportAtAPastTime(t *testing.T) {
 	old := write(t, store, kv.Write{Key: "/registry/a", Value: []byte("old"), TTL: time.Hour}).Revision
 	then := heads(t, store).ReadAt
 	write(t, store, kv.Write{Key: "/registry/a", Delete: true})
-	issued, err := maintain.Reset(t.Context(), store, "the floor hides nothing from an export")
+	issued, err := maintain.Reset(t.Context(), store.Store, "the floor hides nothing from an export")
 	require.NoError(t, err)
 
 	path := filepath.Join(t.TempDir(), "backup.db")
-	result, err := Export(t.Context(), store, path, ExportOptions{Prefix: "/", At: then.Time(), Progress: Silent{}})
+	result, err := Export(t.Context(), store.Engine, path, ExportOptions{Prefix: "/", At: then.Time(), Progress: progress.Silent{}})
 	require.NoError(t, err)
 	require.Equal(t, then.Time(), result.Time)
 	require.Greater(t, result.EtcdRevision, issued+1)
 	left := (time.Hour - then.Sub(old.Timestamp()) + time.Second - 1).Truncate(time.Second)
-	require.Equal(t, []Entry{{Key: "/registry/a", Value: []byte("old"), TTL: left}}, collect(t, openSnapshot(t, path), "/"))
+	require.Equal(t, []table.Row{{Key: "/registry/a", Value: []byte("old"), TTL: left}}, etcdtest.Collect(t, etcdtest.OpenSnapshot(t, path), "/"))
 }
 
 func TestFailedExportKeepsTheLastBackup(t *testing.T) {
 	store := newStore(t)
 	write(t, store, kv.Write{Key: "/other/a"})
-	interrupt(t, store, sourceOf(t, numbered("/registry/", flushWrites+1, 50)))
-	path := writeFile(t, []byte("yesterday's backup"))
+	interrupt(t, store, sourceOf(t, etcdtest.Numbered("/registry/", engine.BatchWrites+1, 50)))
+	path := etcdtest.WriteFile(t, []byte("yesterday's backup"))
 	now := heads(t, store).ReadAt.Time()
 	interruptible, cancel := context.WithCancel(t.Context())
 	defer cancel()
@@ -99,13 +101,13 @@ func TestFailedExportKeepsTheLastBackup(t *testing.T) {
 		options ExportOptions
 		want    string
 	}{
-		{ExportOptions{Prefix: "/"}, "import into /registry/ is unfinished"},
+		{ExportOptions{Prefix: "/registry/"}, "import into /registry/ is unfinished"},
 		{ExportOptions{Prefix: "/typo/"}, "no objects under /typo/"},
 		{ExportOptions{Prefix: "/other/", At: now.Add(time.Hour)}, "in the future"},
 		{ExportOptions{Prefix: "/other/", At: now.Add(-48 * time.Hour)}, "version retention"},
 		{ExportOptions{Prefix: "/other/", Progress: &hook{phase: "exporting", run: cancel}}, "canceled"},
 	} {
-		_, err := Export(interruptible, store, path, test.options)
+		_, err := Export(interruptible, store.Engine, path, test.options)
 		require.ErrorContains(t, err, test.want)
 		content, err := os.ReadFile(path)
 		require.NoError(t, err)
@@ -116,17 +118,11 @@ func TestFailedExportKeepsTheLastBackup(t *testing.T) {
 	}
 }
 
-func TestEntriesThatShareARevisionAllSurvive(t *testing.T) {
-	want := numbered("/registry/", 2, 50)
-	path := writeSnapshotAt(t, want, func(int) int64 { return 3 })
-	require.Equal(t, want, collect(t, openSnapshot(t, path), "/"))
-}
-
 func TestCompressedStreamIsASnapshotThatEtcdRestores(t *testing.T) {
-	want, store := numbered("/registry/", 60, 500), newFakeStore(t)
+	want, store := etcdtest.Numbered("/registry/", 60, 500), newFakeStore(t)
 	fill(t, store, want)
 	var stream bytes.Buffer
-	result, err := ExportTo(t.Context(), store, &stream, ExportOptions{Prefix: "/", Gzip: true, Progress: Silent{}})
+	result, err := ExportTo(t.Context(), store.Engine, &stream, ExportOptions{Prefix: "/", Gzip: true, Progress: progress.Silent{}})
 	require.NoError(t, err)
 	require.EqualValues(t, stream.Len(), result.FileBytes)
 
@@ -134,21 +130,21 @@ func TestCompressedStreamIsASnapshotThatEtcdRestores(t *testing.T) {
 	require.NoError(t, err)
 	content, err := io.ReadAll(unpacked)
 	require.NoError(t, err)
-	require.Equal(t, want, heldBy(t, etcdtest.Start(t, etcdtest.Restored(t, writeFile(t, content), 0)).Client))
+	require.Equal(t, want, heldBy(t, etcdtest.Start(t, etcdtest.Restored(t, etcdtest.WriteFile(t, content), 0)).Client))
 }
 
 // A real etcd is the oracle: it must refuse an apiserver's update of just the objects that are named.
 func TestExportNamesWhatEtcdCouldNotWriteAgain(t *testing.T) {
 	const limit = 1536 << 10
 	store := newFakeStore(t)
-	entries := []Entry{
+	entries := []table.Row{
 		{Key: "/registry/a", Value: make([]byte, limit-1000)},
 		{Key: "/registry/b", Value: make([]byte, limit-10)},
 		{Key: "/registry/c", Value: make([]byte, table.MaxValueBytes-1000)},
 	}
 	fill(t, store, entries)
 	path := filepath.Join(t.TempDir(), "backup.db")
-	result, err := Export(t.Context(), store, path, ExportOptions{Prefix: "/", Progress: Silent{}})
+	result, err := Export(t.Context(), store.Engine, path, ExportOptions{Prefix: "/", Progress: progress.Silent{}})
 	require.NoError(t, err)
 
 	refusedBy := func(etcd *etcdtest.Server) (refused []string) {

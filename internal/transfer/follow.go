@@ -10,7 +10,10 @@ import (
 
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/etcdsource"
+	"github.com/spannerstore/spannerstore/internal/pause"
+	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -43,87 +46,63 @@ type FollowObserver interface {
 // Follow copies and verifies a running etcd as Import does, and then mirrors its
 // changes until ctx ends or another command takes over. It never returns nil: the
 // import stays unfinished, for Import to finish or for Follow to resume.
-func Follow(ctx context.Context, store *kv.Store, etcd *EtcdReader, options ImportOptions, observer FollowObserver) error {
-	if err := etcd.checkProgressIsHonest(ctx); err != nil {
+func Follow(ctx context.Context, database *engine.Engine, etcd *etcdsource.Reader, options ImportOptions, observer FollowObserver) error {
+	if err := etcd.CheckFollowable(ctx); err != nil {
 		return err
 	}
-	job, marker, err := newImportJob(ctx, store, etcd, options)
+	job, err := newImportJob(ctx, database, etcd, options)
 	if err != nil {
 		return err
 	}
-	var d *destination
-	if job.follows(marker, etcd) && !job.Restart {
-		d, err = job.resumeFollowing(ctx, etcd)
-	} else {
-		d, err = job.startFollowing(ctx, etcd)
-	}
-	for errors.Is(err, ErrCompacted) {
+	d, err := job.startFollowing(ctx, etcd)
+	for errors.Is(err, etcdsource.ErrCompacted) {
 		observer.Retrying(err)
 		d, err = job.startFollowing(ctx, etcd)
 	}
 	if err != nil {
 		return err
 	}
-	owner := d.marker.Owner
-	for {
-		if d == nil {
-			d, err = job.reopen(ctx, owner)
-		}
-		if err == nil {
-			err = (&mirror{importJob: job, etcd: etcd, d: d, observer: observer}).run(ctx, never)
-		}
-		switch {
-		case ctx.Err() != nil:
-			return ctx.Err()
-		case errors.Is(err, ErrTakenOver), errors.As(err, &refusalError{}):
-			return job.unfinished(err)
+	m := &mirror{importJob: job, etcd: etcd, d: d, observer: observer}
+	for err = m.run(ctx, never); ctx.Err() == nil; err = m.runAgain(ctx) {
+		if errors.Is(err, engine.ErrTakenOver) || errors.As(err, &refusalError{}) {
+			return d.unfinished(ctx, err)
 		}
 		observer.Retrying(err)
-		if err := pause(ctx, retryInterval); err != nil {
-			return err
-		}
-		d = nil
+		pause.For(ctx, retryInterval)
 	}
+	return ctx.Err()
 }
 
-// follows reports whether marker is that of a follower of the same keys.
-func (j *importJob) follows(marker *Marker, etcd *EtcdReader) bool {
-	return marker != nil && marker.Follow != nil && marker.From == j.keys.from && marker.Follow.Cluster == etcd.cluster
-}
-
-func (j *importJob) startFollowing(ctx context.Context, etcd *EtcdReader) (*destination, error) {
-	now, err := etcd.now(ctx)
+func (j *importJob) startFollowing(ctx context.Context, etcd *etcdsource.Reader) (*destination, error) {
+	now, err := etcd.Now(ctx)
 	if err != nil {
 		return nil, err
+	}
+	followed, err := j.followed(ctx, now)
+	if err != nil {
+		return nil, err
+	}
+	if followed != nil && !j.Restart {
+		return j.resumeFollowing(ctx, followed)
 	}
 	contents, err := j.survey(ctx, now)
 	if err != nil {
 		return nil, err
 	}
-	return j.claim(ctx, now, contents, &checkpoint{Cluster: etcd.cluster})
+	return j.claim(ctx, now, contents, &checkpoint{Cluster: etcd.Cluster()})
 }
 
-func (j *importJob) resumeFollowing(ctx context.Context, etcd *EtcdReader) (*destination, error) {
-	return takeOver(ctx, j.store, j.keys.to, func(marker *Marker) (*Marker, error) {
-		if !j.follows(marker, etcd) {
-			return nil, ErrTakenOver
-		}
-		return marker, nil
-	})
-}
-
-// reopen goes back to what is stored, as a failed write may or may not have been applied.
-func (j *importJob) reopen(ctx context.Context, owner string) (*destination, error) {
-	marker, err := idleMarkerAt(ctx, j.store, j.keys.to)
+// resumeFollowing goes on from as far as a follower that is still running has come.
+func (j *importJob) resumeFollowing(ctx context.Context, followed *checkpoint) (*destination, error) {
+	now, err := j.database.Inspect(ctx, j.target.Prefix)
 	if err != nil {
 		return nil, err
 	}
-	if marker == nil || marker.Owner != owner {
-		return nil, ErrTakenOver
+	found := j.target.Record()
+	if newer := now.Record(); newer.Owner == found.Owner {
+		followed = checkpointOf(newer)
 	}
-	marker.Busy = false
-	ledger, err := openLedger(ctx, j.store, marker.Prefix)
-	return &destination{store: j.store, marker: marker, ledger: ledger, claimed: j.store.Now()}, err
+	return claimDestination(ctx, j.target, found.Notes, followed)
 }
 
 // never is a revision that no source reaches.
@@ -132,46 +111,56 @@ const never = 1<<63 - 1
 // mirror applies a source's changes to a destination.
 type mirror struct {
 	*importJob
-	etcd *EtcdReader
+	etcd *etcdsource.Reader
 	d    *destination
 	// observer may be nil.
 	observer FollowObserver
+}
+
+func (m *mirror) runAgain(ctx context.Context) error {
+	if err := m.d.reopen(ctx); err != nil {
+		return err
+	}
+	return m.run(ctx, never)
 }
 
 // run mirrors up to a revision or beyond. It copies first if there is no verified
 // copy, or if the source can no longer give the changes since.
 func (m *mirror) run(ctx context.Context, until int64) error {
 	for {
-		now, err := m.etcd.now(ctx)
-		if err != nil {
-			return err
-		}
-		if now.cluster != m.d.marker.Follow.Cluster {
-			return refusalError{errors.New("another etcd cluster now answers at this address; to import that one, add --restart")}
-		}
-		if m.d.marker.Follow.Revision == 0 {
-			err = m.copyAll(ctx, now)
-		} else {
-			err = m.d.marker.Follow.checkHistory(ctx, now)
-		}
-		if err == nil && m.d.marker.Follow.Revision < until {
-			err = m.applyChanges(ctx, until)
-		}
-		if !errors.Is(err, ErrCompacted) && !errors.Is(err, errCopyAgain) {
+		err := m.runOnce(ctx, until)
+		if !errors.Is(err, etcdsource.ErrCompacted) && !errors.Is(err, errCopyAgain) {
 			return err
 		}
 		if m.observer != nil {
 			m.observer.Retrying(err)
 		}
-		m.d.discard()
-		m.d.marker.Follow.Revision = 0
-		if err := m.d.marker.save(ctx, m.store); err != nil {
+		m.d.follow.Revision = 0
+		if err := m.d.reopen(ctx); err != nil {
 			return err
 		}
 	}
 }
 
-func (m *mirror) copyAll(ctx context.Context, now *EtcdReader) error {
+func (m *mirror) runOnce(ctx context.Context, until int64) error {
+	now, err := m.etcd.Now(ctx)
+	if err != nil {
+		return err
+	}
+	// A restart's first copy replaces another source's.
+	if replacing := m.Restart && m.d.follow.VerifiedAt == 0; !replacing {
+		err = m.checkSource(ctx, now, m.d.follow)
+	}
+	if err == nil && m.d.follow.Revision == 0 {
+		err = m.copyAll(ctx, now)
+	}
+	if err == nil && m.d.follow.Revision < until {
+		err = m.applyChanges(ctx, until)
+	}
+	return err
+}
+
+func (m *mirror) copyAll(ctx context.Context, now *etcdsource.Reader) error {
 	objects, err := now.Count(ctx, table.Prefix(m.keys.from))
 	if err != nil {
 		return err
@@ -179,9 +168,9 @@ func (m *mirror) copyAll(ctx context.Context, now *EtcdReader) error {
 	if objects == 0 {
 		return refusalError{fmt.Errorf("the source no longer has any keys under %s, so the copy was left as it is; check --from-etcd", m.keys.from)}
 	}
-	next := *m.d.marker.Follow
-	next.Witness, next.Revision, next.VerifiedAt = nil, now.revision, now.revision
-	noted := func(yield func(Entry, error) bool) {
+	next := *m.d.follow
+	next.Witness, next.Revision, next.VerifiedAt = nil, now.Revision(), now.Revision()
+	noted := func(yield func(table.Row, error) bool) {
 		for entry, err := range m.keys.entries(ctx, now) {
 			if err == nil {
 				next.note(m.keys.from+entry.Key[len(m.keys.to):], &entry)
@@ -191,22 +180,22 @@ func (m *mirror) copyAll(ctx context.Context, now *EtcdReader) error {
 			}
 		}
 	}
-	if next.Verified, next.Kept, err = m.copy(ctx, m.d, noted, objects); err != nil {
+	if next.Verified, next.Kept, err = m.d.copy(ctx, noted, objects, m.Progress); err != nil {
 		return err
 	}
-	m.d.marker.Follow = &next
-	return m.d.marker.save(ctx, m.store)
+	m.d.follow = &next
+	return m.d.save(ctx)
 }
 
 func (m *mirror) applyChanges(ctx context.Context, until int64) error {
 	var gathered []*mvccpb.Event
 	size, applied := 0, time.Time{}
 	lag := lagMeter{current: time.Now()}
-	return m.etcd.watch(ctx, m.keys.from, m.d.marker.Follow.Revision, false, func(events []*mvccpb.Event, upTo int64) (bool, error) {
+	return m.etcd.Watch(ctx, m.keys.from, m.d.follow.Revision, func(events []*mvccpb.Event, upTo int64) (bool, error) {
 		for _, event := range events {
 			gathered, size = append(gathered, event), size+len(event.Kv.Value)
 		}
-		if upTo < until && len(gathered) < flushWrites && size < flushBytes && time.Since(applied) < mirrorInterval {
+		if upTo < until && len(gathered) < engine.BatchWrites && size < engine.BatchBytes && time.Since(applied) < mirrorInterval {
 			return false, nil
 		}
 		if err := m.apply(ctx, gathered, upTo); err != nil {
@@ -214,11 +203,11 @@ func (m *mirror) applyChanges(ctx context.Context, until int64) error {
 		}
 		gathered, size, applied = nil, 0, time.Now()
 		if m.observer != nil {
-			now, err := m.etcd.now(ctx)
+			now, err := m.etcd.Now(ctx)
 			if err != nil {
 				return false, err
 			}
-			m.observer.Mirrored(lag.measure(upTo, now.revision, applied))
+			m.observer.Mirrored(lag.measure(upTo, now.Revision(), applied))
 		}
 		return upTo >= until, nil
 	})
@@ -226,13 +215,13 @@ func (m *mirror) applyChanges(ctx context.Context, until int64) error {
 
 // apply writes the last of each key's events, and then moves the checkpoint.
 func (m *mirror) apply(ctx context.Context, events []*mvccpb.Event, upTo int64) error {
-	next := *m.d.marker.Follow
-	latest, ttls := map[string]*Entry{}, leaseTimes{}
+	next := *m.d.follow
+	latest, ttls := map[string]*table.Row{}, etcdsource.LeaseTimes{}
 	for _, event := range events {
 		key := string(event.Kv.Key)
-		var admitted *Entry
+		var admitted *table.Row
 		if event.Type == mvccpb.PUT {
-			entry, err := m.etcd.entryOf(ctx, event.Kv, ttls)
+			entry, err := m.etcd.RowOfEvent(ctx, event.Kv, ttls)
 			if err != nil {
 				return err
 			}
@@ -245,28 +234,25 @@ func (m *mirror) apply(ctx context.Context, events []*mvccpb.Event, upTo int64) 
 		if err := m.stage(ctx, keys, latest); err != nil {
 			return err
 		}
-		if len(m.d.pending) >= flushWrites || m.d.pendingBytes >= flushBytes {
-			if err := m.d.flush(ctx); err != nil {
-				return err
-			}
-		}
 	}
-	if err := m.d.flush(ctx); err != nil || next.Revision == upTo {
+	if err := m.d.batch.Flush(ctx); err != nil {
 		return err
 	}
+	if next.Revision == upTo {
+		// With nothing to write, only a look shows that another command has taken over.
+		return m.d.Check(ctx)
+	}
 	next.Revision = upTo
-	m.d.marker.Follow = &next
-	return m.d.marker.save(ctx, m.store)
+	m.d.follow = &next
+	return m.d.save(ctx)
 }
 
-func (m *mirror) stage(ctx context.Context, keys []string, latest map[string]*Entry) error {
+func (m *mirror) stage(ctx context.Context, keys []string, latest map[string]*table.Row) error {
 	var stored []string
 	for _, key := range keys {
-		if key = m.keys.rename(key); len(key) <= table.MaxKeyBytes {
-			stored = append(stored, key)
-		}
+		stored = append(stored, m.keys.rename(key))
 	}
-	rows, err := m.store.RowsAt(ctx, 0, stored, "import")
+	rows, err := m.d.GetAll(ctx, stored)
 	if err != nil {
 		return err
 	}
@@ -282,7 +268,7 @@ func (m *mirror) stage(ctx context.Context, keys []string, latest map[string]*En
 		if len(rows) > 0 && rows[0].Key == m.keys.rename(key) {
 			row, rows = &rows[0], rows[1:]
 		}
-		if err := m.d.stage(entry, row); err != nil {
+		if err := m.d.stage(ctx, entry, row, progress.Silent{}); err != nil {
 			return err
 		}
 	}

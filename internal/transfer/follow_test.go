@@ -18,8 +18,11 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 )
@@ -27,15 +30,13 @@ import (
 // patience bounds every wait.
 const patience = 2 * time.Minute
 
-var plainText = clientv3.SecureConfig{InsecureTransport: true}
-
 // heldBy reads an etcd with its own client. It leaves out TTLs.
-func heldBy(t testing.TB, etcd *clientv3.Client) (entries []Entry) {
+func heldBy(t testing.TB, etcd *clientv3.Client) (entries []table.Row) {
 	t.Helper()
 	response, err := etcd.Get(t.Context(), "/", clientv3.WithPrefix())
 	require.NoError(t, err)
 	for _, held := range response.Kvs {
-		entries = append(entries, Entry{Key: string(held.Key), Value: held.Value})
+		entries = append(entries, table.Row{Key: string(held.Key), Value: held.Value})
 	}
 	return entries
 }
@@ -102,7 +103,7 @@ func (r *relay) leadTo(etcd *etcdtest.Server) {
 
 // follower is a running Follow. It is its own observer and progress.
 type follower struct {
-	Silent
+	progress.Silent
 	interrupt                 context.CancelFunc
 	wait                      func() error
 	revision, copies, retries atomic.Int64
@@ -117,12 +118,12 @@ func (f *follower) Begin(phase string, _ int64) {
 	}
 }
 
-func follow(t *testing.T, store *kv.Store, url string, options ImportOptions) *follower {
-	etcd, ended := openEtcd(t, url, plainText), make(chan error, 1)
+func follow(t *testing.T, store enginetest.Process, url string, options ImportOptions) *follower {
+	etcd, ended := etcdtest.OpenSource(t, url), make(chan error, 1)
 	ctx, interrupt := context.WithCancel(t.Context())
 	f := &follower{interrupt: interrupt, wait: sync.OnceValue(func() error { return <-ended })}
 	options.Progress = f
-	go func() { ended <- Follow(ctx, store, etcd, options, f) }()
+	go func() { ended <- Follow(ctx, store.Engine, etcd, options, f) }()
 	t.Cleanup(func() { _ = f.wait() })
 	return f
 }
@@ -162,11 +163,11 @@ func compact(t *testing.T, etcd *etcdtest.Server, revision int64) {
 	require.NoError(t, err)
 }
 
-func finish(t *testing.T, store *kv.Store, url string, options ImportOptions) ImportResult {
+func finish(t *testing.T, store enginetest.Process, url string, options ImportOptions) ImportResult {
 	t.Helper()
-	result, err := Import(t.Context(), store, openEtcd(t, url, plainText), options)
+	result, err := Import(t.Context(), store.Engine, etcdtest.OpenSource(t, url), options)
 	require.NoError(t, err)
-	require.Empty(t, heads(t, store).Imports)
+	requireNoWork(t, store)
 	return result
 }
 
@@ -185,8 +186,8 @@ func TestFollowSurvivesWhatHappensToItsSource(t *testing.T) {
 		require.Equal(t, copies, f.copies.Load())
 	}
 	inStep(churn(t, etcd, 2, 100), 1)
-	require.True(t, heads(t, store).Importing("/registry/"))
-	require.False(t, heads(t, store).Importing("/other/"))
+	require.True(t, store.Busy("/registry/"))
+	require.False(t, store.Busy("/other/"))
 
 	// A compaction up to what has been applied, after writes that are not followed, costs nothing.
 	elsewhere := etcd.Set(t, "compact_rev_key", "1")
@@ -218,7 +219,7 @@ func TestFollowSurvivesWhatHappensToItsSource(t *testing.T) {
 
 	last = churn(t, etcd, 8, 100)
 	require.Equal(t, last, finish(t, store, address.address, everything).SourceRevision)
-	require.ErrorIs(t, f.wait(), ErrTakenOver)
+	require.ErrorIs(t, f.wait(), engine.ErrTakenOver)
 	require.Equal(t, heldBy(t, etcd.Client), stored(t, store))
 	require.Empty(t, storedUnder(t, store, table.LedgerKeyPrefix))
 }
@@ -226,7 +227,7 @@ func TestFollowSurvivesWhatHappensToItsSource(t *testing.T) {
 func TestFollowSurvivesFailedReadsAndResumesWithoutACopy(t *testing.T) {
 	t.Parallel()
 	database, etcd := fakespanner.New(fakespanner.Config{}), etcdtest.Start(t)
-	store, options := storeOn(t, database), ImportOptions{Prefix: "/registry/", To: "/team-a/", Progress: Silent{}}
+	store, options := storeOn(t, database), ImportOptions{Prefix: "/registry/", To: "/team-a/", Progress: progress.Silent{}}
 	last := churn(t, etcd, 1, 50)
 	f := follow(t, store, etcd.URL, options)
 	f.await(t, last)
@@ -245,11 +246,11 @@ func TestFollowSurvivesFailedReadsAndResumesWithoutACopy(t *testing.T) {
 	require.Zero(t, f.copies.Load())
 	want := renamed(heldBy(t, etcd.Client), "/team-a/")
 	want[0].TTL = time.Hour
-	requireEntries(t, want, stored(t, store))
+	etcdtest.RequireRows(t, want, stored(t, store))
 
-	_, err := Abort(t.Context(), store, "/team-a/", Silent{})
+	_, err := Abort(t.Context(), store.Engine, "/team-a/", progress.Silent{})
 	require.NoError(t, err)
-	require.ErrorIs(t, f.wait(), ErrTakenOver)
+	require.ErrorIs(t, f.wait(), engine.ErrTakenOver)
 	require.Empty(t, stored(t, store))
 }
 
@@ -262,15 +263,15 @@ func TestLastStepRefusesASourceInUse(t *testing.T) {
 	f := follow(t, store, etcd.URL, registry)
 	f.await(t, last)
 
-	_, err := Import(t.Context(), store, openEtcd(t, etcd.URL, plainText), registry)
+	_, err := Import(t.Context(), store.Engine, etcdtest.OpenSource(t, etcd.URL), registry)
 	require.ErrorIs(t, err, ErrStillWritten)
 	require.ErrorContains(t, err, heartbeat)
 
 	_, err = etcd.Delete(t.Context(), heartbeat)
 	require.NoError(t, err)
-	started := openEtcd(t, etcd.URL, plainText)
+	started := etcdtest.OpenSource(t, etcd.URL)
 	etcd.Set(t, "/registry/leases/scheduler", "renewed")
-	_, err = Import(t.Context(), store, started, registry)
+	_, err = Import(t.Context(), store.Engine, started, registry)
 	require.ErrorIs(t, err, ErrStillWritten)
 	require.ErrorContains(t, err, "started: 1)")
 
@@ -278,10 +279,10 @@ func TestLastStepRefusesASourceInUse(t *testing.T) {
 	lease, err := etcd.Grant(t.Context(), 3600)
 	require.NoError(t, err)
 	f.await(t, etcd.Set(t, "/registry/events/default/brief", "event", clientv3.WithLease(lease.ID)))
-	started = openEtcd(t, etcd.URL, plainText)
+	started = etcdtest.OpenSource(t, etcd.URL)
 	_, err = etcd.Revoke(t.Context(), lease.ID)
 	require.NoError(t, err)
-	_, err = Import(t.Context(), store, started, registry)
+	_, err = Import(t.Context(), store.Engine, started, registry)
 	require.NoError(t, err)
 	require.Len(t, stored(t, store), 2)
 }
@@ -289,7 +290,7 @@ func TestLastStepRefusesASourceInUse(t *testing.T) {
 func TestLastStepReadsOnlyWhatIsLeft(t *testing.T) {
 	t.Parallel()
 	const objects, size = 3000, 1000
-	etcd := etcdtest.Start(t, etcdtest.Restored(t, writeSnapshot(t, numbered("/registry/", objects, size)), 0))
+	etcd := etcdtest.Start(t, etcdtest.Restored(t, etcdtest.WriteSnapshot(t, etcdtest.Numbered("/registry/", objects, size)), 0))
 	database := fakespanner.New(fakespanner.Config{})
 	last := etcd.Set(t, "/registry/first", "write")
 	f := follow(t, storeOn(t, database), etcd.URL, everything)
@@ -298,10 +299,9 @@ func TestLastStepReadsOnlyWhatIsLeft(t *testing.T) {
 	churn(t, etcd, 1, 50)
 
 	client := database.Connect("last step")
-	store := kv.New(client, kv.Options{Database: "fake"})
-	defer store.Close()
+	store := enginetest.On(t, client)
 	// The same command may still have the flag that its first run needed.
-	result := finish(t, store, etcd.URL, ImportOptions{Prefix: "/", Restart: true, Progress: Silent{}})
+	result := finish(t, store, etcd.URL, ImportOptions{Prefix: "/", Restart: true, Progress: progress.Silent{}})
 	var read int64
 	for _, bytes := range client.Traffic().Bytes {
 		read += bytes
@@ -315,7 +315,7 @@ func TestLastStepReadsOnlyWhatIsLeft(t *testing.T) {
 func TestFollowStopsAtWhatItMustNotWrite(t *testing.T) {
 	t.Parallel()
 	etcd, store := etcdtest.Start(t), newFakeStore(t)
-	options := ImportOptions{Prefix: "/registry/", To: "/team-a/", Progress: Silent{}}
+	options := ImportOptions{Prefix: "/registry/", To: "/team-a/", Progress: progress.Silent{}}
 	last := etcd.Set(t, "/registry/a", "first")
 	f := follow(t, store, etcd.URL, options)
 	f.await(t, last)
@@ -328,17 +328,17 @@ func TestFollowStopsAtWhatItMustNotWrite(t *testing.T) {
 	write(t, store, kv.Write{Key: "/team-a/a", Value: []byte("edited")})
 	etcd.Set(t, "/registry/a", "second")
 	require.ErrorContains(t, f.wait(), "is never overwritten")
-	require.Equal(t, []Entry{{Key: "/team-a/a", Value: []byte("edited")}, {Key: "/team-a/secret", Value: []byte("rewritten")}}, stored(t, store))
+	require.Equal(t, []table.Row{{Key: "/team-a/a", Value: []byte("edited")}, {Key: "/team-a/secret", Value: []byte("rewritten")}}, stored(t, store))
 
 	// An etcd that has lost its data comes back with the same ID.
-	_, err := Import(t.Context(), store, openEtcd(t, etcdtest.Start(t).URL, plainText), options)
-	require.ErrorContains(t, err, "no longer has any keys")
+	_, err := Import(t.Context(), store.Engine, etcdtest.OpenSource(t, etcdtest.Start(t).URL), options)
+	require.ErrorContains(t, err, "is not the etcd or kine that was being followed")
 	require.Len(t, stored(t, store), 2)
 
 	other := etcdtest.Start(t, func(config *embed.Config) { config.InitialClusterToken = "another" })
 	other.Set(t, "/registry/b", "another cluster")
-	_, err = Import(t.Context(), store, openEtcd(t, other.URL, plainText), options)
-	require.ErrorContains(t, err, "is following the keys under /registry/")
+	_, err = Import(t.Context(), store.Engine, etcdtest.OpenSource(t, other.URL), options)
+	require.ErrorContains(t, err, "another cluster ID")
 }
 
 func TestLagIsTheAgeOfWhatHasNotArrived(t *testing.T) {
@@ -350,11 +350,5 @@ func TestLagIsTheAgeOfWhatHasNotArrived(t *testing.T) {
 	}{{5, 5, 0}, {5, 9, time.Second}, {7, 12, 2 * time.Second}, {10, 15, 2 * time.Second}, {15, 15, 0}} {
 		lag := meter.measure(step.applied, step.source, start.Add(time.Duration(second)*time.Second))
 		assert.Equal(t, Lag{Revision: step.applied, Revisions: step.source - step.applied, Time: step.want}, lag)
-	}
-}
-
-func TestReleasesWhoseProgressCanOvertakeEventsAreNotFollowed(t *testing.T) {
-	for release, honest := range map[string]bool{"3.4.30": false, "3.4.31": true, "3.5.12": false, "3.5.13": true, "3.6.0-rc.1": true, "": false} {
-		assert.Equal(t, honest, progressIsHonest(release), release)
 	}
 }

@@ -10,10 +10,13 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
-	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/progress"
+	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/spannertest"
@@ -21,34 +24,25 @@ import (
 
 func TestMain(m *testing.M) { os.Exit(spannertest.Run(m)) }
 
-func newStore(t testing.TB) *kv.Store {
+func newStore(t testing.TB) enginetest.Process {
 	t.Helper()
-	name, err := spannerdb.ParseName(spannertest.NewDatabase(t))
-	require.NoError(t, err)
-	client, err := spannerdb.Connect(t.Context(), name)
-	require.NoError(t, err)
-	t.Cleanup(client.Close)
-	store := kv.New(client, kv.Options{Database: name.String()})
-	t.Cleanup(store.Close)
-	return store
+	return enginetest.Connect(t, spannertest.NewDatabase(t))
 }
 
 // newFakeStore is much quicker than the emulator.
-func newFakeStore(t testing.TB) *kv.Store {
+func newFakeStore(t testing.TB) enginetest.Process {
 	return storeOn(t, fakespanner.New(fakespanner.Config{}))
 }
 
 // storeOn connects as one more process.
-func storeOn(t testing.TB, database *fakespanner.Spanner) *kv.Store {
-	store := kv.New(database.Connect("command"), kv.Options{Database: "fake", Transactions: kv.ProductionTransactions})
-	t.Cleanup(store.Close)
-	return store
+func storeOn(t testing.TB, database *fakespanner.Spanner) enginetest.Process {
+	return enginetest.On(t, database.Connect("command"))
 }
 
-// fill writes entries as an apiserver would.
-func fill(t testing.TB, store *kv.Store, entries []Entry) {
+// fill writes entries as an apiserver of the previous release would, which no record stops.
+func fill(t testing.TB, store enginetest.Process, entries []table.Row) {
 	t.Helper()
-	require.NoError(t, maintain.PrepareToWrite(t.Context(), store))
+	require.NoError(t, maintain.PrepareToWrite(t.Context(), store.Store))
 	var writes []kv.Write
 	for _, entry := range entries {
 		writes = append(writes, kv.Write{Key: entry.Key, Expect: kv.AnyRevision, Value: entry.Value, TTL: entry.TTL})
@@ -57,14 +51,14 @@ func fill(t testing.TB, store *kv.Store, entries []Entry) {
 	require.NoError(t, err)
 }
 
-func heads(t testing.TB, store *kv.Store) *kv.Heads {
+func heads(t testing.TB, store enginetest.Process) *kv.Heads {
 	t.Helper()
 	state, err := store.Heads(t.Context())
 	require.NoError(t, err)
 	return state
 }
 
-func write(t testing.TB, store *kv.Store, w kv.Write) kv.Result {
+func write(t testing.TB, store enginetest.Process, w kv.Write) kv.Result {
 	t.Helper()
 	w.Expect = kv.AnyRevision
 	result, err := store.Write(t.Context(), w)
@@ -74,31 +68,45 @@ func write(t testing.TB, store *kv.Store, w kv.Write) kv.Result {
 }
 
 // stored returns every object in the database.
-func stored(t testing.TB, store *kv.Store) []Entry {
+func stored(t testing.TB, store enginetest.Process) []table.Row {
 	t.Helper()
 	return storedUnder(t, store, "/")
 }
 
-func storedUnder(t testing.TB, store *kv.Store, prefix string) []Entry {
+func storedUnder(t testing.TB, store enginetest.Process, prefix string) []table.Row {
 	t.Helper()
 	database, err := store.Latest(t.Context())
 	require.NoError(t, err)
-	var entries []Entry
-	require.NoError(t, database.Each(t.Context(), table.Prefix(prefix), func(row table.Row) error {
-		entries = append(entries, Entry{Key: row.Key, Value: row.Value, TTL: row.TTL})
-		return nil
-	}))
+	var entries []table.Row
+	for row, err := range database.Rows(t.Context(), table.Prefix(prefix)) {
+		require.NoError(t, err)
+		entries = append(entries, table.Row{Key: row.Key, Value: row.Value, TTL: row.TTL})
+	}
 	return entries
 }
 
-func sourceOf(t testing.TB, entries []Entry) Source {
+// requireNoWork wants no trace of an import or a drop, for this release or the last.
+func requireNoWork(t testing.TB, store enginetest.Process) {
 	t.Helper()
-	return openSnapshot(t, writeSnapshot(t, entries))
+	require.False(t, store.Busy("/"))
+	require.Empty(t, storedUnder(t, store, enginetest.LegacyMarkerKey))
+	require.Empty(t, storedUnder(t, store, table.LedgerKeyPrefix))
+}
+
+// readAt returns the error of a client that lists a prefix at a revision.
+func readAt(t testing.TB, store enginetest.Process, prefix string, at revision.Revision) error {
+	_, err := store.Engine.Cluster(prefix).Snapshot(t.Context(), table.Prefix(prefix), at)
+	return err
+}
+
+func sourceOf(t testing.TB, entries []table.Row) Source {
+	t.Helper()
+	return etcdtest.OpenSnapshot(t, etcdtest.WriteSnapshot(t, entries))
 }
 
 var (
-	registry   = ImportOptions{Prefix: "/registry/", Progress: Silent{}}
-	everything = ImportOptions{Prefix: "/", Progress: Silent{}}
+	registry   = ImportOptions{Prefix: "/registry/", Progress: progress.Silent{}}
+	everything = ImportOptions{Prefix: "/", Progress: progress.Silent{}}
 )
 
 // hook calls run once, when a phase has begun and has counted after objects.
@@ -130,56 +138,55 @@ func onceWritten(objects int, run func()) ImportOptions {
 }
 
 // interrupt leaves an import of source unfinished, after its first flush.
-func interrupt(t *testing.T, store *kv.Store, source Source) {
+func interrupt(t *testing.T, store enginetest.Process, source Source) {
 	t.Helper()
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	_, err := Import(ctx, store, source, onceWritten(1, cancel))
+	_, err := Import(ctx, store.Engine, source, onceWritten(1, cancel))
 	require.ErrorContains(t, err, "run it again to resume")
-	require.True(t, heads(t, store).Importing("/registry/pods/"))
+	require.True(t, store.Busy("/registry/pods/"))
 }
 
 func TestImportKeepsKeysValuesAndTTLs(t *testing.T) {
 	etcd := etcdtest.Start(t)
-	want := fillEtcd(t, etcd)
-	source := openSnapshot(t, etcd.Save(t))
+	want := etcd.Fill(t)
+	source := etcdtest.OpenSnapshot(t, etcd.Save(t))
 	store := newStore(t)
-	neighbour := Entry{Key: "/registry2/pods/default/web", Value: []byte("another cluster")}
+	neighbour := table.Row{Key: "/registry2/pods/default/web", Value: []byte("another cluster")}
 	write(t, store, kv.Write{Key: neighbour.Key, Value: neighbour.Value})
 
-	result, err := Import(t.Context(), store, source, registry)
+	result, err := Import(t.Context(), store.Engine, source, registry)
 	require.NoError(t, err)
 	require.EqualValues(t, len(want), result.Objects)
 	require.Equal(t, result.Objects, result.Written)
-	requireEntries(t, append(want, neighbour), stored(t, store))
+	etcdtest.RequireRows(t, append(want, neighbour), stored(t, store))
 
 	state := heads(t, store)
-	require.Empty(t, state.Imports)
-	require.Empty(t, storedUnder(t, store, table.LedgerKeyPrefix))
+	requireNoWork(t, store)
 	require.Equal(t, state.Revision, result.Revision)
 	last, err := store.Get(t.Context(), want[len(want)-1].Key)
 	require.NoError(t, err)
-	require.False(t, state.Serves(last.Revision, table.Prefix("/registry/pods/")), "no revision from before the end may be served")
+	require.ErrorIs(t, readAt(t, store, "/registry/", last.Revision), table.ErrBelowFloor, "no revision from before the end may be served")
 
-	again, err := Import(t.Context(), store, source, registry)
+	again, err := Import(t.Context(), store.Engine, source, registry)
 	require.NoError(t, err)
 	require.Equal(t, ImportResult{Contents: result.Contents, Revision: result.Revision, SourceRevision: source.Revision()}, again)
 	require.Equal(t, state.Revision, heads(t, store).Revision)
 }
 
 func TestRefusedImportWritesNothing(t *testing.T) {
-	objects := numbered("/registry/", 3, 50)
+	objects := etcdtest.Numbered("/registry/", 3, 50)
 	for name, test := range map[string]struct {
-		existing, source []Entry
+		existing, source []table.Row
 		want             string
 	}{
-		"another key":     {[]Entry{{Key: "/registry/a"}}, objects, `other data under /registry/ ("/registry/a" is in the database`},
-		"another value":   {[]Entry{{Key: objects[0].Key}}, objects, "differs"},
+		"another key":     {[]table.Row{{Key: "/registry/a"}}, objects, `other data under /registry/ ("/registry/a" is in the database`},
+		"another value":   {[]table.Row{{Key: objects[0].Key}}, objects, "differs"},
 		"some of them":    {objects[:2], objects, "is in the source but not"},
-		"wrong prefix":    {nil, numbered("/kubernetes.io/", 1, 50), `such as "/kubernetes.io/`},
+		"wrong prefix":    {nil, etcdtest.Numbered("/kubernetes.io/", 1, 50), `such as "/kubernetes.io/`},
 		"empty source":    {nil, nil, "no Kubernetes keys"},
-		"key too long":    {nil, append(objects, Entry{Key: "/registry/" + strings.Repeat("z", table.MaxKeyBytes)}), "limit of 8000 bytes"},
-		"value too large": {nil, append(objects, Entry{Key: "/registry/z", Value: make([]byte, table.MaxValueBytes+1)}), `"/registry/z": the stored object is larger`},
+		"key too long":    {nil, append(objects, table.Row{Key: "/registry/" + strings.Repeat("z", table.MaxKeyBytes)}), "limit of 8000 bytes"},
+		"value too large": {nil, append(objects, table.Row{Key: "/registry/z", Value: make([]byte, table.MaxValueBytes+1)}), `"/registry/z": the stored object is larger`},
 	} {
 		t.Run(name, func(t *testing.T) {
 			store := newStore(t)
@@ -187,7 +194,7 @@ func TestRefusedImportWritesNothing(t *testing.T) {
 				write(t, store, kv.Write{Key: entry.Key, Value: entry.Value})
 			}
 			before := heads(t, store).Revision
-			_, err := Import(t.Context(), store, sourceOf(t, test.source), registry)
+			_, err := Import(t.Context(), store.Engine, sourceOf(t, test.source), registry)
 			require.ErrorContains(t, err, test.want)
 			require.Equal(t, before, heads(t, store).Revision)
 		})
@@ -195,45 +202,45 @@ func TestRefusedImportWritesNothing(t *testing.T) {
 }
 
 func TestImportAcceptsTheLargestKeysAndValues(t *testing.T) {
-	want := numbered("/registry/", 1+flushBytes/table.MaxValueBytes, table.MaxValueBytes)
-	want = append(want, Entry{Key: "/registry/" + strings.Repeat("z", table.MaxKeyBytes-len("/registry/")), Value: []byte("long")})
+	want := etcdtest.Numbered("/registry/", 1+engine.BatchBytes/table.MaxValueBytes, table.MaxValueBytes)
+	want = append(want, table.Row{Key: "/registry/" + strings.Repeat("z", table.MaxKeyBytes-len("/registry/")), Value: []byte("long")})
 	store := newStore(t)
-	_, err := Import(t.Context(), store, sourceOf(t, want), registry)
+	_, err := Import(t.Context(), store.Engine, sourceOf(t, want), registry)
 	require.NoError(t, err)
-	requireEntries(t, want, stored(t, store))
+	etcdtest.RequireRows(t, want, stored(t, store))
 }
 
 func TestInterruptedImportResumes(t *testing.T) {
 	// More than one page of the database's rows.
-	want := numbered("/registry/", 2100, 50)
+	want := etcdtest.Numbered("/registry/", 2100, 50)
 	source, store := sourceOf(t, want), newStore(t)
 	interrupt(t, store, source)
-	require.Len(t, stored(t, store), flushWrites)
+	require.Len(t, stored(t, store), engine.BatchWrites)
 
-	_, err := Import(t.Context(), store, source, ImportOptions{Prefix: "/registry/configmaps/", Progress: Silent{}})
+	_, err := Import(t.Context(), store.Engine, source, ImportOptions{Prefix: "/registry/configmaps/", Progress: progress.Silent{}})
 	require.ErrorContains(t, err, "finish it with --prefix /registry/")
 
 	// The source has nothing else, so this is the same import.
-	result, err := Import(t.Context(), store, source, everything)
+	result, err := Import(t.Context(), store.Engine, source, everything)
 	require.NoError(t, err)
-	require.EqualValues(t, len(want)-flushWrites, result.Written)
+	require.EqualValues(t, len(want)-engine.BatchWrites, result.Written)
 	require.Equal(t, want, stored(t, store))
-	require.Nil(t, heads(t, store).Import)
+	requireNoWork(t, store)
 }
 
 func TestRestartReplacesAnUnfinishedImport(t *testing.T) {
-	first := numbered("/registry/", flushWrites+1, 50)
+	first := etcdtest.Numbered("/registry/", engine.BatchWrites+1, 50)
 	store := newStore(t)
 	interrupt(t, store, sourceOf(t, first))
 
-	want := slices.Concat([]Entry{{Key: "/registry/a", Value: []byte("new")}}, first[2:4], []Entry{{Key: first[9].Key, Value: []byte("changed")}})
+	want := slices.Concat([]table.Row{{Key: "/registry/a", Value: []byte("new")}}, first[2:4], []table.Row{{Key: first[9].Key, Value: []byte("changed")}})
 	second := sourceOf(t, want)
-	_, err := Import(t.Context(), store, second, registry)
+	_, err := Import(t.Context(), store.Engine, second, registry)
 	require.ErrorContains(t, err, "--restart")
 
 	restart := registry
 	restart.Restart = true
-	result, err := Import(t.Context(), store, second, restart)
+	result, err := Import(t.Context(), store.Engine, second, restart)
 	require.NoError(t, err)
 	require.EqualValues(t, 2, result.Written)
 	require.Equal(t, want, stored(t, store))
@@ -241,48 +248,48 @@ func TestRestartReplacesAnUnfinishedImport(t *testing.T) {
 
 func TestAbortRemovesOnlyTheImportAndStopsIt(t *testing.T) {
 	store := newStore(t)
-	neighbour := Entry{Key: "/other/a", Value: []byte("kept")}
+	neighbour := table.Row{Key: "/other/a", Value: []byte("kept")}
 	write(t, store, kv.Write{Key: neighbour.Key, Value: neighbour.Value})
-	_, err := Import(t.Context(), store, sourceOf(t, numbered("/registry/", flushWrites+1, 50)), onceWritten(1, func() {
-		aborted, err := Abort(t.Context(), store, "/", Silent{})
+	_, err := Import(t.Context(), store.Engine, sourceOf(t, etcdtest.Numbered("/registry/", engine.BatchWrites+1, 50)), onceWritten(1, func() {
+		aborted, err := Abort(t.Context(), store.Engine, "/", progress.Silent{})
 		require.NoError(t, err)
 		require.Equal(t, AbortResult{Prefix: "/registry/"}, aborted)
 	}))
-	require.ErrorIs(t, err, ErrTakenOver)
-	require.Equal(t, []Entry{neighbour}, stored(t, store))
+	require.ErrorIs(t, err, engine.ErrTakenOver)
+	require.Equal(t, []table.Row{neighbour}, stored(t, store))
 
-	_, err = Abort(t.Context(), store, "/", Silent{})
+	_, err = Abort(t.Context(), store.Engine, "/", progress.Silent{})
 	require.ErrorContains(t, err, "nothing to abort")
 }
 
 func TestVerificationCatchesWhatChangedUnderTheImport(t *testing.T) {
-	entries := numbered("/registry/", 3, 50)
+	entries := etcdtest.Numbered("/registry/", 3, 50)
 	entries[1].TTL = time.Hour
 	for want, meddling := range map[string]kv.Write{
 		"differs":                  {Key: entries[0].Key, Value: []byte("changed")},
 		"is in the source but not": {Key: entries[1].Key, Delete: true},
 	} {
 		source, store := sourceOf(t, entries), newStore(t)
-		_, err := Import(t.Context(), store, source, onceWritten(len(entries), func() { write(t, store, meddling) }))
+		_, err := Import(t.Context(), store.Engine, source, onceWritten(len(entries), func() { write(t, store, meddling) }))
 		require.ErrorContains(t, err, "verification failed")
 		require.ErrorContains(t, err, want)
-		require.NotNil(t, heads(t, store).Import)
+		require.True(t, store.Busy("/registry/"))
 
 		// A row that something else wrote is the operator's to delete.
 		if !meddling.Delete {
 			write(t, store, kv.Write{Key: meddling.Key, Delete: true})
 		}
-		_, err = Import(t.Context(), store, source, registry)
+		_, err = Import(t.Context(), store.Engine, source, registry)
 		require.NoError(t, err)
-		requireEntries(t, entries, stored(t, store))
+		etcdtest.RequireRows(t, entries, stored(t, store))
 	}
 }
 
 func TestVerificationAllowsForExpiry(t *testing.T) {
-	entries := numbered("/registry/", 2, 50)
+	entries := etcdtest.Numbered("/registry/", 2, 50)
 	entries[0].TTL = time.Second
 	store := newStore(t)
-	_, err := Import(t.Context(), store, sourceOf(t, entries), onceWritten(len(entries), func() {
+	_, err := Import(t.Context(), store.Engine, sourceOf(t, entries), onceWritten(len(entries), func() {
 		row, err := store.Get(t.Context(), entries[0].Key)
 		require.NoError(t, err)
 		for heads(t, store).ReadAt < row.Deadline() {

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -35,26 +36,25 @@ func fingerprintOf(key string, value []byte) fingerprint {
 //
 // Invariant: a row's fingerprint is in a stored page before the row is written.
 type ledger struct {
-	store *kv.Store
-	// keys starts the key of each page.
-	keys    string
+	work    *engine.Work
 	pages   []string
 	written map[fingerprint]struct{}
+	// unstored are the fingerprints that were added since the last store.
+	unstored []fingerprint
 }
 
-func openLedger(ctx context.Context, store *kv.Store, prefix string) (*ledger, error) {
-	l := &ledger{store: store, keys: table.LedgerKeyPrefix + prefix + "\n", written: map[fingerprint]struct{}{}}
-	database, err := store.Latest(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return l, database.Each(ctx, table.Prefix(l.keys), func(page table.Row) error {
+func readLedger(ctx context.Context, work *engine.Work, pages engine.Snapshot) (*ledger, error) {
+	l := &ledger{work: work, written: map[fingerprint]struct{}{}}
+	for page, err := range pages.All(ctx) {
+		if err != nil {
+			return l, err
+		}
 		l.pages = append(l.pages, page.Key)
 		for rest := page.Value; len(rest) >= fingerprintBytes; rest = rest[fingerprintBytes:] {
 			l.written[fingerprint(binary.BigEndian.Uint64(rest))] = struct{}{}
 		}
-		return nil
-	})
+	}
+	return l, nil
 }
 
 func (l *ledger) owns(row *table.Row) bool {
@@ -62,53 +62,41 @@ func (l *ledger) owns(row *table.Row) bool {
 	return found
 }
 
-// record stores the fingerprints of rows that are about to be written.
-func (l *ledger) record(ctx context.Context, fingerprints []fingerprint) error {
-	for _, added := range fingerprints {
-		l.written[added] = struct{}{}
-	}
-	if len(l.pages) < sparePages+len(l.written)/pageFingerprints {
-		return l.addPages(ctx, fingerprints)
-	}
-	old := l.pages
-	l.pages = nil
-	if err := l.addPages(ctx, slices.Collect(maps.Keys(l.written))); err != nil {
-		return err
-	}
-	return l.deletePages(ctx, old)
+// add notes a row that is about to be written.
+func (l *ledger) add(row *table.Row) {
+	added := fingerprintOf(row.Key, row.Value)
+	l.written[added] = struct{}{}
+	l.unstored = append(l.unstored, added)
 }
 
-// forget drops rows that are gone, so that the ledger follows the objects and not their changes.
-func (l *ledger) forget(fingerprints []fingerprint) {
-	for _, gone := range fingerprints {
-		delete(l.written, gone)
+// forget drops a row that is gone, so that the ledger follows the objects and not their changes.
+func (l *ledger) forget(row *table.Row) { delete(l.written, fingerprintOf(row.Key, row.Value)) }
+
+// store writes what was added. Once there are too many pages, it replaces them all.
+func (l *ledger) store(ctx context.Context) error {
+	var old []string
+	if len(l.pages) >= sparePages+len(l.written)/pageFingerprints {
+		old, l.pages, l.unstored = l.pages, nil, slices.Collect(maps.Keys(l.written))
 	}
-}
-
-func (l *ledger) clear(ctx context.Context) error {
-	old := l.pages
-	l.pages, l.written = nil, map[fingerprint]struct{}{}
-	return l.deletePages(ctx, old)
-}
-
-func (l *ledger) addPages(ctx context.Context, fingerprints []fingerprint) error {
-	var writes []kv.Write
-	for page := range slices.Chunk(fingerprints, pageFingerprints) {
-		write := kv.Write{Key: l.keys + rand.Text()}
+	batch := l.work.NewBatch()
+	for page := range slices.Chunk(l.unstored, pageFingerprints) {
+		write := kv.Write{Key: l.work.Ledger().Start + rand.Text()}
 		for _, entry := range page {
 			write.Value = binary.BigEndian.AppendUint64(write.Value, uint64(entry))
 		}
-		writes, l.pages = append(writes, write), append(l.pages, write.Key)
+		l.pages = append(l.pages, write.Key)
+		if err := batch.Add(ctx, write, nil); err != nil {
+			return err
+		}
 	}
-	_, err := l.store.WriteAll(ctx, writes)
-	return err
-}
-
-func (l *ledger) deletePages(ctx context.Context, pages []string) error {
-	var writes []kv.Write
-	for _, key := range pages {
-		writes = append(writes, kv.Write{Key: key, Expect: kv.AnyRevision, Delete: true})
+	if err := batch.Flush(ctx); err != nil {
+		return err
 	}
-	_, err := l.store.WriteAll(ctx, writes)
-	return err
+	l.unstored = nil
+	for _, key := range old {
+		if err := batch.Add(ctx, kv.Write{Key: key, Expect: kv.AnyRevision, Delete: true}, nil); err != nil {
+			return err
+		}
+	}
+	return batch.Flush(ctx)
 }

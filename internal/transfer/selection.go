@@ -5,10 +5,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"iter"
 	"slices"
 	"strings"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -22,8 +22,15 @@ const (
 // portableProviders are the encryption providers that do not authenticate the storage key.
 var portableProviders = []string{"aescbc", "secretbox"}
 
+// clusterKeys are those that an import can copy.
+var clusterKeys = table.Prefix("/")
+
 // selection is the source's keys under from, as they will be stored under to.
-type selection struct{ from, to string }
+type selection struct {
+	from, to string
+	// moved means that apiservers will know the keys by other names than they did.
+	moved bool
+}
 
 // firstKey returns the first key that starts with a slash, or "".
 func firstKey(ctx context.Context, source Source) (string, error) {
@@ -35,22 +42,23 @@ func firstKey(ctx context.Context, source Source) (string, error) {
 
 // commonPrefix returns a prefix of all the source's keys: one that an unfinished
 // import has claimed, or their first segment, or else a slash.
-func commonPrefix(ctx context.Context, source Source, unfinished []*Marker) (string, error) {
-	for _, marker := range unfinished {
-		if outside, err := countOutside(ctx, source, clusterKeys, table.Prefix(marker.Prefix)); outside == 0 || err != nil {
-			return marker.Prefix, err
+func commonPrefix(ctx context.Context, source Source, unfinished []engine.Record) (string, error) {
+	for _, work := range unfinished {
+		if outside, err := countOutside(ctx, source, clusterKeys, table.Prefix(work.Prefix)); outside == 0 || err != nil {
+			return work.Prefix, err
 		}
 	}
 	first, err := firstKey(ctx, source)
-	above := directoriesAbove(first)
-	// A newline would end the prefix in a marker.
-	if len(above) == 1 || strings.Contains(above[1], "\n") {
+	segment, _, nested := strings.Cut(strings.TrimPrefix(first, "/"), "/")
+	// A newline would end the prefix in a ledger's key.
+	if !nested || strings.Contains(segment, "\n") {
 		return "/", err
 	}
-	if outside, err := countOutside(ctx, source, clusterKeys, table.Prefix(above[1])); outside > 0 || err != nil {
+	common := "/" + segment + "/"
+	if outside, err := countOutside(ctx, source, clusterKeys, table.Prefix(common)); outside > 0 || err != nil {
 		return "/", err
 	}
-	return above[1], nil
+	return common, nil
 }
 
 // countOutside never counts the inner keys, which takes kine a time that follows their number.
@@ -72,26 +80,36 @@ func countOutside(ctx context.Context, source Source, outer, inner table.Range) 
 func (s selection) rename(key string) string { return s.to + strings.TrimPrefix(key, s.from) }
 
 // admit returns an entry under its new key, unless it could not be stored or read there.
-func (s selection) admit(entry Entry) (Entry, error) {
+func (s selection) admit(entry table.Row) (table.Row, error) {
 	key := s.rename(entry.Key)
 	switch {
 	case len(key) > table.MaxKeyBytes:
-		return Entry{}, refusalError{fmt.Errorf("cannot import the key of %d bytes that starts with %.200q: %w; delete it from etcd first", len(key), entry.Key, kv.ErrKeyTooLong)}
+		return table.Row{}, refusalError{fmt.Errorf("cannot import the key of %d bytes that starts with %.200q: %w; delete it from etcd first", len(key), entry.Key, kv.ErrKeyTooLong)}
 	case len(entry.Value) > table.MaxValueBytes:
-		return Entry{}, refusalError{fmt.Errorf("cannot import %q: %w; shrink or delete it in etcd first", entry.Key, kv.ErrValueTooLarge)}
+		return table.Row{}, refusalError{fmt.Errorf("cannot import %q: %w; shrink or delete it in etcd first", entry.Key, kv.ErrValueTooLarge)}
 	}
-	if rest, encrypted := bytes.CutPrefix(entry.Value, []byte(encryptedPrefix)); encrypted && s.to != s.from {
-		if provider, _, _ := bytes.Cut(rest, []byte(":")); !slices.Contains(portableProviders, string(provider)) {
-			return Entry{}, refusalError{fmt.Errorf("cannot move %q to %s: it is encrypted with %.16q, which binds it to its key; "+
-				"keep the prefix, or first rewrite the encrypted resources with secretbox, aescbc or identity", entry.Key, s.to, provider)}
-		}
+	if err := s.checkPortable(entry); err != nil {
+		return table.Row{}, err
 	}
 	entry.Key = key
 	return entry, nil
 }
 
-func (s selection) entries(ctx context.Context, source Source) iter.Seq2[Entry, error] {
-	return func(yield func(Entry, error) bool) {
+// checkPortable refuses to move a value that could not be decrypted under another key.
+func (s selection) checkPortable(entry table.Row) error {
+	rest, encrypted := bytes.CutPrefix(entry.Value, []byte(encryptedPrefix))
+	if !encrypted || !s.moved {
+		return nil
+	}
+	if provider, _, _ := bytes.Cut(rest, []byte(":")); !slices.Contains(portableProviders, string(provider)) {
+		return refusalError{fmt.Errorf("cannot move %q to %s: it is encrypted with %.16q, which binds it to its key; keep the prefix, "+
+			"as a tenant with own keys can, or first rewrite the encrypted resources with secretbox, aescbc or identity", entry.Key, s.to, provider)}
+	}
+	return nil
+}
+
+func (s selection) entries(ctx context.Context, source Source) entries {
+	return func(yield func(table.Row, error) bool) {
 		for entry, err := range source.Entries(ctx, s.from) {
 			if err == nil {
 				entry, err = s.admit(entry)

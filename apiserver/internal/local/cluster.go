@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
@@ -29,6 +30,16 @@ func StartCluster(ctx context.Context, binary, dir string, flags ...string) (*Cl
 	}
 	server := APIServer{Binary: binary, EmulatorHost: emulator.Host, Flags: append(SpannerFlags(Database, "--spanner-create-schema"), flags...)}
 	return startOn(ctx, emulator.Stop, server, dir)
+}
+
+// StartClusterOnFake is StartCluster for a machine that has no emulator.
+func StartClusterOnFake(ctx context.Context, binary, dir string, flags ...string) (*Cluster, error) {
+	host, stop, err := StartFake(ctx, fakespanner.Config{})
+	if err != nil {
+		return nil, err
+	}
+	server := APIServer{Binary: binary, EmulatorHost: host, Flags: append(SpannerFlags(Database, FakeFlags(host)...), flags...)}
+	return startOn(ctx, stop, server, dir)
 }
 
 // StartClusterOnEtcd is StartCluster for comparisons. etcd is beside the apiserver's binary.

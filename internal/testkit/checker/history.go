@@ -128,6 +128,8 @@ type History struct {
 	SpannerTime func() revision.Timestamp
 	// Recovery is set once the faults have ended.
 	Recovery Recovery
+	// Guest is a further cluster, which commands import and drop. It is set once they have ended.
+	Guest Guest
 
 	clock atomic.Int64
 
@@ -179,6 +181,8 @@ func (h *History) Check(truth Truth) error {
 		{"honest bookmarks", eachWatch(checkBookmarks)},
 		{"exact lists", checkLists},
 		{"live", checkLive},
+		{"harmless", checkHarmless},
+		{"confined", checkConfined},
 	} {
 		if err := checker.check(h, truth); err != nil {
 			failures = append(failures, fmt.Errorf("%s: %w", checker.name, err))

@@ -16,6 +16,9 @@ type Recovery struct {
 	Within time.Duration
 	// BytesRead is the history that was read for them, and BytesOfHistory what reading it once takes.
 	BytesRead, BytesOfHistory int64
+	// Servers may each read it readFactor times. So may each of the Unshared watches,
+	// whose servers have too little memory to keep anything for the next.
+	Servers, Unshared int
 }
 
 // Settling is one watch's part in a recovery.
@@ -36,8 +39,8 @@ func checkLive(h *History, _ Truth) error {
 			return fmt.Errorf("%s settled only %s after the last fault", watch.Name, watch.After)
 		}
 	}
-	if r.BytesRead > readFactor*r.BytesOfHistory {
-		return fmt.Errorf("%d bytes were read for a history of %d", r.BytesRead, r.BytesOfHistory)
+	if r.BytesRead > readFactor*int64(r.Servers+r.Unshared)*r.BytesOfHistory {
+		return fmt.Errorf("%d servers read %d bytes for a history of %d", r.Servers, r.BytesRead, r.BytesOfHistory)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package fakeserver
 
 import (
 	"context"
+	"encoding/base64"
 	"strings"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
@@ -18,22 +19,42 @@ func (s *Server) ExecuteStreamingSql(request *spannerpb.ExecuteSqlRequest, strea
 			return err
 		}
 		parameters := request.GetParams().GetFields()
-		switch tag := request.GetRequestOptions().GetRequestTag(); tag {
+		switch request.GetRequestOptions().GetRequestTag() {
 		case "changes":
 			err = changes(ctx, session, parameters, out)
 		case "schema":
 			err = inventory(out)
 		case "count", "size":
-			keys := table.Range{Start: string(bytesOf(parameters["first"])), End: string(bytesOf(parameters["beyond"]))}
-			err = aggregate(ctx, session, table.Read{At: readTimestamp(request.GetTransaction()), Range: keys, Tag: tag}, out)
+			err = aggregate(ctx, session, scanOf(request), out)
+		case "sizes":
+			err = sizes(ctx, session, scanOf(request), out)
 		default:
 			err = unknown(request.GetSql())
 		}
 		if err != nil {
 			return err
 		}
-		return out.flush(nil)
+		return out.end(ctx)
 	})
+}
+
+func scanOf(request *spannerpb.ExecuteSqlRequest) table.Read {
+	parameters := request.GetParams().GetFields()
+	return table.Read{
+		At: readTimestamp(request.GetTransaction()), Tag: request.GetRequestOptions().GetRequestTag(), Limit: int(numberOf(parameters["most"])),
+		Ranges: []table.Range{{Start: string(bytesOf(parameters["first"])), End: string(bytesOf(parameters["beyond"]))}},
+	}
+}
+
+func sizes(ctx context.Context, session *session, read table.Read, out *results) error {
+	var cells []*value
+	if err := session.Sizes(ctx, read.At, read.Ranges[0], read.Limit, func(key string, valueBytes int) {
+		cells = append(cells, text(base64.StdEncoding.EncodeToString([]byte(key))), number(int64(valueBytes)))
+	}); err != nil {
+		return err
+	}
+	out.describe(nil, scalar("", spannerpb.TypeCode_BYTES), scalar("", spannerpb.TypeCode_INT64))
+	return out.add(cells...)
 }
 
 func aggregate(ctx context.Context, session *session, read table.Read, out *results) error {

@@ -69,7 +69,7 @@ func (s *Server) StreamingRead(request *spannerpb.ReadRequest, stream spannerpb.
 		if failure != nil {
 			return failure
 		}
-		return out.flush(nil)
+		return out.end(ctx)
 	})
 }
 
@@ -89,6 +89,10 @@ func (s *Server) read(ctx context.Context, session *session, request *spannerpb.
 	for _, key := range keys.GetKeys() {
 		read.Keys = append(read.Keys, keyOf(key))
 	}
+	collect := func(row table.Row) error {
+		found.rows = append(found.rows, row)
+		return nil
+	}
 	var at revision.Timestamp
 	switch {
 	case request.GetTable() != schema.Table:
@@ -99,15 +103,12 @@ func (s *Server) read(ctx context.Context, session *session, request *spannerpb.
 		// Every shard has the same bounds.
 		shard := keys.GetRanges()[0]
 		from, by := numberOf(shard.GetStartClosed().GetValues()[1]), numberOf(shard.GetEndClosed().GetValues()[1])
-		found.rows, at, err = session.ExpiringBetween(ctx, revision.Timestamp(from), revision.Timestamp(by), read.Limit)
+		at, err = session.ExpiringBetween(ctx, revision.Timestamp(from), revision.Timestamp(by), read.Limit, collect)
 	default:
 		for _, bounds := range keys.GetRanges() {
-			read.Range = table.Range{Start: keyOf(bounds.GetStartClosed()), End: keyOf(bounds.GetEndOpen())}
+			read.Ranges = append(read.Ranges, table.Range{Start: keyOf(bounds.GetStartClosed()), End: keyOf(bounds.GetEndOpen())})
 		}
-		at, err = session.Read(ctx, read, func(row table.Row) error {
-			found.rows = append(found.rows, row)
-			return nil
-		})
+		at, err = session.Read(ctx, read, collect)
 		found.at = max(at, read.At)
 	}
 	found.transaction = &spannerpb.Transaction{ReadTimestamp: timestamppb.New(at.Time())}

@@ -1,6 +1,7 @@
 package fakeserver
 
 import (
+	"context"
 	"encoding/base64"
 	"fmt"
 	"strconv"
@@ -10,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/structpb"
 
+	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
@@ -71,6 +73,18 @@ func (r *results) flush(token []byte) error {
 	sent := r.next
 	sent.ResumeToken, r.next = token, &spannerpb.PartialResultSet{}
 	return r.stream.Send(sent)
+}
+
+// end sends the last part. The trailers follow a little later.
+func (r *results) end(ctx context.Context) error {
+	r.next.Last = true
+	if err := r.flush(nil); err != nil {
+		return err
+	}
+	if !pause.For(ctx, time.Millisecond) {
+		r.server.count(func(stats *Stats) { stats.CancelledAnswers++ })
+	}
+	return nil
 }
 
 // split cuts a value inside its first long string, however deep in lists that is. rest is nil if there is none.

@@ -37,17 +37,23 @@ type Server struct {
 	// Host is its address.
 	Host string
 
+	deferCommits atomic.Bool
+
 	mu        sync.Mutex
 	databases map[string]*fakespanner.Spanner
 	sessions  map[string]*session
 	serial    int
 	refusal   error
-	stats     Stats
+	// extraReaders is the answer to a query of the change stream that the fake refuses.
+	extraReaders error
+	stats        Stats
 }
 
 // Stats count what only this server does.
 type Stats struct {
 	ChunkedValues, ResumedStreams, RepeatedCommits int
+	// CancelledAnswers counts the calls that were cancelled between their last part and their trailers.
+	CancelledAnswers int
 	// MostTransactions is the most commits that were in flight at once.
 	MostTransactions int
 	committing       int
@@ -58,6 +64,7 @@ func (s Stats) Plus(other Stats) Stats {
 	return Stats{
 		ChunkedValues: s.ChunkedValues + other.ChunkedValues, ResumedStreams: s.ResumedStreams + other.ResumedStreams,
 		RepeatedCommits: s.RepeatedCommits + other.RepeatedCommits, MostTransactions: max(s.MostTransactions, other.MostTransactions),
+		CancelledAnswers: s.CancelledAnswers + other.CancelledAnswers,
 	}
 }
 
@@ -88,6 +95,7 @@ func Serve(t testing.TB, listener net.Listener) *Server {
 // New serves on listener until stop. It closes a connection that pings more often than Google's client does.
 func New(listener net.Listener) (s *Server, stop func()) {
 	s = &Server{Host: listener.Addr().String(), databases: map[string]*fakespanner.Spanner{}, sessions: map[string]*session{}}
+	s.extraReaders = status.Error(codes.ResourceExhausted, fakespanner.ErrRefused.Error())
 	server := grpc.NewServer(grpc.MaxRecvMsgSize(256<<20), grpc.MaxConcurrentStreams(callsAConnection), grpc.WaitForHandlers(true),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 119 * time.Second}))
 	spannerpb.RegisterSpannerServer(server, s)
@@ -166,6 +174,16 @@ func (s *Server) Refuse(err error) {
 	s.refusal = err
 }
 
+// ErrSilence is for AnswerExtraReaders, and never answers.
+var ErrSilence = errors.New("silence")
+
+// AnswerExtraReaders sets the answer to a partition's 21st reader.
+func (s *Server) AnswerExtraReaders(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.extraReaders = err
+}
+
 // Stats returns the counts so far.
 func (s *Server) Stats() Stats {
 	s.mu.Lock()
@@ -201,7 +219,7 @@ func (s *Server) CreateSession(_ context.Context, request *spannerpb.CreateSessi
 // inSession runs a call, and gives its error the code that Spanner would.
 func (s *Server) inSession(ctx context.Context, name string, call func(context.Context, *session) error) error {
 	s.mu.Lock()
-	found, refusal := s.sessions[name], s.refusal
+	found, refusal, extraReaders := s.sessions[name], s.refusal, s.extraReaders
 	s.mu.Unlock()
 	notFound := status.Error(codes.NotFound, "Session not found: "+name)
 	if refusal != nil {
@@ -222,8 +240,11 @@ func (s *Server) inSession(ctx context.Context, name string, call func(context.C
 		return status.Error(codes.FailedPrecondition, "The read's timestamp has exceeded the maximum timestamp staleness")
 	case errors.Is(err, table.ErrPartitionGone):
 		return status.Error(codes.OutOfRange, err.Error())
+	case errors.Is(err, fakespanner.ErrRefused) && errors.Is(extraReaders, ErrSilence):
+		<-ctx.Done()
+		return ctx.Err()
 	case errors.Is(err, fakespanner.ErrRefused):
-		return status.Error(codes.ResourceExhausted, err.Error())
+		return extraReaders
 	case errors.Is(err, fakespanner.ErrInjected):
 		return status.Error(codes.Unavailable, err.Error())
 	default:

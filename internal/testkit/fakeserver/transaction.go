@@ -59,12 +59,20 @@ func (s *Server) Commit(ctx context.Context, request *spannerpb.CommitRequest) (
 		if !ok || !bytes.Equal(request.GetPrecommitToken().GetPrecommitToken(), request.GetTransactionId()) {
 			return unknown("this transaction, or its precommit token")
 		}
+		if s.deferCommits.Load() {
+			retry := &spannerpb.CommitResponse_PrecommitToken{PrecommitToken: request.GetPrecommitToken()}
+			response = &spannerpb.CommitResponse{MultiplexedSessionRetry: retry}
+			return nil
+		}
 		at, err := s.commit(ctx, found.(*transaction), request.GetMutations())
 		response = &spannerpb.CommitResponse{CommitTimestamp: timestamppb.New(at.Time())}
 		return err
 	})
 	return response, err
 }
+
+// DeferCommits answers every commit with "not committed yet", and applies none.
+func (s *Server) DeferCommits(on bool) { s.deferCommits.Store(on) }
 
 func (s *Server) commit(ctx context.Context, t *transaction, mutations []*spannerpb.Mutation) (revision.Timestamp, error) {
 	select {

@@ -75,8 +75,15 @@ func (c *Client) happens(chance float64, labels ...string) bool {
 // read visits the rows that look finds, with the lock held, at the read's timestamp.
 func (c *Client) read(ctx context.Context, read table.Read, look func(table.Read) []table.Row, visit func(table.Row) error) (revision.Timestamp, error) {
 	s := c.spanner
-	k, err := c.send(ctx, read.Tag, read.Range.Start+strings.Join(read.Keys[:min(len(read.Keys), 1)], ""), 0)
+	label := strings.Join(read.Keys[:min(len(read.Keys), 1)], "")
+	if len(read.Ranges) > 0 {
+		label += read.Ranges[0].Start
+	}
+	k, err := c.send(ctx, read.Tag, label, 0)
 	if err != nil {
+		return 0, err
+	}
+	if err := k.work(ctx, float64(max(len(read.Keys), 1))); err != nil {
 		return 0, err
 	}
 	versioned := read.At != 0
@@ -93,6 +100,13 @@ func (c *Client) read(ctx context.Context, read table.Read, look func(table.Read
 	s.mu.Lock()
 	failed, rows := c.happens(s.faults.FailRead, "read", k.label), look(read)
 	s.mu.Unlock()
+	bytes := 0
+	for i := range rows {
+		bytes += len(rows[i].Value)
+	}
+	if err := k.work(ctx, costOf(0, max(bytes-1000*max(len(read.Keys), 1), 0))); err != nil {
+		return 0, err
+	}
 	if err := k.reply(ctx); err != nil {
 		return 0, err
 	}
@@ -130,20 +144,47 @@ func (c *Client) Read(ctx context.Context, read table.Read, visit func(table.Row
 
 // Count implements table.Client.
 func (c *Client) Count(ctx context.Context, at revision.Timestamp, keys table.Range) (count int64, err error) {
-	_, _, err = c.collect(ctx, table.Read{At: at, Range: keys, Tag: "count"}, func(read table.Read) []table.Row {
+	_, _, err = c.collect(ctx, table.Read{At: at, Ranges: []table.Range{keys}, Tag: "count"}, func(read table.Read) []table.Row {
 		count = int64(len(c.spanner.rows(read)))
 		return nil
 	})
 	return count, err
 }
 
+// Size implements table.Client.
+func (c *Client) Size(ctx context.Context, keys table.Range) (bytes int64, err error) {
+	_, _, err = c.collect(ctx, table.Read{Ranges: []table.Range{keys}, Tag: "size"}, func(read table.Read) []table.Row {
+		for _, row := range c.spanner.rows(read) {
+			bytes += int64(len(row.Key) + len(row.Value))
+		}
+		return nil
+	})
+	return bytes, err
+}
+
+// Sizes implements table.Client.
+func (c *Client) Sizes(ctx context.Context, at revision.Timestamp, keys table.Range, limit int, visit func(key string, valueBytes int)) error {
+	lengths := map[string]int{}
+	_, err := c.read(ctx, table.Read{At: at, Ranges: []table.Range{keys}, Limit: limit, Tag: "sizes"}, func(read table.Read) (rows []table.Row) {
+		for _, row := range c.spanner.rows(read) {
+			lengths[row.Key] = len(row.Value)
+			rows = append(rows, table.Row{Key: row.Key})
+		}
+		return rows
+	}, func(row table.Row) error {
+		visit(row.Key, lengths[row.Key])
+		return nil
+	})
+	return err
+}
+
 // ExpiringBetween implements table.Client.
-func (c *Client) ExpiringBetween(ctx context.Context, from, by revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
+func (c *Client) ExpiringBetween(ctx context.Context, from, by revision.Timestamp, limit int, visit func(table.Row) error) (revision.Timestamp, error) {
 	s := c.spanner
-	// The range is empty, as the index has rows of its own.
-	return c.collect(ctx, table.Read{Range: table.Single(""), Tag: "expiry"}, func(read table.Read) (rows []table.Row) {
+	// The read names no key, as the index has rows of its own.
+	return c.read(ctx, table.Read{Tag: "expiry"}, func(read table.Read) (rows []table.Row) {
 		for _, key := range slices.Sorted(maps.Keys(s.expiring)) {
-			if hint := s.expiring[key]; hint < from || hint > by || len(rows) == limit {
+			if hint := s.expiring[key]; hint < from || hint > by || limit > 0 && len(rows) == limit {
 				continue
 			}
 			s.stats.ExpiryEntriesRead++
@@ -153,5 +194,5 @@ func (c *Client) ExpiringBetween(ctx context.Context, from, by revision.Timestam
 			}
 		}
 		return rows
-	})
+	}, visit)
 }

@@ -13,6 +13,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sort"
+	"strings"
 	"sync"
 	"time"
 
@@ -39,6 +40,8 @@ type Config struct {
 	Retention time.Duration
 	// Partitions is how many the change stream starts with.
 	Partitions int
+	// ProcessingUnits limits the instance's CPU. Zero has no limit.
+	ProcessingUnits int
 }
 
 // Production has the timings that have been reported of Spanner. It has no limit on CPU or throughput.
@@ -80,19 +83,23 @@ type Spanner struct {
 	// expiring has the last hint of each key that has had a TTL. Like the index, it keeps deleted ones.
 	expiring map[string]revision.Timestamp
 	locks    map[string]lock
+	// lastRead has the timestamp of the last commit that read each key.
+	lastRead map[string]revision.Timestamp
 	// capture is the change stream's value_capture_type.
 	capture string
-	log     []table.Change
+	log     []logged
 	commits int
-	layouts []layout
-	byToken map[string]*partition
-	stats   Stats
-	traffic Traffic
+	// busyUntil is when the CPU will have done the work that is queued.
+	busyUntil revision.Timestamp
+	layouts   []layout
+	byToken   map[string]*partition
+	stats     Stats
+	traffic   Traffic
 }
 
 // Stats count the hazards that have occurred.
 type Stats struct {
-	Ties, Aborts, SpanningCommits, Splits, Merges, OmittedChildren, OmittedOldValues, Hangs, BlockedReads int
+	Ties, Aborts, SpanningCommits, Splits, Merges, OmittedChildren, OmittedOldValues, Hangs, BlockedReads, Pushbacks int
 	// ExpiryEntriesRead counts the index entries that reads of it passed, deleted ones included.
 	ExpiryEntriesRead int
 	// MostReaders is the most queries that were ever open on one partition.
@@ -107,7 +114,7 @@ func (s Stats) Plus(other Stats) Stats {
 		Ties: s.Ties + other.Ties, Aborts: s.Aborts + other.Aborts, SpanningCommits: s.SpanningCommits + other.SpanningCommits,
 		Splits: s.Splits + other.Splits, Merges: s.Merges + other.Merges, OmittedChildren: s.OmittedChildren + other.OmittedChildren,
 		OmittedOldValues: s.OmittedOldValues + other.OmittedOldValues, MostReaders: max(s.MostReaders, other.MostReaders),
-		Hangs: s.Hangs + other.Hangs, BlockedReads: s.BlockedReads + other.BlockedReads,
+		Hangs: s.Hangs + other.Hangs, BlockedReads: s.BlockedReads + other.BlockedReads, Pushbacks: s.Pushbacks + other.Pushbacks,
 		LargestCommit: max(s.LargestCommit, other.LargestCommit), HistoryBytes: s.HistoryBytes + other.HistoryBytes,
 	}
 }
@@ -125,7 +132,7 @@ func New(config Config) *Spanner {
 	config.Tick = max(config.Tick, time.Microsecond)
 	s := &Spanner{
 		config: config, versions: map[string][]version{}, expiring: map[string]revision.Timestamp{}, locks: map[string]lock{},
-		capture: table.CaptureType, traffic: newTraffic(), byToken: map[string]*partition{},
+		capture: table.CaptureType, traffic: newTraffic(), byToken: map[string]*partition{}, lastRead: map[string]revision.Timestamp{},
 	}
 	s.startPartitions(max(config.Partitions, 1))
 	return s
@@ -181,9 +188,29 @@ func (s *Spanner) Stats() Stats {
 // histories are checked against. Deletes carry no position, and so have as their
 // revision the one that the lane's manifest gives them.
 func (s *Spanner) Log() []table.Change {
+	return s.logOf(func(entry logged) bool {
+		return !strings.HasPrefix(entry.Key, table.RecordPrefix) && !strings.HasPrefix(entry.Key, table.UsagePrefix)
+	})
+}
+
+// Wrote is the part of Log that the client committed, with its changes to the clusters' records.
+func (c *Client) Wrote() []table.Change {
+	return c.spanner.logOf(func(entry logged) bool { return entry.by == c })
+}
+
+type logged struct {
+	table.Change
+	by *Client
+}
+
+func (s *Spanner) logOf(wanted func(logged) bool) (log []table.Change) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	log := slices.Clone(s.log)
+	for _, entry := range s.log {
+		if wanted(entry) {
+			log = append(log, entry.Change)
+		}
+	}
 	sort.SliceStable(log, func(i, j int) bool { return log[i].Revision < log[j].Revision })
 	return log
 }
@@ -192,7 +219,7 @@ func (s *Spanner) Log() []table.Change {
 func (s *Spanner) WriteExternally(mutations ...table.Mutation) {
 	s.mu.Lock()
 	at := s.Now() + 1
-	s.apply(at, mutations)
+	s.apply(at, mutations, nil)
 	s.mu.Unlock()
 	time.Sleep(at.Sub(s.Now()))
 }
@@ -223,13 +250,21 @@ func (v version) row() table.Row {
 
 // rows needs the lock.
 func (s *Spanner) rows(read table.Read) []table.Row {
-	keys := slices.Sorted(slices.Values(read.Keys))
-	if len(keys) == 0 {
-		keys = s.keys[sort.SearchStrings(s.keys, read.Range.Start):]
+	var keys []string
+	if len(read.Keys) == 0 && len(read.Ranges) == 1 {
+		// A page of a long range should not copy all its keys.
+		keys = s.keysIn(read.Ranges[0])
+	} else {
+		keys = slices.Clone(read.Keys)
+		for _, bounds := range read.Ranges {
+			keys = append(keys, s.keysIn(bounds)...)
+		}
+		slices.Sort(keys)
+		keys = slices.Compact(keys)
 	}
 	var rows []table.Row
 	for _, key := range keys {
-		if len(read.Keys) == 0 && !read.Range.Contains(key) || read.Limit > 0 && len(rows) == read.Limit {
+		if read.Limit > 0 && len(rows) == read.Limit {
 			break
 		}
 		if found, ok := s.at(key, read.At); ok {
@@ -243,8 +278,16 @@ func (s *Spanner) rows(read table.Read) []table.Row {
 	return rows
 }
 
+func (s *Spanner) keysIn(bounds table.Range) []string {
+	keys := s.keys[sort.SearchStrings(s.keys, bounds.Start):]
+	if bounds.End == "" {
+		return keys
+	}
+	return keys[:sort.SearchStrings(keys, bounds.End)]
+}
+
 // apply stores a commit, whose timestamp lies in the future. It needs the lock.
-func (s *Spanner) apply(at revision.Timestamp, mutations []table.Mutation) {
+func (s *Spanner) apply(at revision.Timestamp, mutations []table.Mutation, by *Client) {
 	lane, manifest := 0, []string(nil)
 	for _, m := range mutations {
 		if number, ok := table.LaneOf(m.Key); ok {
@@ -273,9 +316,9 @@ func (s *Spanner) apply(at revision.Timestamp, mutations []table.Mutation) {
 			s.expiring[m.Key] = m.ExpiryHint
 		}
 		if slot := slices.Index(manifest, m.Key); slot >= 0 && !table.System.Contains(m.Key) {
-			s.log = append(s.log, table.Change{
+			s.log = append(s.log, logged{table.Change{
 				Key: m.Key, Kind: change.kind, Revision: revision.New(at, lane, slot), Value: m.Value, Previous: before.Value,
-			})
+			}, by})
 		}
 	}
 	s.record(at, changes)

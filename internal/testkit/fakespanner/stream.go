@@ -94,12 +94,24 @@ type step struct {
 	changed <-chan struct{}
 }
 
+func (s step) cost() (rows float64) {
+	for _, record := range s.records {
+		if record.Data != nil {
+			rows += costOf(len(record.Data.Mods), record.Data.Size())
+		}
+	}
+	return rows
+}
+
 func (r *reader) run(ctx context.Context, visit func(table.Record) error) error {
 	for {
 		if err := r.client.thaw(ctx); err != nil {
 			return err
 		}
 		next := r.step()
+		if err := r.work(ctx, next.cost()); err != nil {
+			return err
+		}
 		for _, record := range next.records {
 			if record.Data != nil {
 				if err := r.download(ctx, record.Data.Size()); err != nil {

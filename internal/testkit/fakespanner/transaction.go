@@ -56,6 +56,10 @@ func (t *transaction) Commit(ctx context.Context, mutations []table.Mutation) (r
 	if err != nil {
 		return 0, err
 	}
+	// Each row has a change record.
+	if err := k.work(ctx, commitCost+2*costOf(len(mutations), bytes)); err != nil {
+		return 0, err
+	}
 	half := max(s.config.CommitLatency-s.config.ReadLatency, 0) / 2
 	prepare, replicate := k.around(half, "prepare"), k.around(half, "replicate")
 	until := s.lockRows(mutations, prepare+replicate)
@@ -104,9 +108,9 @@ func (s *Spanner) lockedUntil(read table.Read) (until revision.Timestamp) {
 	for _, key := range read.Keys {
 		waitFor(s.locks[key])
 	}
-	if len(read.Keys) == 0 {
+	for _, bounds := range read.Ranges {
 		for key, held := range s.locks {
-			if read.Range.Contains(key) {
+			if bounds.Contains(key) {
 				waitFor(held)
 			}
 		}
@@ -147,13 +151,20 @@ func (t *transaction) decide(mutations []table.Mutation) (revision.Timestamp, er
 	if c.happens(0.2, "adjacent", t.keys[0]) {
 		at++
 	}
+	// Timestamps give the serial order, so none is below that of a commit which read what this one replaces.
+	for i := range mutations {
+		at = max(at, s.lastRead[mutations[i].Key])
+	}
+	for _, key := range t.keys {
+		s.lastRead[key] = max(s.lastRead[key], at)
+	}
 	for lane := range revision.Lanes {
 		if versions := s.versions[table.LaneKey(lane)]; len(versions) > 0 && versions[len(versions)-1].at == at {
 			s.stats.Ties++
 			break
 		}
 	}
-	s.apply(at, mutations)
+	s.apply(at, mutations, t.client)
 	if c.happens(s.faults.LoseReply, "reply", t.keys[0]) {
 		return at, ErrInjected
 	}

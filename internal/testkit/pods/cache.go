@@ -1,7 +1,9 @@
 package pods
 
 import (
+	"cmp"
 	"context"
+	"path"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -28,9 +30,12 @@ type Cache struct {
 
 // CacheOptions suit a cache to one of upstream's tests.
 type CacheOptions struct {
+	// ClusterScoped leaves an empty namespace out of the key.
 	ClusterScoped bool
 	// AwaitCreates makes Create wait until the cache has the object.
 	AwaitCreates bool
+	// Clock is the real one if nil.
+	Clock clock.WithTicker
 }
 
 // NewCache returns a cache that is ready.
@@ -39,11 +44,11 @@ func NewCache(t testing.TB, below storage.Interface, codec runtime.Codec, option
 	nodeName := func(object runtime.Object) string { return object.(*example.Pod).Spec.NodeName }
 	layer.config = cacher.Config{
 		Storage: &listRecorder{Interface: below, recorder: layer.Recorder}, Versioner: versioner, GroupResource: Resource, ResourcePrefix: "/pods/",
-		EventsHistoryWindow: cacher.DefaultEventFreshDuration, Codec: codec, Clock: impatientClock{},
+		EventsHistoryWindow: cacher.DefaultEventFreshDuration, Codec: codec, Clock: cmp.Or[clock.WithTicker](options.Clock, impatientClock{}),
 		NewFunc: New, NewListFunc: NewList, GetAttrsFunc: Attributes,
 		KeyFunc: func(object runtime.Object) (string, error) {
-			if options.ClusterScoped {
-				return storage.NoNamespaceKeyFunc("/pods/", object)
+			if pod := object.(*example.Pod); options.ClusterScoped {
+				return "/pods/" + path.Join(pod.Namespace, pod.Name), nil
 			}
 			return storage.NamespaceKeyFunc("/pods/", object)
 		},

@@ -77,8 +77,8 @@ func (c *CannedStream) Read(_ context.Context, _ table.Read, visit func(table.Ro
 }
 
 // ExpiringBetween implements table.Client.
-func (c *CannedStream) ExpiringBetween(context.Context, revision.Timestamp, revision.Timestamp, int) ([]table.Row, revision.Timestamp, error) {
-	return nil, 0, nil
+func (c *CannedStream) ExpiringBetween(context.Context, revision.Timestamp, revision.Timestamp, int, func(table.Row) error) (revision.Timestamp, error) {
+	return 0, nil
 }
 
 // Begin implements table.Client.

@@ -182,9 +182,15 @@ func Fill(t testing.TB, store *kv.Store, prefix string, count int, payload strin
 // Etcd3Store returns upstream's store on a real etcd.
 func Etcd3Store(t testing.TB, etcd *etcdtest.Server, config storagebackend.Config) storage.Interface {
 	t.Helper()
-	config.Transport.ServerList = []string{etcd.URL}
+	return Etcd3StoreAt(t, config, etcd.URL)
+}
+
+// Etcd3StoreAt is Etcd3Store for any servers of etcd's protocol.
+func Etcd3StoreAt(t testing.TB, config storagebackend.Config, urls ...string) storage.Interface {
+	t.Helper()
+	config.Transport.ServerList = urls
 	config.EventsHistoryWindow = storagebackend.DefaultEventsHistoryWindow
-	s, destroy, err := factory.Create(*config.ForResource(Resource), New, NewList, "/pods/")
+	s, destroy, err := createOnEtcd(*config.ForResource(Resource))
 	require.NoError(t, err)
 	t.Cleanup(destroy)
 	return s

@@ -2,6 +2,7 @@ package pods
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -16,12 +17,16 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/apis/example"
 	"k8s.io/apiserver/pkg/storage"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
 // Renumbered shows a store's revisions as 1, 2, 3 and so on, and changes
 // nothing else. Writes must come one at a time.
 type Renumbered struct {
 	storage.Interface
+	// Prefix is the store's, for the errors of preconditions. Those name revisions, and so are checked here.
+	Prefix string
 
 	mu sync.Mutex
 	// revisions[n-1] is the real revision of number n.
@@ -98,6 +103,20 @@ func (r *Renumbered) realCopy(cached runtime.Object) runtime.Object {
 	return cached
 }
 
+func (r *Renumbered) numberedCopy(object runtime.Object) runtime.Object {
+	object = object.DeepCopyObject()
+	mapObject(object, r.Number)
+	return object
+}
+
+// numbered maps the revision that an error carries.
+func (r *Renumbered) numbered(err error) error {
+	if failure, ok := errors.AsType[*storage.StorageError](err); ok {
+		failure.ResourceVersion = r.Number(failure.ResourceVersion)
+	}
+	return err
+}
+
 // Create implements storage.Interface.
 func (r *Renumbered) Create(ctx context.Context, key string, object, out runtime.Object, ttl uint64) error {
 	defer mapObject(out, r.Number)
@@ -108,14 +127,35 @@ func (r *Renumbered) Create(ctx context.Context, key string, object, out runtime
 func (r *Renumbered) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
 	validate storage.ValidateObjectFunc, cached runtime.Object, opts storage.DeleteOptions) error {
 	defer mapObject(out, r.Number)
-	return r.Interface.Delete(ctx, key, out, preconditions, validate, r.realCopy(cached), opts)
+	check := func(ctx context.Context, object runtime.Object) error {
+		object = r.numberedCopy(object)
+		if err := preconditions.Check(r.Prefix+key, object); err != nil {
+			return err
+		}
+		return validate(ctx, object)
+	}
+	return r.numbered(r.Interface.Delete(ctx, key, out, nil, check, r.realCopy(cached), opts))
 }
 
 // GuaranteedUpdate implements storage.Interface.
 func (r *Renumbered) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
 	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, cached runtime.Object) error {
 	defer mapObject(out, r.Number)
-	return r.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, preconditions, tryUpdate, r.realCopy(cached))
+	update := func(object runtime.Object, about storage.ResponseMeta) (runtime.Object, *uint64, error) {
+		object, about.ResourceVersion = r.numberedCopy(object), uint64(r.Number(int64(about.ResourceVersion)))
+		if err := preconditions.Check(r.Prefix+key, object); err != nil {
+			return nil, nil, err
+		}
+		return tryUpdate(object, about)
+	}
+	return r.numbered(r.Interface.GuaranteedUpdate(ctx, key, out, ignoreNotFound, nil, update, r.realCopy(cached)))
+}
+
+// Get implements storage.Interface.
+func (r *Renumbered) Get(ctx context.Context, key string, opts storage.GetOptions, out runtime.Object) error {
+	defer mapObject(out, r.Number)
+	opts.ResourceVersion = mapVersion(opts.ResourceVersion, r.Real)
+	return r.numbered(r.Interface.Get(ctx, key, opts, out))
 }
 
 // GetList implements storage.Interface.
@@ -135,14 +175,24 @@ func (r *Renumbered) GetList(ctx context.Context, key string, opts storage.ListO
 
 // Watch implements storage.Interface.
 func (r *Renumbered) Watch(ctx context.Context, key string, opts storage.ListOptions) (watch.Interface, error) {
-	opts.ResourceVersion = mapVersion(opts.ResourceVersion, r.Real)
+	// A number that is still to come has no revision yet. Its watch starts now, and passes over the changes up to it.
+	passed := revision.Revision(0)
+	opts.ResourceVersion = mapVersion(opts.ResourceVersion, func(number int64) int64 {
+		r.mu.Lock()
+		last := int64(len(r.revisions))
+		r.mu.Unlock()
+		if number > last && (opts.SendInitialEvents == nil || !*opts.SendInitialEvents) {
+			passed, number = revision.Revision(number), last
+		}
+		return r.Real(number)
+	})
 	w, err := r.Interface.Watch(ctx, key, opts)
 	if err != nil {
 		return nil, err
 	}
 	return watch.Filter(w, func(event watch.Event) (watch.Event, bool) {
 		mapObject(event.Object, r.Number)
-		return event, true
+		return event, passed == 0 || event.Type == watch.Error || RevisionOf(event.Object) > passed
 	}), nil
 }
 

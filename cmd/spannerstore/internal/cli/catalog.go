@@ -4,8 +4,8 @@ import (
 	"context"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/past"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -21,8 +21,8 @@ type storedResource struct {
 func storedResources(ctx context.Context, database *kv.Snapshot, prefix string) ([]storedResource, error) {
 	var resources []storedResource
 	for rest := table.Prefix(prefix); ; {
-		var first table.Row
-		if _, err := database.Scan(ctx, rest, 1, func(row table.Row) error { first = row; return nil }); err != nil || first.Key == "" {
+		first, err := database.First(ctx, rest)
+		if err != nil || first == nil {
 			return resources, err
 		}
 		resource := storedResource{stored.ResourceOfRow(prefix, first.Key, first.Value), table.Single(first.Key)}
@@ -45,16 +45,19 @@ func readCatalog(ctx context.Context, database *kv.Snapshot, prefix string) (sto
 		catalog.AddStored(resource.Resource, resource.keys.Start[len(prefix):])
 	}
 	definitions := definitionsOf(prefix)
-	return catalog, database.Each(ctx, table.Prefix(definitions), func(row table.Row) error {
+	for row, err := range database.Rows(ctx, table.Prefix(definitions)) {
+		if err != nil {
+			return nil, err
+		}
 		catalog.AddCustom(row.Key[len(definitions):], row.Value)
-		return nil
-	})
+	}
+	return catalog, nil
 }
 
 // addDeletedDefinitions adds the custom resources whose definition was deleted above a revision.
-func addDeletedDefinitions(ctx context.Context, catalog stored.Catalog, history *past.History, prefix string, after revision.Revision) error {
+func addDeletedDefinitions(ctx context.Context, catalog stored.Catalog, past *history.Past, prefix string, after revision.Revision) error {
 	definitions := definitionsOf(prefix)
-	return history.Changes(ctx, history.NotBeforeOrigin(after), table.Prefix(definitions).Contains, func(change past.Change) error {
+	return past.Changes(ctx, past.NotBeforeOrigin(after), table.Prefix(definitions).Contains, func(change history.Change) error {
 		if change.Kind == table.Deleted || change.External {
 			catalog.AddCustom(change.Key[len(definitions):], change.Previous)
 		}

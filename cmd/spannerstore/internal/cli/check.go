@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/internal/check"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 )
@@ -22,7 +23,7 @@ func (r checkReport) text() string {
 	var fixes strings.Builder
 	for _, finding := range r.Findings {
 		lines = append(lines, fmt.Sprintf("%s\t%s\t%s", finding.Name, finding.Status, strings.Join(strings.Fields(finding.Detail), " ")))
-		if finding.Status == check.Problem {
+		if finding.Fix != "" {
 			fmt.Fprintf(&fixes, "\nTo fix %s: %s\n", finding.Name, finding.Fix)
 		}
 	}
@@ -92,18 +93,20 @@ func runChecks(ctx context.Context, report *check.Report, name spannerdb.Name, m
 		return err
 	}
 	report.Record(check.Connection, name.Connection.String(), nil)
-	if report.Record(check.Dialect, "GoogleSQL", err); err != nil {
+	report.Record(check.Dialect, "GoogleSQL", err)
+	if err != nil {
 		return nil
 	}
 	report.Record(check.VersionRetention, seen.versionRetention(), seen.versionRetentionProblem(minRetention))
 	err = seen.schema.Problem(name.String())
-	if report.Record(check.Schema, fmt.Sprintf("version %d", seen.schema.Version), err); err != nil {
+	report.Record(check.Schema, fmt.Sprintf("version %d", seen.schema.Version), err)
+	if err != nil {
 		return nil
 	}
 
-	store := newStore(client, name)
-	defer store.Close()
-	if seen.heads, err = store.Heads(ctx); err != nil {
+	database := engine.New(ctx, client, name)
+	defer database.Close()
+	if seen.heads, err = database.Heads(ctx); err != nil {
 		return err
 	}
 	report.Record(check.StreamRetention, seen.streamRetention(), seen.streamRetentionProblem())

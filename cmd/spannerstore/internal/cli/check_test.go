@@ -41,7 +41,7 @@ func (o operator) onlyProblem(want check.Name, flags ...string) *check.Finding {
 }
 
 func keysBesideLanes(t *testing.T, store *kv.Store) (keys []string) {
-	_, err := store.Client().Read(t.Context(), table.Read{Range: table.Range{Start: table.System.Start}}, func(row table.Row) error {
+	_, err := store.Client().Read(t.Context(), table.Read{Ranges: []table.Range{{Start: table.System.Start}}}, func(row table.Row) error {
 		if _, lane := table.LaneOf(row.Key); !lane {
 			keys = append(keys, row.Key)
 		}
@@ -65,7 +65,10 @@ func TestCheckPassesBesideAServerThatNoticesNothing(t *testing.T) {
 
 	report := parse[check.Report](t, o.run(checkAtAnySpeed("-o", "json")...))
 	for _, finding := range report.Findings {
-		require.Equal(t, check.OK, finding.Status, finding)
+		// The emulator sends its stream every 100 ms.
+		if finding.Name != check.StreamDelay || finding.Status != check.Warning {
+			require.Equal(t, check.OK, finding.Status, finding)
+		}
 		require.NotEmpty(t, finding.Detail, finding)
 	}
 	require.Equal(t, before, keysBesideLanes(t, o.store()))

@@ -18,7 +18,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/schema"
-	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
@@ -35,6 +35,8 @@ type operator struct {
 	database string
 	// input is what the next command reads.
 	input string
+	// beforeInput, unless it is nil, is what happens before the user says yes.
+	beforeInput slowAnswer
 }
 
 func (o operator) try(args ...string) (stdout, stderr string, err error) {
@@ -42,6 +44,9 @@ func (o operator) try(args ...string) (stdout, stderr string, err error) {
 	cmd := New()
 	cmd.SetArgs(append([]string{args[0], "--database=" + o.database}, args[1:]...))
 	cmd.SetIn(strings.NewReader(o.input))
+	if o.beforeInput != nil {
+		cmd.SetIn(o.beforeInput)
+	}
 	cmd.SetOut(&out)
 	cmd.SetErr(&errOut)
 	err = cmd.ExecuteContext(o.t.Context())
@@ -71,14 +76,7 @@ func parse[Report any](t *testing.T, text string) (report Report) {
 // store connects as an apiserver would, apart from the commands.
 func (o operator) store() *kv.Store {
 	o.t.Helper()
-	name, err := spannerdb.ParseName(o.database)
-	require.NoError(o.t, err)
-	client, err := spannerdb.Connect(o.t.Context(), name)
-	require.NoError(o.t, err)
-	o.t.Cleanup(client.Close)
-	store := newStore(client, name)
-	o.t.Cleanup(store.Close)
-	return store
+	return enginetest.Connect(o.t, o.database).Store
 }
 
 func put(t *testing.T, store *kv.Store, key, value string) kv.Result {
@@ -164,8 +162,14 @@ func TestMistakesInTheCommandLineAreNamed(t *testing.T) {
 }
 
 func TestEveryCommandHasExamplesAndJSON(t *testing.T) {
-	for _, cmd := range New().Commands() {
-		require.Contains(t, cmd.Example, "spannerstore "+cmd.Name())
+	for commands := New().Commands(); len(commands) > 0; commands = commands[1:] {
+		cmd := commands[0]
+		require.Contains(t, cmd.Example, cmd.CommandPath())
+		if cmd.HasSubCommands() {
+			commands = append(commands, cmd.Commands()...)
+			continue
+		}
+		require.Equal(t, cmd.Flags().Lookup("prefix") != nil, cmd.Flags().Lookup(tenantFlag) != nil, cmd.Name())
 		// serve logs, and has no result to print.
 		require.Equal(t, cmd.Name() == "serve", cmd.Flags().Set("output", "json") != nil, cmd.Name())
 	}

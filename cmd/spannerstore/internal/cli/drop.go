@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
@@ -22,13 +22,16 @@ func (r dropReport) text() string {
 
 func newDrop(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "drop --prefix PREFIX",
+		Use:   "drop (--prefix PREFIX | --tenant NAME)",
 		Short: "Delete every object of one cluster",
 		Long: `Delete every object of one cluster, and nothing of the others in the database.
 
 It refuses a cluster that is being served, which it tells by the leases that
-kube-apiserver renews. If it is interrupted, the same command resumes it, and
-until then no apiserver starts on the prefix.`,
+kube-apiserver renews. A suspended tenant is dropped at once, and stays locked.
+If it is interrupted, the same command resumes it, and until then no apiserver
+starts on the prefix.
+
+"spannerstore restore" can undo a drop until the prefix is written to again.`,
 		Example: `  spannerstore export team-a.db --prefix /team-a
   spannerstore drop --prefix /team-a`,
 		Args:              takes(0, 0),
@@ -36,21 +39,30 @@ until then no apiserver starts on the prefix.`,
 	}
 	out := addOutput(cmd, formatText)
 	prefix := addPrefix(cmd, "")
-	cobra.CheckErr(cmd.MarkFlagRequired("prefix"))
+	cmd.MarkFlagsOneRequired("prefix", tenantFlag)
+	cmd.MarkFlagsMutuallyExclusive("prefix", tenantFlag)
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
 	quiet := cmd.Flags().Duration("quiet-for", heartbeatPeriod, "how long the cluster must have gone unwritten")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return g.withStore(cmd.Context(), func(store *kv.Store) error {
-			plan, err := transfer.PlanDrop(cmd.Context(), store, prefix.String())
+		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
+			found, err := locate(cmd, database, *prefix, true)
 			if err != nil {
 				return err
 			}
-			question := fmt.Sprintf("Delete all %d objects (%s) under %s in %s?", plan.Objects, byteSize(plan.Bytes), plan.Prefix, store.Database())
+			cluster, err := database.Inspect(cmd.Context(), found.prefix.String())
+			if err != nil {
+				return err
+			}
+			plan, err := transfer.PlanDrop(cmd.Context(), cluster)
+			if err != nil {
+				return err
+			}
+			question := fmt.Sprintf("Delete all %d objects (%s) under %s in %s?", plan.Objects, byteSize(plan.Bytes), plan.Prefix, database.Database())
 			if !*yes && !confirm(cmd, question) {
 				return errors.New("nothing was deleted; answer y, or pass --yes")
 			}
 			progress := newProgress(cmd.ErrOrStderr())
-			err = transfer.Drop(cmd.Context(), store, plan, *quiet, progress)
+			err = transfer.Drop(cmd.Context(), database, plan, *quiet, progress)
 			progress.End()
 			if err != nil {
 				return err

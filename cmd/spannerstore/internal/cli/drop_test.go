@@ -8,7 +8,7 @@ import (
 
 func TestDropAsksFirst(t *testing.T) {
 	o, _ := newCluster(t)
-	o.fails(`required flag(s) "prefix"`, "drop", "--yes")
+	o.fails("[prefix tenant] is required", "drop", "--yes")
 	o.fails("nothing was deleted", "drop", "--prefix", "/registry")
 	o.input = "y\n"
 	stdout, stderr, err := o.try("drop", "--prefix", "/registry", "--quiet-for", "0s")

@@ -10,7 +10,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
@@ -35,16 +35,17 @@ func (r exportReport) text() string {
 
 type exportCommand struct {
 	*globals
-	out    *output
-	prefix *keyPrefix
-	at     *timeFlag
-	gzip   bool
+	out              *output
+	prefix           *keyPrefix
+	at               *timeFlag
+	to               keyPrefix
+	gzip, eachTenant bool
 }
 
 func newExport(g *globals) *cobra.Command {
 	c := &exportCommand{globals: g}
 	cmd := &cobra.Command{
-		Use:   "export (FILE | -)",
+		Use:   "export (FILE | - | --each-tenant DIRECTORY)",
 		Short: "Write a consistent snapshot in etcd's format",
 		Long: `Write a consistent snapshot in etcd's format, while apiservers run.
 
@@ -57,7 +58,11 @@ output, and the report to standard error.`,
 
   # One cluster of several, as it was before a mistake
   spannerstore export before.db --prefix /staging --at 20m
-  spannerstore export before.db --at 2026-03-01T09:30:00Z`,
+  spannerstore export before.db --at 2026-03-01T09:30:00Z
+
+  # A tenant for an etcd of its own, and every tenant in a file of its own
+  spannerstore export blue.db --tenant blue --to /registry
+  spannerstore export --each-tenant backups --gzip`,
 		Args: takes(1, 1),
 		RunE: c.run,
 	}
@@ -65,6 +70,11 @@ output, and the report to standard error.`,
 	c.prefix = addPrefix(cmd, allClusters)
 	c.at = addTimeFlag(cmd, "at", "read the past, within version retention")
 	cmd.Flags().BoolVar(&c.gzip, "gzip", false, "compress the snapshot, which is the default if FILE ends in .gz")
+	cmd.Flags().Var(&c.to, "to", "write the keys under this prefix in place of --prefix, which then defaults to /registry, or to the tenant's")
+	cmd.Flags().BoolVar(&c.eachTenant, "each-tenant", false, "write NAME.db for each tenant into a directory")
+	for _, other := range []string{"prefix", tenantFlag, "to"} {
+		cmd.MarkFlagsMutuallyExclusive("each-tenant", other)
+	}
 	return cmd
 }
 
@@ -76,45 +86,64 @@ func (c *exportCommand) run(cmd *cobra.Command, args []string) error {
 	switch {
 	case strings.Contains(path, "://"):
 		return fmt.Errorf("%s is a URL; pipe the snapshot into the bucket's own tool, as in `spannerstore export - --gzip | gcloud storage cp - URL`", path)
-	case path != "-":
-		return c.export(cmd, path, func(store *kv.Store, options transfer.ExportOptions) (transfer.ExportResult, error) {
-			return transfer.Export(cmd.Context(), store, path, options)
-		})
-	case isTerminal(cmd.OutOrStdout()):
+	case path == "-" && c.eachTenant:
+		return errors.New("--each-tenant writes several files; name a directory")
+	case path == "-" && isTerminal(cmd.OutOrStdout()):
 		return errors.New("standard output is a terminal; pipe the snapshot into another command, or name a file")
 	}
-	stdout := cmd.OutOrStdout()
-	cmd.SetOut(cmd.ErrOrStderr())
-	err := c.export(cmd, path, func(store *kv.Store, options transfer.ExportOptions) (transfer.ExportResult, error) {
-		return transfer.ExportTo(cmd.Context(), store, stdout, options)
+	if c.to != "" && !cmd.Flags().Changed("prefix") {
+		*c.prefix = defaultCluster
+	}
+	err := c.withEngine(cmd.Context(), func(database *engine.Engine) error {
+		if c.eachTenant {
+			return c.exportEach(cmd, database, path)
+		}
+		found, err := locate(cmd, database, *c.prefix, c.to == "")
+		if err != nil {
+			return err
+		}
+		return c.export(cmd, database, found.prefix.String(), path)
 	})
-	if err != nil {
+	if err != nil && path == "-" {
 		// The other end of a pipe sees only the end of its input, and stores what it has.
 		return fmt.Errorf("%w; no whole snapshot was written to standard output", err)
 	}
-	return nil
+	return err
 }
 
-func (c *exportCommand) export(cmd *cobra.Command, path string, write func(*kv.Store, transfer.ExportOptions) (transfer.ExportResult, error)) error {
-	return c.withStore(cmd.Context(), func(store *kv.Store) error {
-		started := time.Now()
-		state, err := store.Heads(cmd.Context())
-		if err != nil {
-			return err
-		}
-		progress := newProgress(cmd.ErrOrStderr())
-		result, err := write(store, transfer.ExportOptions{Prefix: c.prefix.String(), At: c.at.resolve(state.ReadAt.Time()), Gzip: c.gzip, Progress: progress})
-		progress.End()
-		if err != nil {
-			return err
-		}
-		if len(result.Oversized) > 0 {
-			cmd.PrintErrf("Warning: an etcd with default flags takes requests of 1.5 MiB, so it could not change or delete the %s below. "+
-				"To restore into etcd, start it with --max-request-bytes=3145728.\n", english.Plural(len(result.Oversized), "object", ""))
-		}
-		for _, key := range result.Oversized {
-			cmd.PrintErrln(" ", printable(key))
-		}
-		return c.out.print(cmd, exportReport{result, path, c.prefix.String(), time.Since(started).Seconds()})
+// writeSnapshot sends the snapshot to a file, or else to standard output, where no report may then go.
+func writeSnapshot(cmd *cobra.Command, database *engine.Engine, path string, options transfer.ExportOptions) (transfer.ExportResult, error) {
+	if path != "-" {
+		return transfer.Export(cmd.Context(), database, path, options)
+	}
+	stdout := cmd.OutOrStdout()
+	cmd.SetOut(cmd.ErrOrStderr())
+	return transfer.ExportTo(cmd.Context(), database, stdout, options)
+}
+
+func (c *exportCommand) export(cmd *cobra.Command, database *engine.Engine, prefix, path string) error {
+	started := time.Now()
+	state, err := database.Heads(cmd.Context())
+	if err != nil {
+		return err
+	}
+	progress := newProgress(cmd.ErrOrStderr())
+	result, err := writeSnapshot(cmd, database, path, transfer.ExportOptions{
+		Prefix: prefix, To: c.to.String(), At: c.at.resolve(state.ReadAt.Time()), Gzip: c.gzip, Progress: progress,
 	})
+	progress.End()
+	if err != nil {
+		return err
+	}
+	for _, prefix := range result.LeftOut {
+		cmd.PrintErrf("Warning: %s is left out, as an import or a drop of it is unfinished.\n", printable(prefix))
+	}
+	if len(result.Oversized) > 0 {
+		cmd.PrintErrf("Warning: an etcd with default flags takes requests of 1.5 MiB, so it could not change or delete the %s below. "+
+			"To restore into etcd, start it with --max-request-bytes=3145728.\n", english.Plural(len(result.Oversized), "object", ""))
+	}
+	for _, key := range result.Oversized {
+		cmd.PrintErrln(" ", printable(key))
+	}
+	return c.out.print(cmd, exportReport{result, path, prefix, time.Since(started).Seconds()})
 }

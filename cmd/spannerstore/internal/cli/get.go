@@ -10,8 +10,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
-	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/past"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -37,11 +36,12 @@ An encrypted value cannot be decoded: the error names its provider and key.`,
 	selector := addListSelector(cmd, g)
 	selector.from = addTimeFlag(cmd, "at", "read the past")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return selector.withHistory(cmd.Context(), args, func(_ *kv.Store, history *past.History, named target) error {
+		return selector.withTarget(cmd, args, func(cluster *engine.Inspection, named target) error {
+			past := cluster.Past
 			if named.resource != nil && named.name == nil {
-				return printList(cmd, selector, history, selector.inDefaultNamespace(named), out.format)
+				return printList(cmd, selector, past, selector.inDefaultNamespace(named), out.format)
 			}
-			row, err := selector.object(cmd.Context(), history, named)
+			row, err := selector.object(cmd.Context(), past, named)
 			if err != nil {
 				return err
 			}

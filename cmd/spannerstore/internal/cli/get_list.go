@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spannerstore/spannerstore/internal/past"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -26,14 +26,14 @@ var listSyntaxes = map[format]listSyntax{
 }
 
 // printList prints the objects under start that can be decoded, and then fails if any could not.
-func printList(cmd *cobra.Command, selector *selector, history *past.History, start string, as format) error {
+func printList(cmd *cobra.Command, selector *selector, past *history.Past, start string, as format) error {
 	syntax, known := listSyntaxes[as]
 	if !known {
 		return errors.New("-o raw prints one object; give its name")
 	}
 	before, end := syntax.open+syntax.first, syntax.open+syntax.closeEmpty
 	printed, undecoded := 0, 0
-	err := selector.eachRow(cmd, history, start, func(row table.Row) error {
+	err := selector.eachRow(cmd, past, start, func(row table.Row) error {
 		item, err := render(&row, as)
 		if err != nil {
 			undecoded++

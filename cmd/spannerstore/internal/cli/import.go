@@ -5,24 +5,29 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
-	clientv3 "go.etcd.io/etcd/client/v3"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/etcdfile"
+	"github.com/spannerstore/spannerstore/internal/etcdsource"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
+
+// passwordVariable is etcdctl's.
+const passwordVariable = "ETCDCTL_PASSWORD" //nolint:gosec // It is a name.
 
 type importCommand struct {
 	*globals
 	out                    *output
 	prefix                 *keyPrefix
 	to                     keyPrefix
-	endpoints              []string
-	security               clientv3.SecureConfig
+	tenant                 string
+	source                 etcdsource.Config
 	restart, abort, follow bool
 }
 
@@ -51,6 +56,9 @@ the rest and finishes.`,
   # Beside the clusters that the database holds already
   spannerstore import snapshot.zip --prefix /registry --to /team-a
 
+  # Into a tenant, which "spannerstore tenant add" has added
+  spannerstore import snapshot.db --tenant blue
+
   spannerstore import --from-etcd https://127.0.0.1:2379 --follow \
     --cacert ca.crt --cert client.crt --key client.key`,
 		Args: takes(0, 1),
@@ -60,13 +68,15 @@ the rest and finishes.`,
 	c.prefix = addPrefix(cmd, allClusters)
 	flags := cmd.Flags()
 	flags.Var(&c.to, "to", "store the keys under this prefix in place of --prefix, which then defaults to /registry")
-	flags.StringSliceVar(&c.endpoints, "from-etcd", nil, "read the etcd or kine at these URLs")
+	flags.StringSliceVar(&c.source.Endpoints, "from-etcd", nil, "read the etcd or kine at these URLs")
 	flags.BoolVar(&c.follow, "follow", false, "after the copy, mirror the source's changes until interrupted")
-	flags.StringVar(&c.security.Cacert, "cacert", "", "verify etcd's certificate with this CA bundle")
-	flags.StringVar(&c.security.Cert, "cert", "", "identify to etcd with this certificate file")
-	flags.StringVar(&c.security.Key, "key", "", "identify to etcd with this key file")
-	flags.BoolVar(&c.security.InsecureSkipVerify, "insecure-skip-tls-verify", false, "do not verify etcd's certificate")
-	flags.BoolVar(&c.security.InsecureTransport, "insecure-transport", true, "use no TLS for an address that has no scheme, unless TLS files are given")
+	flags.StringVar(&c.source.Security.Cacert, "cacert", "", "verify etcd's certificate with this CA bundle")
+	flags.StringVar(&c.source.Security.Cert, "cert", "", "identify to etcd with this certificate file")
+	flags.StringVar(&c.source.Security.Key, "key", "", "identify to etcd with this key file")
+	flags.BoolVar(&c.source.Security.InsecureSkipVerify, "insecure-skip-tls-verify", false, "do not verify etcd's certificate")
+	flags.BoolVar(&c.source.Security.InsecureTransport, "insecure-transport", true, "use no TLS for an address that has no scheme, unless TLS files are given")
+	flags.StringVar(&c.source.User, "user", "", "sign in to etcd as this user, or as USER:PASSWORD")
+	flags.StringVar(&c.source.Password, "password", "", "the user's password (default $"+passwordVariable+", which other users cannot see)")
 	flags.BoolVar(&c.restart, "restart", false, "replace an unfinished import of other data")
 	flags.BoolVar(&c.abort, "abort", false, "remove an unfinished import, and all that it wrote")
 	cmd.MarkFlagsRequiredTogether("cert", "key")
@@ -80,6 +90,7 @@ type importReport struct {
 	transfer.ImportResult
 	Prefix  string           `json:"prefix"`
 	To      string           `json:"to,omitempty"`
+	Tenant  string           `json:"tenant,omitempty"`
 	Skipped transfer.Skipped `json:"skipped"`
 	// Missed counts the writes to a running source after the revision that was imported.
 	Missed  int64   `json:"missedWrites"`
@@ -88,6 +99,9 @@ type importReport struct {
 
 func (r importReport) text() string {
 	under := cmp.Or(r.To, r.Prefix)
+	if r.Tenant != "" {
+		under += " of the tenant " + r.Tenant
+	}
 	summary := fmt.Sprintf("Imported %d objects (%s) under %s in %.1f s.", r.Objects, byteSize(r.Bytes), under, r.Seconds)
 	verified := "Verified checksum:\t" + r.Checksum
 	if r.VerifiedRevision != 0 {
@@ -107,10 +121,10 @@ type abortReport struct{ transfer.AbortResult }
 func (r abortReport) text() string { return "Removed the unfinished import of " + r.Prefix + "\n" }
 
 func (c *importCommand) run(cmd *cobra.Command, args []string) error {
-	if fromFile := len(args) == 1; fromFile == (len(c.endpoints) > 0 || c.abort) {
+	if fromFile := len(args) == 1; fromFile == (len(c.source.Endpoints) > 0 || c.abort) {
 		return errors.New("give exactly one of FILE, --from-etcd URL and --abort")
 	}
-	if c.follow && len(c.endpoints) == 0 {
+	if c.follow && len(c.source.Endpoints) == 0 {
 		return errors.New("only a running etcd or kine can be followed; give --from-etcd URL in place of FILE")
 	}
 	if c.to != "" && !cmd.Flags().Changed("prefix") {
@@ -118,19 +132,22 @@ func (c *importCommand) run(cmd *cobra.Command, args []string) error {
 	}
 	ctx, progress := cmd.Context(), newProgress(cmd.ErrOrStderr())
 	var result report
-	err := c.withStore(ctx, func(store *kv.Store) (err error) {
+	err := c.withEngine(ctx, func(database *engine.Engine) (err error) {
 		defer progress.End()
+		if err := c.aimAtTenant(cmd, database); err != nil {
+			return err
+		}
 		switch {
 		case c.abort:
-			aborted, err := transfer.Abort(ctx, store, string(cmp.Or(c.to, *c.prefix)), progress)
+			aborted, err := transfer.Abort(ctx, database, c.destination(), progress)
 			progress.End()
 			warnOfKept(cmd, aborted.Kept)
 			result = abortReport{aborted}
 			return err
 		case c.follow:
-			result, err = c.mirror(cmd, store, progress)
+			result, err = c.mirror(cmd, database, progress)
 		default:
-			result, err = c.load(cmd, store, args, progress)
+			result, err = c.load(cmd, database, args, progress)
 		}
 		return err
 	})
@@ -140,11 +157,35 @@ func (c *importCommand) run(cmd *cobra.Command, args []string) error {
 	return c.out.print(cmd, result)
 }
 
-func (c *importCommand) options(progress progress) transfer.ImportOptions {
-	return transfer.ImportOptions{Prefix: c.prefix.String(), To: c.to.String(), Restart: c.restart, Progress: progress}
+// aimAtTenant moves a cluster under the prefix of a tenant that has no own keys.
+func (c *importCommand) aimAtTenant(cmd *cobra.Command, database *engine.Engine) error {
+	if c.tenant = namedTenant(cmd); c.tenant == "" {
+		return nil
+	}
+	tenant, err := inspectTenant(cmd, database, c.tenant)
+	if err != nil || tenant.Record().OwnKeys || c.to != "" || strings.HasPrefix(c.prefix.String(), tenant.Prefix) {
+		return err
+	}
+	if !cmd.Flags().Changed("prefix") {
+		*c.prefix = defaultCluster
+	}
+	c.to = keyPrefix(tenant.Prefix)
+	return nil
 }
 
-func (c *importCommand) load(cmd *cobra.Command, store *kv.Store, args []string, progress progress) (report, error) {
+// destination is the start of the keys that the import claims.
+func (c *importCommand) destination() string {
+	if c.tenant != "" {
+		return engine.TenantPrefix(c.tenant)
+	}
+	return string(cmp.Or(c.to, *c.prefix))
+}
+
+func (c *importCommand) options(progress progressDisplay) transfer.ImportOptions {
+	return transfer.ImportOptions{Prefix: c.prefix.String(), To: c.to.String(), Tenant: c.tenant, Restart: c.restart, Progress: progress}
+}
+
+func (c *importCommand) load(cmd *cobra.Command, database *engine.Engine, args []string, progress progressDisplay) (report, error) {
 	ctx, started := cmd.Context(), time.Now()
 	source, err := c.open(cmd, args, progress)
 	if err != nil {
@@ -152,12 +193,12 @@ func (c *importCommand) load(cmd *cobra.Command, store *kv.Store, args []string,
 	}
 	defer source.Close()
 	progress.End()
-	if file, ok := source.(*transfer.SnapshotReader); ok && !file.Checksummed() {
+	if file, ok := source.(*etcdfile.Reader); ok && !file.Checksummed() {
 		cmd.PrintErrln("Note: the file has no checksum to verify, which is normal for a copy of member/snap/db.")
 	}
-	done := importReport{Prefix: c.prefix.String(), To: c.to.String(), Skipped: c.warnOfSkipped(cmd, source)}
-	done.ImportResult, err = transfer.Import(ctx, store, source, c.options(progress))
-	if errors.Is(err, transfer.ErrCompacted) {
+	done := importReport{Prefix: c.prefix.String(), To: c.to.String(), Tenant: c.tenant, Skipped: c.warnOfSkipped(cmd, source)}
+	done.ImportResult, err = transfer.Import(ctx, database, source, c.options(progress))
+	if errors.Is(err, etcdsource.ErrCompacted) {
 		err = fmt.Errorf("%w. The source is in use: import with --follow, or from a snapshot", err)
 	}
 	if err != nil {
@@ -165,11 +206,11 @@ func (c *importCommand) load(cmd *cobra.Command, store *kv.Store, args []string,
 	}
 	progress.End()
 	warnOfKept(cmd, done.Kept)
-	if etcd, ok := source.(*transfer.EtcdReader); ok {
+	if etcd, ok := source.(*etcdsource.Reader); ok {
 		done.Missed = c.warnOfMissed(cmd, etcd, done.SourceRevision)
 	}
 	// Only an etcd whose revision was bumped by hand can be ahead of the clock.
-	if done.SourceRevision > int64(store.Now().Add(time.Second).Last()) {
+	if done.SourceRevision > int64(database.Now().Add(time.Second).Last()) {
 		cmd.PrintErrln("Warning: the source's revision is above the database's, so a client that holds it can miss changes. Restart every controller and kubelet.")
 	}
 	done.Seconds = time.Since(started).Seconds()
@@ -191,7 +232,7 @@ func (c *importCommand) warnOfSkipped(cmd *cobra.Command, source transfer.Source
 	return skipped
 }
 
-func (c *importCommand) warnOfMissed(cmd *cobra.Command, etcd *transfer.EtcdReader, imported int64) int64 {
+func (c *importCommand) warnOfMissed(cmd *cobra.Command, etcd *etcdsource.Reader, imported int64) int64 {
 	const advice = "Unless this is a rehearsal, drop the copy, and import again with --follow or with the apiservers stopped."
 	missed, _, err := etcd.WritesSince(cmd.Context(), c.prefix.String(), imported)
 	if err != nil {
@@ -215,7 +256,7 @@ type closableSource interface {
 	io.Closer
 }
 
-func (c *importCommand) open(cmd *cobra.Command, args []string, progress progress) (closableSource, error) {
+func (c *importCommand) open(cmd *cobra.Command, args []string, progress progressDisplay) (closableSource, error) {
 	if len(args) == 0 {
 		return c.openEtcd(cmd)
 	}
@@ -223,17 +264,26 @@ func (c *importCommand) open(cmd *cobra.Command, args []string, progress progres
 	case path == "-" && isTerminal(cmd.InOrStdin()):
 		return nil, errors.New("standard input is a terminal; pipe a snapshot into the command, or name a file")
 	case path == "-":
-		return transfer.ReadSnapshot(cmd.Context(), "standard input", cmd.InOrStdin(), progress)
+		return etcdfile.Read(cmd.Context(), "standard input", cmd.InOrStdin(), progress)
 	case strings.Contains(path, "://"):
 		return nil, fmt.Errorf("%s is a URL; pipe a snapshot in, as in `gcloud storage cat URL | spannerstore import -`, or read a running etcd with --from-etcd", path)
 	default:
-		return transfer.OpenSnapshot(cmd.Context(), path, progress)
+		return etcdfile.Open(cmd.Context(), path, progress)
 	}
 }
 
-func (c *importCommand) openEtcd(cmd *cobra.Command) (*transfer.EtcdReader, error) {
-	for i, endpoint := range c.endpoints {
-		c.endpoints[i] = strings.TrimRight(strings.TrimSpace(endpoint), "/")
+func (c *importCommand) openEtcd(cmd *cobra.Command) (*etcdsource.Reader, error) {
+	for i, endpoint := range c.source.Endpoints {
+		c.source.Endpoints[i] = strings.TrimRight(strings.TrimSpace(endpoint), "/")
 	}
-	return transfer.OpenEtcd(cmd.Context(), c.endpoints, c.security)
+	config := c.source
+	config.Prefix = c.prefix.String()
+	if config.Password == "" {
+		config.User, config.Password, _ = strings.Cut(config.User, ":")
+	}
+	config.Password = cmp.Or(config.Password, os.Getenv(passwordVariable))
+	if config.User == "" && c.source.Password != "" || config.User != "" && config.Password == "" {
+		return nil, errors.New("give both --user and a password, in --password or in " + passwordVariable)
+	}
+	return etcdsource.Open(cmd.Context(), config)
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
@@ -29,7 +29,7 @@ func (r followReport) text() string {
 }
 
 // mirror is import --follow, for which an interrupt or a successor is the ordinary end.
-func (c *importCommand) mirror(cmd *cobra.Command, store *kv.Store, progress progress) (report, error) {
+func (c *importCommand) mirror(cmd *cobra.Command, database *engine.Engine, progress progressDisplay) (report, error) {
 	etcd, err := c.openEtcd(cmd)
 	if err != nil {
 		return nil, err
@@ -37,10 +37,13 @@ func (c *importCommand) mirror(cmd *cobra.Command, store *kv.Store, progress pro
 	defer etcd.Close()
 	c.warnOfSkipped(cmd, etcd)
 	lines := &lagLines{cmd: cmd, progress: progress}
-	err = transfer.Follow(cmd.Context(), store, etcd, c.options(progress), lines)
-	takenOver := errors.Is(err, transfer.ErrTakenOver)
+	err = transfer.Follow(cmd.Context(), database, etcd, c.options(progress), lines)
+	takenOver := errors.Is(err, engine.ErrTakenOver)
 	if !takenOver && cmd.Context().Err() == nil {
 		return nil, err
+	}
+	if takenOver {
+		cmd.PrintErrf("Note: %v.\n", err)
 	}
 	return followReport{SourceRevision: lines.revision, TakenOver: takenOver}, nil
 }
@@ -48,7 +51,7 @@ func (c *importCommand) mirror(cmd *cobra.Command, store *kv.Store, progress pro
 // lagLines prints a line when following starts or stops working, and at intervals between.
 type lagLines struct {
 	cmd      *cobra.Command
-	progress progress
+	progress progressDisplay
 	revision int64
 	failing  bool
 	printed  time.Time

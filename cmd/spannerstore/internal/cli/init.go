@@ -29,9 +29,6 @@ func (r initReport) text() string {
 	return fmt.Sprintf("%s is ready, with schema version %d.\n", r.Database, r.SchemaVersion)
 }
 
-// setUpCommands are those that come before the first apiserver.
-func setUpCommands(g *globals) []*cobra.Command { return []*cobra.Command{newInit(g), newCheck(g)} }
-
 func newInit(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init",
@@ -41,8 +38,8 @@ func newInit(g *globals) *cobra.Command {
 On the emulator it creates the instance and the database too.`,
 		Example: `  spannerstore init --database projects/acme/instances/prod/databases/cluster
 
-  # Keep a week of versions, for "export --at"
-  spannerstore init --version-retention 7d
+  # Keep more versions than an hour's, for "export --at". That costs Spanner CPU.
+  spannerstore init --version-retention 6h
 
   # The DDL, for review or for Terraform
   spannerstore init --print`,

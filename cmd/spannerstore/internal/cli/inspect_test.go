@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/frame"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -80,15 +81,16 @@ const shelfDefinition = `{"apiVersion":"apiextensions.k8s.io/v1","kind":"CustomR
 func TestNamesAreExact(t *testing.T) {
 	o, store := newCluster(t)
 	const plain = "/registry/clusterroles/auditor"
+	const odd = `{"apiVersion":"rbac.authorization.k8s.io/v1","kind":"ClusterRole"}`
 	put(t, store, plain, "plain")
 	for name, shown := range map[string]string{
 		"auditor ": `auditor "`, " auditor": ` auditor"`, "auditor\t": `auditor\t"`, "auditor\u00a0": `auditor\u00a0"`, "auditor\ufe0f": `auditor\ufe0f"`,
 	} {
 		shown = `"/registry/clusterroles/` + shown
 		o.fails("no object at "+shown, "rm", "clusterroles", name, "--yes")
-		before := put(t, store, "/registry/clusterroles/"+name, "odd").Revision
+		before := put(t, store, "/registry/clusterroles/"+name, odd).Revision
 		require.Contains(t, o.run("ls", "clusterroles"), shown)
-		require.Equal(t, "odd", o.run("get", "clusterroles/"+name, "-o", "raw"))
+		require.Equal(t, odd, o.run("get", "clusterroles/"+name, "-o", "raw"))
 		require.Contains(t, o.run("rm", "clusterroles", name, "--yes"), shown)
 		require.Equal(t, 2, strings.Count(o.run("history", "clusterroles", name), shown))
 		require.Equal(t, "revive  "+shown+"\n", o.run("restore", "clusterroles", name, "--at", fmt.Sprint(before), "--dry-run"))
@@ -138,19 +140,31 @@ func TestGet(t *testing.T) {
 	o.fails("did you mean", "get", "widgts", "one")
 }
 
+func TestCompressedValuesReadAsTheirObjects(t *testing.T) {
+	o, store := newCluster(t)
+	compress := func(plain string) string { return string(frame.Pack([]byte(plain + strings.Repeat(" ", 2000)))) }
+	at := fmt.Sprint(put(t, store, settingsKey, compress(settings("blue"))).Revision)
+	put(t, store, settingsKey, compress(settings("red")))
+	require.Equal(t, stored.Compressed, parse[keyReport](t, o.run("ls", settingsKey, "-o", "json")).Encoding)
+	require.Contains(t, o.run("get", settingsKey), "red")
+	require.Equal(t, compress(settings("red")), o.run("get", settingsKey, "-o", "raw"))
+	require.Regexp(t, `(?m)^-.*blue.*\n\+.*red`, o.run("history", settingsKey, "--since", at, "--diff"))
+
+	put(t, store, settingsKey, compress(settings("red"))+"damage")
+	o.fails("fails its checksum", "get", settingsKey)
+}
+
 func TestRmAsksFirst(t *testing.T) {
 	o, store := newCluster(t)
 	const key = "/registry/secrets/default/token"
-	asked, err := store.Get(t.Context(), key)
-	require.NoError(t, err)
 	for _, o.input = range []string{"", "\n", "no\n", "yesterday\n"} {
 		_, prompt, err := o.try("rm", "secrets", "token")
 		require.ErrorContains(t, err, "nothing was deleted")
 		require.Contains(t, prompt, "Delete "+key)
 	}
-	put(t, store, key, "changed while the user was thinking")
-	_, err = remove(t.Context(), store, asked)
-	require.ErrorContains(t, err, "has changed")
+	o.beforeInput = func() { put(t, store, key, "changed while the user was thinking") }
+	o.fails("has changed", "rm", "secrets", "token")
+	o.beforeInput = nil
 
 	o.input = " Y\r\n"
 	require.Equal(t, key, parse[removalReport](t, o.run("rm", "secrets", "token", "-o", "json")).Deleted)

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
-	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/past"
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -69,8 +69,8 @@ Each key comes with the time of its last write, its size in bytes and its encodi
 	selector := addListSelector(cmd, g)
 	selector.from = addTimeFlag(cmd, "at", "read the past")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		ctx := cmd.Context()
-		return selector.withHistory(ctx, args, func(_ *kv.Store, history *past.History, named target) error {
+		return selector.withTarget(cmd, args, func(cluster *engine.Inspection, named target) error {
+			past := cluster.Past
 			start, err := selector.listed(named)
 			if err != nil {
 				return err
@@ -81,9 +81,9 @@ Each key comes with the time of its last write, its size in bytes and its encodi
 				return out.print(cmd, r)
 			}
 			if len(args) > 0 {
-				err = selector.eachRow(cmd, history, start, func(row table.Row) error { return emit(describeKey(row)) })
+				err = selector.eachRow(cmd, past, start, func(row table.Row) error { return emit(describeKey(row)) })
 			} else {
-				err = selector.eachResource(cmd, history, func(r stored.Resource) error { return emit(resourceReport{r.Name, start + r.Path}) })
+				err = selector.eachResource(cmd, past, func(r stored.Resource) error { return emit(resourceReport{r.Name, start + r.Path}) })
 			}
 			if err == nil && !found {
 				cmd.PrintErrln("There are no keys under " + printable(start))
@@ -95,33 +95,37 @@ Each key comes with the time of its last write, its size in bytes and its encodi
 }
 
 // eachRow visits the rows under start, and warns of those whose past is unknown.
-func (s *selector) eachRow(cmd *cobra.Command, history *past.History, start string, visit func(table.Row) error) error {
+func (s *selector) eachRow(cmd *cobra.Command, past *history.Past, start string, visit func(table.Row) error) error {
 	keys := table.Prefix(start)
-	state, err := s.stateOf(cmd.Context(), history, keys.Contains)
+	state, err := s.stateOf(cmd.Context(), past, keys.Contains)
 	if err != nil {
 		return err
 	}
 	defer state.Close()
-	return state.Each(cmd.Context(), keys, func(row past.Row) error {
+	for row, err := range state.Rows(cmd.Context(), keys) {
+		if err != nil {
+			return err
+		}
 		if row.Unknown {
 			cmd.PrintErrf("Warning: %s is left out: %v.\n", printable(row.Key), errEditedWithSQL)
-			return nil
+		} else if err := visit(row.Row); err != nil {
+			return err
 		}
-		return visit(row.Row)
-	})
+	}
+	return nil
 }
 
-func (s *selector) eachResource(cmd *cobra.Command, history *past.History, visit func(stored.Resource) error) error {
+func (s *selector) eachResource(cmd *cobra.Command, past *history.Past, visit func(stored.Resource) error) error {
 	prefix := s.prefix.String()
 	if !s.from.given() {
-		resources, err := storedResources(cmd.Context(), history.Present, prefix)
+		resources, err := storedResources(cmd.Context(), past.Present, prefix)
 		for i := 0; i < len(resources) && err == nil; i++ {
 			err = visit(resources[i].Resource)
 		}
 		return err
 	}
 	var last stored.Resource
-	return s.eachRow(cmd, history, prefix, func(row table.Row) error {
+	return s.eachRow(cmd, past, prefix, func(row table.Row) error {
 		if strings.HasPrefix(row.Key, prefix+last.Path+"/") {
 			return nil
 		}

@@ -60,9 +60,14 @@ var (
 		"Y": 365 * 24 * time.Hour, "YEAR": 365 * 24 * time.Hour,
 	}
 
-	zoneLayouts = []string{"Z07:00", " Z07:00", "Z0700", " Z0700", "Z07", " Z07", " UTC", " GMT", " Z0700 UTC"}
+	zoneLayouts = []string{"Z07:00", " Z07:00", "Z0700", " Z0700", "Z07", " Z07", " UTC", " GMT"}
+	// afterOffset is what Go prints behind a zone's offset: its name, which says less, and perhaps a monotonic reading.
+	afterOffset = regexp.MustCompile(`( [+-]\d{4}) (?:[A-Z]+|[+-]\d+)(?: M=[+-][\d.]+)?$`)
 	// dateLayouts are ISO 8601, with the liberties that people take.
-	dateLayouts  = []string{"2006-01-02T15:04:05", "2006-01-02 15:04:05", "2006-01-02T15:04", "2006-01-02 15:04", "2006/01/02 15:04:05", "2006-01-02"}
+	dateLayouts = []string{
+		"2006-01-02T15:04:05", "2006-01-02 15:04:05", "2006-01-02T15:04", "2006-01-02 15:04", "2006/01/02 15:04:05", "2006-01-02",
+		"20060102T150405", "20060102T1504",
+	}
 	clockLayouts = []string{"15:04:05", "15:04"}
 	// wordyLayouts are what date and kubectl describe print.
 	wordyLayouts = []string{"Mon Jan 2 15:04:05 UTC 2006", "Mon Jan 2 3:04:05 PM UTC 2006", "Mon, 2 Jan 2006 15:04:05 Z0700", "Mon, 2 Jan 2006 15:04:05 GMT"}
@@ -73,6 +78,7 @@ const leastRevision = 1e18
 
 func parseMoment(text string, local *time.Location) (func(now time.Time) revision.Revision, error) {
 	text = strings.ToUpper(strings.Join(strings.Fields(strings.Trim(strings.TrimSpace(text), `"`)), " "))
+	text = afterOffset.ReplaceAllString(text, "$1")
 	if match := revisionPattern.FindStringSubmatch(text); match != nil {
 		number, err := strconv.ParseInt(match[1], 10, 64)
 		if err != nil || number < leastRevision {

@@ -21,6 +21,10 @@ type warningLog struct {
 }
 
 func (l warningLog) Error(err error, message string, _ ...any) {
+	// Upstream logs this at every attempt, and the commands name each such value themselves.
+	if message == "failed to decrypt data" {
+		return
+	}
 	select {
 	case <-l.silenced:
 	default:

@@ -10,6 +10,7 @@ import (
 	"github.com/prometheus/common/model"
 
 	"github.com/spannerstore/spannerstore/internal/diagnosis"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/schema"
@@ -29,8 +30,9 @@ const (
 type observations struct {
 	database spannerdb.Name
 	schema   schema.State
-	// heads and expiring are nil if the schema is unusable.
+	// The rest are nil if the schema is unusable.
 	heads    *kv.Heads
+	records  []engine.Record
 	expiring []table.Row
 }
 
@@ -68,15 +70,13 @@ func (o *observations) problems(minRetention time.Duration) []string {
 			problems = append(problems, err.Error())
 		}
 	}
-	for _, marker := range transfer.MarkersOf(o.heads, string(allClusters)) {
-		problems = append(problems, unfinishedProblem(marker))
-	}
-	if len(o.heads.Imports) > 0 {
-		return problems
-	}
 	imported := o.heads.Reset
-	for _, floor := range o.heads.PrefixFloors {
-		imported = max(imported, floor.Revision)
+	for _, record := range o.records {
+		imported = max(imported, record.Began)
+		if record.Unfinished() != nil {
+			problems = append(problems, unfinishedProblem(record))
+			imported = o.heads.Revision
+		}
 	}
 	// Nothing expires while no apiserver runs, or has run since an import, and
 	// that is no fault. Later commits show that one does.
@@ -88,15 +88,15 @@ func (o *observations) problems(minRetention time.Duration) []string {
 	return problems
 }
 
-func unfinishedProblem(marker *transfer.Marker) string {
-	if marker.Dropping {
-		return marker.Unfinished().Error()
+func unfinishedProblem(work engine.Record) string {
+	if work.State != engine.Importing || work.CloneOf != "" {
+		return work.Unfinished().Error()
 	}
 	next := "if it is not running, run it again to resume"
-	if marker.Follow != nil && marker.Follow.Revision != 0 {
-		next = fmt.Sprintf("it has followed its source to revision %d; stop the source's apiservers and run it without --follow", marker.Follow.Revision)
+	if followed := transfer.FollowedTo(work); followed != 0 {
+		next = fmt.Sprintf("it has followed its source to revision %d; stop the source's apiservers and run it without --follow", followed)
 	}
-	return fmt.Sprintf("an import into %s has not finished, so no apiserver serves it: %s, or run `spannerstore import --abort --prefix %[1]s`", marker.Prefix, next)
+	return fmt.Sprintf("an import into %s has not finished, so no apiserver serves it: %s, or run `spannerstore import --abort --prefix %[1]s`", work.Prefix, next)
 }
 
 func (o *observations) versionRetentionProblem(minRetention time.Duration) error {

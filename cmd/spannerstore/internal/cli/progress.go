@@ -9,21 +9,21 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
-	"github.com/spannerstore/spannerstore/internal/transfer"
+	"github.com/spannerstore/spannerstore/internal/progress"
 )
 
 // lineInterval keeps the log of a long job short.
 const lineInterval = 5 * time.Second
 
-// progress is a transfer.Progress whose last phase must be ended.
-type progress interface {
-	transfer.Progress
+// progressDisplay is a progress.Reporter whose last phase must be ended.
+type progressDisplay interface {
+	progress.Reporter
 	// End ends the phase, if there is one, so that other output can follow.
 	End()
 }
 
 // newProgress draws a bar on a terminal, and writes plain lines anywhere else.
-func newProgress(w io.Writer) progress {
+func newProgress(w io.Writer) progressDisplay {
 	if isTerminal(w) {
 		return &barProgress{w: w}
 	}
@@ -103,4 +103,15 @@ func (p *lineProgress) print() {
 		return
 	}
 	fmt.Fprintf(p.w, "%s: %d of %d\n", p.phase, p.done, p.total)
+}
+
+// historyProgress writes plain lines on a terminal too, as changes may be printed between them. A short read gets none.
+func historyProgress(w io.Writer) func(read, total time.Duration) {
+	printed := time.Now()
+	return func(read, total time.Duration) {
+		if time.Since(printed) >= lineInterval {
+			printed = time.Now()
+			fmt.Fprintf(w, "reading the history: %s of %s\n", read.Round(time.Second), total.Round(time.Second))
+		}
+	}
 }

@@ -4,12 +4,15 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored/storedtest"
 )
 
 func TestRestoreShowsThePlanAsksAndCanBeUndone(t *testing.T) {
@@ -20,7 +23,7 @@ func TestRestoreShowsThePlanAsksAndCanBeUndone(t *testing.T) {
 	at := fmt.Sprint(put(t, store, settingsKey, settings("blue")).Revision)
 	put(t, store, settingsKey, settings("red"))
 	put(t, store, newer, settings("red"))
-	put(t, store, "/registry/pods/default/web", "another namespace")
+	deleteKey(t, store, "/registry/pods/default/web")
 	put(t, store, "/registry2/configmaps/shop/settings", "another cluster")
 	deleteKey(t, store, secret)
 	deleteKey(t, store, namespace)
@@ -28,9 +31,9 @@ func TestRestoreShowsThePlanAsksAndCanBeUndone(t *testing.T) {
 
 	plan, summary, err := o.try("restore", "--at", at, "-n", "shop", "--dry-run", "--yes")
 	require.NoError(t, err)
-	require.Equal(t, "revert  "+settingsKey+"\nrevive  "+secret+"\nrevive  "+namespace+"\n", plan)
+	require.Equal(t, "revert  "+settingsKey+"\nrevive  "+secret+"\nrevive  "+namespace+"\nskip    "+newer+"\n        It is newer. --prune deletes what is newer.\n", plan)
 	require.Contains(t, summary, "2 to revive, 1 to revert and 0 to delete")
-	require.Contains(t, summary, "Newer, and left alone: 1 object, such as "+newer)
+	require.Contains(t, summary, "Skipped: 1 object")
 	require.Equal(t, plan, o.fails("nothing was restored", "restore", "--at", at, "-n", "shop"))
 	require.Equal(t, "delete  "+newer+"\n", o.run("restore", "--at", at, "cm", "newer", "-n", "shop", "--prune", "--dry-run"))
 	require.Len(t, keysIn(o.run("restore", "--at", at, "--all", "--prune", "--dry-run")), 5)
@@ -39,15 +42,16 @@ func TestRestoreShowsThePlanAsksAndCanBeUndone(t *testing.T) {
 	o.input = "y\n"
 	done, advice, err := o.try("restore", "--at", at, "-n", "shop")
 	require.NoError(t, err)
-	require.Equal(t, plan+"Revived 2, reverted 1, deleted 0 and skipped 0.\n", done)
+	require.Equal(t, plan+"Revived 2, reverted 1, deleted 0 and skipped 1.\n", done)
 	require.Equal(t, ciphertext, o.run("get", secret, "-o", "raw"))
 	require.Equal(t, settings("blue"), o.run("get", settingsKey, "-o", "raw"))
-	require.Empty(t, o.run("restore", "--at", at, "-n", "shop"))
+	require.NotContains(t, o.run("restore", "--at", at, "-n", "shop"), "rev")
 
 	undo := regexp.MustCompile(`To undo it, use (.*)\.\n`).FindStringSubmatch(advice)[1]
 	lines := strings.Split(o.run(append([]string{"restore", "-n", "shop", "-y", "-o", "json"}, strings.Fields(undo)...)...), "\n")
-	require.Equal(t, restore.Outcome{Reverted: 1, Deleted: 2}, parse[restoreReport](t, lines[3]).Outcome)
-	require.Equal(t, keysIn(untouched), keysIn(o.run("ls", "/")))
+	require.Equal(t, restore.Outcome{Reverted: 1, Deleted: 1, Skipped: 1}, parse[restoreReport](t, lines[3]).Outcome)
+	require.Contains(t, parse[stepReport](t, lines[2]).Reason, "holds objects that stay")
+	require.ElementsMatch(t, append(keysIn(untouched), namespace), keysIn(o.run("ls", "/")))
 	require.Equal(t, settings("red"), o.run("get", settingsKey, "-o", "raw"))
 }
 
@@ -78,13 +82,54 @@ func TestRestoreRefusesAnUnclearScope(t *testing.T) {
 	o, _ := newCluster(t)
 	o.fails("say how far to go back", "restore", "--all")
 	for message, args := range map[string][]string{
-		"say what to restore":             {"-n", ""},
-		"takes no resource or namespace":  {"--all", "-n", "shop"},
-		"say which configmaps to restore": {"cm"},
-		"one cluster at a time":           {"--all", "--prefix", "/"},
-		"is not under /registry/":         {"/registry2/pods/"},
-		"a name goes with one namespace":  {"cm", "settings", "-A"},
+		"say what to restore":                 {"-n", ""},
+		"takes no resource or namespace":      {"--all", "-n", "shop"},
+		"say which configmaps to restore":     {"cm"},
+		"one cluster at a time":               {"--all", "--prefix", "/"},
+		"is not under /registry/":             {"/registry2/pods/"},
+		"--force is for one object":           {"-n", "default", "--force"},
+		"namespaces/shpo has not existed":     {"-n", "shpo"},
+		"namespaces/typo has not existed":     {"cm", "-n", "typo"},
+		"pods/wbe -n default has not existed": {"pods", "wbe"},
+		"needs the EncryptionConfiguration":   {"--all", "--encryption-provider-config", "absent.yaml"},
+		"a name goes with one namespace":      {"cm", "settings", "-A"},
 	} {
 		o.fails(message, append([]string{"restore", "--at", "0s", "--yes", "--prune"}, args...)...)
 	}
+}
+
+func TestRestoreSkipsWithoutFailingUntilItIsForced(t *testing.T) {
+	o, store := newCluster(t)
+	original := storedtest.New("v1 ConfigMap", "settings", "1").Set(`{data: {colour: blue}}`)
+	at := fmt.Sprint(put(t, store, settingsKey, string(original.Value())).Revision)
+	deleteKey(t, store, settingsKey)
+	put(t, store, settingsKey, string(storedtest.New("v1 ConfigMap", "settings", "2").Set(`{data: {colour: red}}`).Value()))
+
+	require.Contains(t, o.run("restore", "--at", at, "-n", "shop", "--yes"), "skip    "+settingsKey+"\n        It was deleted and made again")
+	require.Contains(t, o.run("restore", "--at", at, "cm/settings", "-n", "shop", "--force", "--yes", "--diff"), "-  colour: red\n+  colour: blue\n")
+	restored := stored.NewObject([]byte(o.run("get", settingsKey, "-o", "raw")))
+	require.Equal(t, "blue", restored.Text("data", "colour"))
+	require.Equal(t, storedtest.UID("2"), restored.Meta().UID)
+}
+
+func TestDiffsOfEncryptedSecrets(t *testing.T) {
+	o, store := newCluster(t)
+	const key = "/registry/secrets/shop/login"
+	keys := storedtest.WriteKeys(t.TempDir(), "aesgcm", "secrets", "one")
+	keyring, err := stored.LoadKeyring(t.Context(), keys)
+	require.NoError(t, err)
+	write := func(password string) string {
+		value, err := keyring.Seal(t.Context(), stored.Secrets, key, storedtest.New("v1 Secret", "login", "1").Set(`{data: {password: `+password+`}}`).Stored())
+		require.NoError(t, err)
+		return fmt.Sprint(put(t, store, key, string(value)).Revision)
+	}
+	at := write("b2xk")
+	write("bmV3")
+	for _, command := range [][]string{{"restore", "--at", at, "--dry-run"}, {"history", "--since", at}} {
+		run := func(flags ...string) string { return o.run(slices.Concat(command, []string{key, "--diff"}, flags)...) }
+		require.Contains(t, run(), "(no diff: the value is encrypted with aesgcm:v1:one")
+		require.Contains(t, run("--encryption-provider-config", keys), "-  password: '*** (before)'\n+  password: '*** (after)'\n")
+		require.Contains(t, run("--encryption-provider-config", keys, "--show-secrets"), "password: b2xk")
+	}
+	o.fails("decrypts none of the values", "restore", "--at", at, key, "--yes", "--encryption-provider-config", storedtest.WriteKeys(t.TempDir(), "aesgcm", "secrets", "other"))
 }

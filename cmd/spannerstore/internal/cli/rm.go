@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bufio"
-	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -12,10 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/maintain"
-	"github.com/spannerstore/spannerstore/internal/past"
-	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/engine"
 )
 
 type removalReport struct {
@@ -42,19 +38,23 @@ It is for an object that kubectl cannot delete. Watchers see the deletion.`,
 	selector := addSelector(cmd, g)
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return selector.withHistory(cmd.Context(), args, func(store *kv.Store, history *past.History, named target) error {
-			row, err := selector.object(cmd.Context(), history, named)
+		return selector.withTarget(cmd, args, func(cluster *engine.Inspection, named target) error {
+			row, err := selector.object(cmd.Context(), cluster.Past, named)
 			if err != nil {
 				return err
 			}
 			if !*yes && !confirm(cmd, "Delete "+printable(row.Key)+", skipping its finalizers?") {
 				return errors.New("nothing was deleted; answer y, or pass --yes")
 			}
-			removal, err := remove(cmd.Context(), store, row)
+			// It deletes the version of the object that the user was asked about, and no other.
+			result, err := cluster.Remove(cmd.Context(), row)
 			if err != nil {
 				return err
 			}
-			return out.print(cmd, removal)
+			if !result.Applied {
+				return fmt.Errorf("%s has changed since it was read, so nothing was deleted; look at it, and run rm again", printable(row.Key))
+			}
+			return out.print(cmd, removalReport{row.Key, momentOf(result.Revision)})
 		})
 	}
 	return cmd
@@ -67,20 +67,4 @@ func confirm(cmd *cobra.Command, question string) bool {
 	answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // Input may end without a newline.
 	answer = strings.ToLower(strings.TrimSpace(answer))
 	return answer == "y" || answer == "yes"
-}
-
-// remove deletes the version of the object that the user was asked about, and no other.
-func remove(ctx context.Context, store *kv.Store, row *table.Row) (removalReport, error) {
-	// Like a server's, this commit could otherwise hide that the database was restored.
-	if err := maintain.PrepareToWrite(ctx, store); err != nil {
-		return removalReport{}, err
-	}
-	result, err := store.Write(ctx, kv.Write{Key: row.Key, Expect: row.Revision, Delete: true})
-	if err != nil {
-		return removalReport{}, err
-	}
-	if !result.Applied {
-		return removalReport{}, fmt.Errorf("%s has changed since it was read, so nothing was deleted; look at it, and run rm again", printable(row.Key))
-	}
-	return removalReport{row.Key, momentOf(result.Revision)}, nil
 }

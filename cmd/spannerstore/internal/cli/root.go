@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 )
 
@@ -24,7 +24,7 @@ func Main() int {
 	defer stop()
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
-	root := New()
+	root := newRoot(&globals{ownsProcess: true})
 	if cmd, _, err := root.Find(os.Args[1:]); err == nil && cmd.Name() != "serve" {
 		klog.SetLogger(klog.New(warningLog{to: os.Stderr, silenced: ctx.Done()}))
 		nameInterruption(cmd)
@@ -39,10 +39,14 @@ func Main() int {
 type globals struct {
 	database   string
 	connection spannerdb.Connection
+	// ownsProcess lets a command tune Go's runtime.
+	ownsProcess bool
 }
 
 // New returns the root command.
-func New() *cobra.Command {
+func New() *cobra.Command { return newRoot(&globals{}) }
+
+func newRoot(g *globals) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "spannerstore",
 		Short: "Set up, migrate, back up and inspect Kubernetes state in Cloud Spanner",
@@ -57,17 +61,14 @@ SPANNER_EMULATOR_HOST names.`,
 		Version:      thisVersion().String(),
 		SilenceUsage: true,
 	}
-	g := &globals{}
 	root.PersistentFlags().StringVar(&g.database, "database", "",
 		"the database, as projects/P/instances/I/databases/D (default $"+databaseVariable+")")
 	g.connection.AddFlags(root.PersistentFlags())
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
-	root.AddCommand(newDrop(g))
-	root.AddCommand(setUpCommands(g)...)
-	root.AddCommand(newImport(g), newExport(g), newStatus(g), newLs(g), newGet(g), newWatch(g), newRm(g), newServe(g))
-	root.AddCommand(newHistory(g), newRestore(g), newVersion())
+	root.AddCommand(newInit(g), newCheck(g), newStatus(g), newServe(g), newImport(g), newExport(g), newDrop(g), newTenant(g))
+	root.AddCommand(newLs(g), newGet(g), newWatch(g), newRm(g), newHistory(g), newRestore(g), newVersion())
 	return root
 }
 
@@ -95,27 +96,16 @@ func (g *globals) databaseName() (spannerdb.Name, error) {
 	return parsed, errors.Join(err, g.connection.Validate())
 }
 
-// withStore runs use on the database, whose schema must be one that this build can serve.
-func (g *globals) withStore(ctx context.Context, use func(*kv.Store) error) error {
+// withEngine runs use on the database, whose schema must be one that this build can serve.
+func (g *globals) withEngine(ctx context.Context, use func(*engine.Engine) error) error {
 	name, err := g.databaseName()
 	if err != nil {
 		return err
 	}
-	client, err := spannerdb.Connect(ctx, name)
+	database, err := engine.Open(ctx, name)
 	if err != nil {
 		return err
 	}
-	defer client.Close()
-	store := newStore(client, name)
-	defer store.Close()
-	return use(store)
-}
-
-func newStore(client *spannerdb.Client, name spannerdb.Name) *kv.Store {
-	options := kv.Options{Database: name.String()}
-	if !name.Connection.Emulated() {
-		// An import has ten commits queued, and waits only for their round trips.
-		options.Transactions = kv.ProductionTransactions
-	}
-	return kv.New(client, options)
+	defer database.Close()
+	return use(database)
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
-	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/past"
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -30,6 +30,10 @@ type selector struct {
 	allNamespaces bool
 	// from is how far back the command looks, if it does.
 	from *timeFlag
+	// keysInPrefix means that a key, too, must be under --prefix.
+	keysInPrefix bool
+	// objects is nil unless the command decrypts values.
+	objects *objectReader
 }
 
 func addSelector(cmd *cobra.Command, g *globals) *selector {
@@ -65,23 +69,44 @@ type target struct {
 	start string
 }
 
-// withHistory runs use on the database's history, with the target of args.
-func (s *selector) withHistory(ctx context.Context, args []string, use func(*kv.Store, *past.History, target) error) error {
-	return s.withStore(ctx, func(store *kv.Store) error {
-		history, err := past.Open(ctx, store)
+// withTarget runs use on the cluster that --prefix names, or on the directory of a key, with the target of args.
+func (s *selector) withTarget(cmd *cobra.Command, args []string, use func(*engine.Inspection, target) error) error {
+	ctx := cmd.Context()
+	return s.withEngine(ctx, func(database *engine.Engine) error {
+		if err := s.resolve(cmd, database, args); err != nil {
+			return err
+		}
+		cluster, err := s.inspect(cmd, database, args)
 		if err != nil {
 			return err
 		}
-		named, err := s.targetOf(ctx, history, args)
+		named, err := s.targetOf(ctx, cluster.Past, args)
 		if err != nil {
 			return err
 		}
-		return use(store, history, named)
+		return use(cluster, named)
 	})
 }
 
+// resolve turns the prefix, and a key among args, into what is stored.
+func (s *selector) resolve(cmd *cobra.Command, database *engine.Engine, args []string) error {
+	found, err := locate(cmd, database, *s.prefix, false)
+	if err != nil {
+		return err
+	}
+	// The flag itself stays as it was typed, for the commands that are printed.
+	s.prefix = &found.prefix
+	if s.objects != nil && s.objects.keyring != nil {
+		s.objects.keyring.Root = found.root()
+	}
+	if len(args) > 0 && isKey(args[0]) {
+		args[0], err = found.storedKey(args[0])
+	}
+	return err
+}
+
 // targetOf takes nothing, KEY, RESOURCE, RESOURCE NAME or RESOURCE/NAME.
-func (s *selector) targetOf(ctx context.Context, history *past.History, args []string) (target, error) {
+func (s *selector) targetOf(ctx context.Context, past *history.Past, args []string) (target, error) {
 	switch {
 	case len(args) == 0:
 		return target{start: s.prefix.String()}, nil
@@ -94,7 +119,7 @@ func (s *selector) targetOf(ctx context.Context, history *past.History, args []s
 	case len(args) == 1:
 		args = strings.SplitN(args[0], "/", 2)
 	}
-	resource, err := s.findResource(ctx, history, args[0])
+	resource, err := s.findResource(ctx, past, args[0])
 	if err != nil {
 		return target{}, err
 	}
@@ -112,12 +137,12 @@ func (s *selector) targetOf(ctx context.Context, history *past.History, args []s
 	return named, nil
 }
 
-func (s *selector) findResource(ctx context.Context, history *past.History, typed string) (stored.Definition, error) {
+func (s *selector) findResource(ctx context.Context, past *history.Past, typed string) (stored.Definition, error) {
 	// A cluster's definitions can take hundreds of megabytes.
 	if resource, err := stored.BuiltIn().Find(typed); err == nil && resource.Claims(typed) {
 		return resource, nil
 	}
-	catalog, err := readCatalog(ctx, history.Present, s.prefix.String())
+	catalog, err := readCatalog(ctx, past.Present, s.prefix.String())
 	if err != nil {
 		return stored.Definition{}, err
 	}
@@ -125,7 +150,7 @@ func (s *selector) findResource(ctx context.Context, history *past.History, type
 	if !errors.Is(err, stored.ErrUnknownResource) || !s.from.given() {
 		return resource, err
 	}
-	if streamErr := addDeletedDefinitions(ctx, catalog, history, s.prefix.String(), s.from.locate(history.Now())); streamErr != nil {
+	if streamErr := addDeletedDefinitions(ctx, catalog, past, s.prefix.String(), s.from.locate(past.Now())); streamErr != nil {
 		return resource, errors.Join(err, streamErr)
 	}
 	return catalog.Find(typed)
@@ -165,20 +190,20 @@ func (s *selector) objectKeys(named target) []string {
 }
 
 // stateOf returns keys as they are at the command's time or now. The caller closes it.
-func (s *selector) stateOf(ctx context.Context, history *past.History, keys func(string) bool) (*past.State, error) {
+func (s *selector) stateOf(ctx context.Context, past *history.Past, keys func(string) bool) (*history.State, error) {
 	if !s.from.given() {
-		return history.Current(keys), nil
+		return past.Current(keys), nil
 	}
-	return history.StateAt(ctx, s.from.locate(history.Now()), keys)
+	return past.StateAt(ctx, s.from.locate(past.Now()), keys)
 }
 
 // object returns the one object that is named.
-func (s *selector) object(ctx context.Context, history *past.History, named target) (*table.Row, error) {
+func (s *selector) object(ctx context.Context, past *history.Past, named target) (*table.Row, error) {
 	keys := s.objectKeys(named)
 	if keys == nil {
 		return nil, errNotOneObject
 	}
-	state, err := s.stateOf(ctx, history, s.selection(named).contains)
+	state, err := s.stateOf(ctx, past, s.selection(named).contains)
 	if err != nil {
 		return nil, err
 	}
@@ -238,12 +263,16 @@ func (s *selector) complete(cmd *cobra.Command, args []string, typed string) ([]
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
-	_ = s.withStore(ctx, func(store *kv.Store) error {
-		database, err := store.Latest(ctx)
+	_ = s.withEngine(ctx, func(database *engine.Engine) error {
+		cmd.SetContext(ctx)
+		if err := s.resolve(cmd, database, nil); err != nil {
+			return err
+		}
+		cluster, err := database.Inspect(ctx, s.prefix.String())
 		if err != nil {
 			return err
 		}
-		resources, err := storedResources(ctx, database, s.prefix.String())
+		resources, err := storedResources(ctx, cluster.Present, cluster.Prefix)
 		for _, resource := range resources {
 			if strings.HasPrefix(resource.Name, typed) {
 				names = append(names, resource.Name)

@@ -12,11 +12,13 @@ import (
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/klog/v2"
 
 	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdapi"
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
@@ -35,17 +37,31 @@ func newServe(g *globals) *cobra.Command {
 		Long: `Serve etcd's protocol, for an unmodified kube-apiserver and for etcdctl.
 
 A replica keeps no state, so any number can serve one database. SIGTERM sends
-its clients to the others and lets their requests finish.`,
+its clients to the others and lets their requests finish.
+
+A flag that etcd has too can also be set as etcd allows, in a variable such as
+ETCD_TRUSTED_CA_FILE.`,
 		Example: `  spannerstore serve --listen-client-urls http://127.0.0.1:2379
   kube-apiserver --etcd-servers http://127.0.0.1:2379 ...`,
 		Args: takes(0, 0),
-		RunE: func(cmd *cobra.Command, _ []string) error { return o.run(cmd.Context(), g) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			klog.LogToStderr(true)
+			if err := takeEtcdVariables(cmd.Flags()); err != nil {
+				return err
+			}
+			return o.run(cmd.Context(), g)
+		},
 	}
 	flags := cmd.Flags()
 	o.listening.addFlags(flags)
 	flags.StringVar(&o.endpoint.Name, "name", "", "this replica's name in the member list (default the host's name)")
 	flags.StringSliceVar(&o.endpoint.ClientURLs, "advertise-client-urls", nil, "the URLs in the member list (default those listened on)")
-	flags.BoolVar(&o.endpoint.Tenants, "tenants", false, "confine each client to the keys under /NAME/, where NAME is its certificate's common name")
+	flags.BoolVar(&o.endpoint.Tenants, "tenants", false, "confine each client to the tenant that its certificate's common name names")
+	flags.StringSliceVar(&o.endpoint.AdminNames, "admin-name", nil, "a common name that reaches every tenant's keys, and etcd's Auth API")
+	flags.Var(bytesQuota(&o.endpoint.DefaultQuotaBytes), "default-quota", "the most bytes for a tenant that has no --quota (default none)")
+	flags.Var(rateQuota(&o.endpoint.DefaultWritesPerSecond), "default-write-quota", "the most writes a second for a tenant that has no --write-quota (default none)")
+	flags.Var((*sizeFlag)(&o.endpoint.MemoryBytes), "memory-budget", "the most memory for the whole replica (default 4Gi)")
+	flags.Var((*sizeFlag)(&o.endpoint.TenantMemoryBytes), "tenant-memory", "the most memory for one tenant's connections and calls (default 192Mi)")
 	flags.IntVar(&o.endpoint.MaxRequestBytes, "max-request-bytes", etcdapi.DefaultMaxRequestBytes, "the largest request")
 	flags.IntVar(&o.endpoint.MaxRequests, "max-requests", etcdapi.DefaultMaxRequests, "the most requests in flight, for each tenant")
 	flags.IntVar(&o.endpoint.MaxStreams, "max-streams", etcdapi.DefaultMaxStreams, "the most open streams, for each tenant")
@@ -66,7 +82,16 @@ its clients to the others and lets their requests finish.`,
 }
 
 func (o *serveOptions) validate() error {
-	switch e := &o.endpoint; {
+	e := &o.endpoint
+	// A larger history than usual comes on top of the default.
+	e.MemoryBytes = cmp.Or(e.MemoryBytes, etcdapi.DefaultMemoryBytes+max(o.backend.HistoryBytes-spannerstore.DefaultHistoryBytes, 0))
+	switch {
+	case e.MemoryBytes < o.backend.HistoryBytes+etcdapi.LeastMemoryBytes:
+		return fmt.Errorf("--memory-budget must be at least %s more than --watch-history-bytes, which is %s", byteSize(etcdapi.LeastMemoryBytes), byteSize(o.backend.HistoryBytes))
+	case e.TenantMemoryBytes != 0 && e.TenantMemoryBytes < etcdapi.LeastTenantMemoryBytes:
+		return fmt.Errorf("--tenant-memory must be at least %s", byteSize(etcdapi.LeastTenantMemoryBytes))
+	case !e.Tenants && (len(e.AdminNames) > 0 || e.DefaultQuotaBytes > 0 || e.DefaultWritesPerSecond > 0 || e.TenantMemoryBytes > 0):
+		return errors.New("--admin-name, --default-quota, --default-write-quota and --tenant-memory need --tenants")
 	case min(e.MaxRequestBytes, e.MaxRequests, e.MaxStreams, e.MaxWatches) < 1:
 		return errors.New("--max-request-bytes, --max-requests, --max-streams and --max-watches must be at least 1")
 	case e.MaxRequestBytes > 2*spannerstore.MaxValueBytes:
@@ -82,7 +107,13 @@ func (o *serveOptions) run(ctx context.Context, g *globals) error {
 	if err = cmp.Or(err, o.validate()); err != nil {
 		return err
 	}
-	klog.LogToStderr(true)
+	if g.ownsProcess {
+		var limiting wait.Group
+		defer limiting.Wait()
+		running, stop := context.WithCancel(context.WithoutCancel(ctx))
+		defer stop()
+		limiting.Start(func() { limitGarbage(running, o.endpoint.MemoryBytes) })
+	}
 	// A port that is taken shows before the first commit does.
 	listeners, err := o.listening.open(ctx)
 	if err != nil {
@@ -97,7 +128,8 @@ func (o *serveOptions) run(ctx context.Context, g *globals) error {
 	defer backend.Close()
 
 	host, _ := os.Hostname() // Without one, the endpoint has a default.
-	if o.endpoint.Name = cmp.Or(o.endpoint.Name, host); len(o.endpoint.ClientURLs) == 0 {
+	o.endpoint.Name = cmp.Or(o.endpoint.Name, host)
+	if len(o.endpoint.ClientURLs) == 0 {
 		o.endpoint.ClientURLs = listeners.clientURLs
 	}
 	o.endpoint.Export = g.exportTo
@@ -120,6 +152,12 @@ func (o *serveOptions) serve(ctx context.Context, endpoint *spannerstore.EtcdEnd
 			return nil
 		})
 	}
+	if revoked := &o.listening.tls.revoked; revoked.path != "" {
+		serving.Go(func() error {
+			revoked.enforce(ending, endpoint.Disconnect)
+			return nil
+		})
+	}
 	<-ending.Done()
 	klog.InfoS("Shutting down", "delay", o.endpoint.DrainDelay, "timeout", o.drainTimeout)
 	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), o.endpoint.DrainDelay+o.drainTimeout)
@@ -130,13 +168,8 @@ func (o *serveOptions) serve(ctx context.Context, endpoint *spannerstore.EtcdEnd
 
 // exportTo has a connection of its own, so that no request waits behind its scan.
 func (g *globals) exportTo(ctx context.Context, prefix, path string) error {
-	return g.withStore(ctx, func(store *kv.Store) error {
-		_, err := transfer.Export(ctx, store, path, transfer.ExportOptions{Prefix: prefix, Progress: noProgress{}})
+	return g.withEngine(ctx, func(database *engine.Engine) error {
+		_, err := transfer.Export(ctx, database, path, transfer.ExportOptions{Prefix: prefix, Progress: progress.Silent{}})
 		return err
 	})
 }
-
-type noProgress struct{}
-
-func (noProgress) Begin(string, int64) {}
-func (noProgress) Advance(int)         {}

@@ -35,23 +35,24 @@ type address struct {
 }
 
 func parseAddress(flagName, text string) (address, error) {
+	malformed := fmt.Errorf("%s has %q: write http://IP:PORT, https://IP:PORT or unix:///PATH", flagName, text)
 	parsed, err := url.Parse(strings.TrimSpace(text))
-	if err == nil {
-		a := address{scheme: parsed.Scheme, secure: parsed.Scheme == "https" || parsed.Scheme == "unixs"}
-		switch parsed.Scheme {
-		case "unix", "unixs":
-			if a.network, a.place, a.local = "unix", parsed.Host+parsed.Path, true; a.place != "" {
-				return a, nil
-			}
-		case "http", "https":
-			ip := net.ParseIP(parsed.Hostname())
-			a.network, a.place, a.local = "tcp", parsed.Host, ip.IsLoopback() || parsed.Hostname() == "localhost"
-			if (a.local || ip != nil) && parsed.Port() != "" && strings.Trim(parsed.Path, "/") == "" {
-				return a, nil
-			}
+	if err != nil {
+		return address{}, malformed
+	}
+	switch scheme := parsed.Scheme; scheme {
+	case "unix", "unixs":
+		if path := parsed.Host + parsed.Path; path != "" {
+			return address{scheme: scheme, network: "unix", place: path, secure: scheme == "unixs", local: true}, nil
+		}
+	case "http", "https":
+		ip := net.ParseIP(parsed.Hostname())
+		local := ip.IsLoopback() || parsed.Hostname() == "localhost"
+		if (local || ip != nil) && parsed.Port() != "" && strings.Trim(parsed.Path, "/") == "" {
+			return address{scheme: scheme, network: "tcp", place: parsed.Host, secure: scheme == "https", local: local}, nil
 		}
 	}
-	return address{}, fmt.Errorf("%s has %q: write http://IP:PORT, https://IP:PORT or unix:///PATH", flagName, text)
+	return address{}, malformed
 }
 
 func (l *listening) validate(tenants bool) error {

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -35,10 +36,12 @@ func TestServeRefusesBadFlagsBeforeItListens(t *testing.T) {
 		"--listen-client-urls=unix:///s --tenants --trusted-ca-file=ca":   "cannot tell who connects",
 		"--listen-client-urls=http://127.0.0.1:0 --max-watches=0":         "at least 1",
 		"--listen-client-urls=http://127.0.0.1:0 --tls-min-version=TLS10": "--tls-min-version",
+		"--listen-client-urls=http://127.0.0.1:0 --memory-budget=256Mi":   "more than --watch-history-bytes",
+		"--listen-client-urls=http://127.0.0.1:0 --default-quota=1Gi":     "need --tenants",
 	} {
 		o.fails(message, append([]string{"serve"}, strings.Fields(flags)...)...)
 	}
-	for _, allowed := range []listening{
+	for _, allowed := range []*listening{
 		{clientURLs: []string{"http://192.0.2.1:2379"}, allowPlainText: true},
 		{clientURLs: []string{"http://localhost:2379", "http://[::1]:2379", "unix:///run/etcd.sock"}},
 	} {
@@ -71,15 +74,25 @@ func TestServeTakesOverOnlyADeadSocket(t *testing.T) {
 func serveTLS(t *testing.T, authority *certs.Authority, dir string, flags ...string) string {
 	files, err := authority.Write(dir, "server")
 	require.NoError(t, err)
+	url := freeURL(t)
+	runServe(t, url, authority.Config("probe"), slices.Concat([]string{"serve", "--database=" + spannertest.NewDatabase(t), "--listen-client-urls=" + url}, files.ServerFlags(), flags)...)
+	return url
+}
+
+func freeURL(t *testing.T) string {
 	free, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	require.NoError(t, err)
 	require.NoError(t, free.Close())
-	url, cmd, ended := "https://"+free.Addr().String(), New(), make(chan error, 1)
-	cmd.SetArgs(append([]string{"serve", "--database=" + spannertest.NewDatabase(t), "--listen-client-urls=" + url}, append(files.ServerFlags(), flags...)...))
+	return "https://" + free.Addr().String()
+}
+
+// runServe returns once a client with config is answered at url.
+func runServe(t *testing.T, url string, config *tls.Config, args ...string) {
+	cmd, ended := New(), make(chan error, 1)
+	cmd.SetArgs(args)
 	go func() { ended <- cmd.ExecuteContext(t.Context()) }()
 	t.Cleanup(func() { assert.NoError(t, <-ended) })
-	testkit.Eventually(t, "the endpoint is ready", func() bool { return askReadiness(url, authority.Config("probe")) == nil })
-	return url
+	testkit.Eventually(t, "the endpoint is ready", func() bool { return askReadiness(url, config) == nil })
 }
 
 func askReadiness(url string, config *tls.Config) error {

@@ -4,17 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/prometheus/common/model"
 	"github.com/spf13/cobra"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
-	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
 // backlogLimit is the most expired objects that status counts.
@@ -47,6 +47,8 @@ type clusterUsage struct {
 	Prefix  string `json:"prefix"`
 	Objects int64  `json:"objects"`
 	Bytes   int64  `json:"bytes"`
+	// State is vacant for keys that belong to no cluster.
+	State engine.State `json:"state"`
 }
 
 type resourceUsage struct {
@@ -65,7 +67,7 @@ func (r statusReport) text() string {
 	if r.Data != nil {
 		facts = append(facts, "Revision:\t"+r.Data.Current.String(), "Floor:\t"+r.Data.Floor.String(),
 			fmt.Sprintf("Expiry backlog:\t%d", r.Data.ExpiryBacklog))
-		usage = "\n" + r.Data.usageTable() + r.Data.clusterTable()
+		usage = r.Data.usageTable() + r.Data.clusterTable()
 	}
 	verdict := "No problems found."
 	if len(r.Problems) > 0 {
@@ -75,6 +77,9 @@ func (r statusReport) text() string {
 }
 
 func (d *dataStatus) usageTable() string {
+	if len(d.Resources) == 0 && len(d.Clusters) > 0 {
+		return ""
+	}
 	lines := []string{"RESOURCE\tOBJECTS\tSIZE"}
 	total := resourceUsage{Resource: "all under " + printable(d.Prefix)}
 	for _, usage := range d.Resources {
@@ -86,30 +91,30 @@ func (d *dataStatus) usageTable() string {
 	if d.Elsewhere > 0 {
 		lines = append(lines, fmt.Sprintf("under other prefixes\t%d\t-", d.Elsewhere))
 	}
-	return columns(lines...)
+	return "\n" + columns(lines...)
 }
 
 func (d *dataStatus) clusterTable() string {
 	if len(d.Clusters) == 0 {
 		return ""
 	}
-	lines := []string{"CLUSTER\tOBJECTS\tSIZE"}
+	lines := []string{"CLUSTER\tOBJECTS\tSIZE\tSTATE"}
 	for _, cluster := range d.Clusters {
-		lines = append(lines, fmt.Sprintf("%s\t%d\t%s", printable(cluster.Prefix), cluster.Objects, byteSize(cluster.Bytes)))
+		lines = append(lines, fmt.Sprintf("%s\t%d\t%s\t%s", printable(cluster.Prefix), cluster.Objects, byteSize(cluster.Bytes), cluster.State))
 	}
 	return "\n" + columns(lines...)
 }
 
-// wrongPrefix returns the problem of a prefix that has no objects while others do, or "".
-func (d *dataStatus) wrongPrefix() string {
-	if len(d.Resources) > 0 || len(d.Clusters) == 0 {
-		return ""
+// wrongPrefix returns the problem of a prefix that has no objects while others do, if that is so.
+func (d *dataStatus) wrongPrefix() []string {
+	if d == nil || len(d.Resources) > 0 || d.Elsewhere == 0 {
+		return nil
 	}
 	var prefixes []string
 	for _, cluster := range d.Clusters {
 		prefixes = append(prefixes, printable(cluster.Prefix))
 	}
-	return fmt.Sprintf("there are no objects under %s, but there are under %s: name one with --prefix", d.Prefix, strings.Join(prefixes, ", "))
+	return []string{noSuchCluster(d.Prefix, prefixes).Error()}
 }
 
 func newStatus(g *globals) *cobra.Command {
@@ -138,9 +143,12 @@ Spanner reads every object to add up the sizes, so do not use it as a probe.`,
 		if err != nil {
 			return err
 		}
-		status, err := readStatus(table.AtLowPriority(cmd.Context()), name, prefix.String(), time.Duration(minRetention))
+		status, err := readStatus(cmd, name, *prefix, time.Duration(minRetention))
 		if err != nil {
 			return err
+		}
+		if cmd.Flags().Changed("prefix") {
+			status.Problems = append(status.Problems, status.Data.wrongPrefix()...)
 		}
 		if err := out.print(cmd, status); err != nil || len(status.Problems) == 0 {
 			return err
@@ -150,7 +158,8 @@ Spanner reads every object to add up the sizes, so do not use it as a probe.`,
 	return cmd
 }
 
-func readStatus(ctx context.Context, name spannerdb.Name, prefix string, minRetention time.Duration) (statusReport, error) {
+func readStatus(cmd *cobra.Command, name spannerdb.Name, prefix keyPrefix, minRetention time.Duration) (statusReport, error) {
+	ctx := table.AtLowPriority(cmd.Context())
 	client, err := spannerdb.Dial(ctx, name)
 	if err != nil {
 		return statusReport{}, err
@@ -167,58 +176,55 @@ func readStatus(ctx context.Context, name spannerdb.Name, prefix string, minRete
 		VersionRetention: seen.versionRetention(), StreamRetention: seen.streamRetention(),
 	}
 	if seen.schema.Problem(name.String()) == nil {
-		store := newStore(client, name)
-		defer store.Close()
-		if seen.heads, err = store.Heads(ctx); err != nil {
+		database := engine.New(ctx, client, name)
+		defer database.Close()
+		found, err := locate(cmd, database, prefix, false)
+		if err != nil {
 			return statusReport{}, err
 		}
+		all, err := database.Inspect(ctx, string(allClusters))
+		if err != nil {
+			return statusReport{}, err
+		}
+		seen.heads, seen.records = all.Heads, all.Records()
 		// The index holds hints, which can be a little early.
-		if seen.expiring, _, err = client.ExpiringBetween(ctx, 0, seen.heads.ReadAt, backlogLimit); err != nil {
+		if _, err := client.ExpiringBetween(ctx, 0, seen.heads.ReadAt, backlogLimit, func(row table.Row) error {
+			seen.expiring = append(seen.expiring, row)
+			return nil
+		}); err != nil {
 			return statusReport{}, err
 		}
 		status.Data = &dataStatus{
 			Current: momentOf(seen.heads.Revision), Floor: momentOf(seen.heads.Floor),
-			Prefix: prefix, Resources: []resourceUsage{}, Clusters: []clusterUsage{}, ExpiryBacklog: seen.expiredBefore(seen.heads.ReadAt),
+			Prefix: found.prefix.String(), Resources: []resourceUsage{}, Clusters: []clusterUsage{}, ExpiryBacklog: seen.expiredBefore(seen.heads.ReadAt),
 		}
-		if err := status.Data.countObjects(ctx, client, store); err != nil {
+		if err := status.Data.countObjects(ctx, all); err != nil {
 			return statusReport{}, err
 		}
 	}
 	status.Problems = seen.problems(minRetention)
-	if status.Data != nil && status.Data.wrongPrefix() != "" {
-		status.Problems = append(status.Problems, status.Data.wrongPrefix())
-	}
 	return status, nil
 }
 
-func (d *dataStatus) countObjects(ctx context.Context, client *spannerdb.Client, store *kv.Store) error {
-	database, err := store.Latest(ctx)
-	if err != nil {
-		return err
-	}
-	resources, err := storedResources(ctx, database, d.Prefix)
-	if err != nil {
-		return err
-	}
-	clusters, err := transfer.Clusters(ctx, store, database)
+func (d *dataStatus) countObjects(ctx context.Context, all *engine.Inspection) error {
+	clusters, err := all.Clusters(ctx)
 	if err != nil {
 		return err
 	}
 	for _, cluster := range clusters {
-		usage := clusterUsage{Prefix: cluster.Prefix}
-		for _, keys := range cluster.Keys {
-			objects, bytes, err := measureKeys(ctx, client, database, keys)
-			if err != nil {
-				return err
-			}
-			usage.Objects, usage.Bytes = usage.Objects+objects, usage.Bytes+bytes
+		usage := clusterUsage{Prefix: cluster.Prefix, State: engine.State(cluster.Shown())}
+		if usage.Objects, usage.Bytes, err = all.Measure(ctx, table.Prefix(cluster.Prefix)); err != nil {
+			return err
 		}
-		d.Clusters = append(d.Clusters, usage)
-		d.Elsewhere += usage.Objects
+		d.addCluster(usage)
+	}
+	resources, err := storedResources(ctx, all.Present, d.Prefix)
+	if err != nil {
+		return err
 	}
 	for _, resource := range resources {
 		usage := resourceUsage{Resource: resource.Name}
-		if usage.Objects, usage.Bytes, err = measureKeys(ctx, client, database, resource.keys); err != nil {
+		if usage.Objects, usage.Bytes, err = all.Measure(ctx, resource.keys); err != nil {
 			return err
 		}
 		d.Resources = append(d.Resources, usage)
@@ -227,10 +233,16 @@ func (d *dataStatus) countObjects(ctx context.Context, client *spannerdb.Client,
 	return nil
 }
 
-func measureKeys(ctx context.Context, client *spannerdb.Client, database *kv.Snapshot, keys table.Range) (objects, bytes int64, err error) {
-	if objects, err = database.Count(ctx, keys); err != nil {
-		return 0, 0, err
+// addCluster takes clusters in order, and counts each object in the narrowest that holds it.
+func (d *dataStatus) addCluster(usage clusterUsage) {
+	d.Elsewhere += usage.Objects
+	for i, outer := range slices.Backward(d.Clusters) {
+		if strings.HasPrefix(usage.Prefix, outer.Prefix) {
+			d.Clusters[i].Objects -= usage.Objects
+			d.Clusters[i].Bytes -= usage.Bytes
+			d.Elsewhere -= usage.Objects
+			break
+		}
 	}
-	bytes, err = client.Size(ctx, keys)
-	return objects, bytes, err
+	d.Clusters = append(d.Clusters, usage)
 }

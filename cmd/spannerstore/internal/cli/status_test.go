@@ -10,11 +10,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
@@ -56,10 +58,12 @@ func TestStatusNamesTheClustersThatExist(t *testing.T) {
 	put(t, store, "/kubernetes.io/pods/default/web", "12345")
 	put(t, store, "/teams/a/namespaces/default", "")
 
-	status := parse[statusReport](t, o.fails("needs attention", "status", "-o", "json"))
-	require.Equal(t, []clusterUsage{{"/kubernetes.io/", 2, 33 + 31 + 10}, {"/teams/a/", 1, 27}}, status.Data.Clusters)
+	status := parse[statusReport](t, o.run("status", "-o", "json"))
+	require.Equal(t, []clusterUsage{{"/kubernetes.io/", 2, 33 + 31 + 10, engine.Serving}, {"/teams/a/", 1, 27, engine.Serving}}, status.Data.Clusters)
+	require.Regexp(t, `\nCLUSTER +OBJECTS +SIZE +STATE\n/kubernetes.io/ +2 +74 B +serving\n`, o.run("status", "--prefix", "/teams/a"))
+
+	status = parse[statusReport](t, o.fails("needs attention", "status", "--prefix", "/registry", "-o", "json"))
 	require.Equal(t, []string{"there are no objects under /registry/, but there are under /kubernetes.io/, /teams/a/: name one with --prefix"}, status.Problems)
-	require.Regexp(t, `\nCLUSTER +OBJECTS +SIZE\n/kubernetes.io/ +2 +74 B\n`, o.run("status", "--prefix", "/teams/a"))
 }
 
 func TestStatusGivesFixesThatWork(t *testing.T) {
@@ -80,7 +84,7 @@ func TestStatusGivesFixesThatWork(t *testing.T) {
 	o.run("init")
 	o.run("status")
 
-	put(t, store, table.ImportKey, "/staging/\n")
+	put(t, store, enginetest.LegacyMarkerKey, "/staging/\n")
 	require.Contains(t, problem(), "an import into /staging/ has not finished")
 	require.Contains(t, o.run("import", "--abort"), "/staging/")
 	o.run("status")

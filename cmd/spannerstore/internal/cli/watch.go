@@ -10,9 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/feed"
-	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/past"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -68,17 +67,27 @@ It reads the change stream as an apiserver does, and Spanner allows 20 readers.`
 	out := addOutput(cmd, formatText)
 	selector := addListSelector(cmd, g)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return selector.withHistory(cmd.Context(), args, func(store *kv.Store, _ *past.History, named target) error {
+		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
+			if err := selector.resolve(cmd, database, args); err != nil {
+				return err
+			}
+			// The cluster need not exist yet.
+			cluster, err := database.Inspect(cmd.Context(), selector.prefix.String())
+			if err != nil {
+				return err
+			}
+			named, err := selector.targetOf(cmd.Context(), cluster.Past, args)
+			if err != nil {
+				return err
+			}
 			start, err := selector.listed(named)
 			if err != nil {
 				return err
 			}
 			queue := newChangeQueue(table.Prefix(start))
-			running, err := feed.Start(cmd.Context(), store, queue, feed.Options{NoStandingQuery: g.connection.Emulated()})
-			if err != nil {
+			if err := database.Follow(cmd.Context(), queue, feed.Options{NoStandingQuery: g.connection.Emulated()}); err != nil {
 				return err
 			}
-			defer running.Close()
 			cmd.PrintErrln("Watching " + printable(start))
 			return queue.drain(cmd.Context(), func(change table.Change) error { return out.print(cmd, describeChange(change, out.format)) })
 		})

@@ -9,13 +9,16 @@ import (
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
-	"github.com/spannerstore/spannerstore/internal/past"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
+	"github.com/spannerstore/spannerstore/internal/tuning"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
@@ -51,13 +54,16 @@ func benchmarkUndo(b *testing.B, changes int) {
 	client, err := spannerdb.Connect(ctx, name)
 	require.NoError(b, err)
 	defer client.Close()
-	writer := kv.New(client, kv.Options{Database: name.String()})
-	defer writer.Close()
-	require.NoError(b, maintain.PrepareToWrite(ctx, writer))
+	open := func(client table.Client) enginetest.Process {
+		// The emulator takes one transaction at a time from a client.
+		return enginetest.Tuned(b, name.String(), tuning.Tuning{Client: client, KV: kv.Options{Transactions: 1}})
+	}
+	writer := open(client)
+	require.NoError(b, maintain.PrepareToWrite(ctx, writer.Store))
 	value := []byte(object("1", func(pod *corev1.Pod) { pod.Annotations = map[string]string{"filler": strings.Repeat("x", 850)} }))
 	writeAll := func(write kv.Write) *kv.Heads {
-		for first := 0; first < changes; first += batchWrites {
-			writes := make([]kv.Write, batchWrites)
+		for first := 0; first < changes; first += engine.BatchWrites {
+			writes := make([]kv.Write, engine.BatchWrites)
 			for i := range writes {
 				write.Key = fmt.Sprintf("%spods/shop/%06d", prefix, first+i)
 				writes[i] = write
@@ -72,31 +78,35 @@ func benchmarkUndo(b *testing.B, changes int) {
 	request := everything(writeAll(kv.Write{Value: value}).Revision)
 	deleted := writeAll(kv.Write{Expect: kv.AnyRevision, Delete: true})
 
-	store := kv.New(forgetful{client, deleted.ReadAt}, kv.Options{Database: name.String()})
-	defer store.Close()
-	history, err := past.Open(ctx, store)
+	undo, err := open(forgetful{client, deleted.ReadAt}).Inspect(prefix).Undo(ctx)
 	require.NoError(b, err)
+	past := undo.Past
 	report := func(task string, count func() int) {
 		elapsed, heap := testkit.Measure(func() { require.Equal(b, changes, count(), task) })
 		b.ReportMetric(elapsed.Seconds(), task+"-s")
 		b.ReportMetric(float64(heap)/(1<<20), task+"-heap-MiB")
 	}
 	report("history", func() (seen int) {
-		require.NoError(b, history.Changes(ctx, request.At, request.Selects, func(past.Change) error { seen++; return nil }))
+		require.NoError(b, past.Changes(ctx, request.At, request.Selects, func(history.Change) error { seen++; return nil }))
 		return seen
 	})
 	report("ls", func() (seen int) {
-		state, err := history.StateAt(ctx, request.At, request.Selects)
+		state, err := past.StateAt(ctx, request.At, request.Selects)
 		require.NoError(b, err)
 		defer state.Close()
-		require.NoError(b, state.Each(ctx, request.Keys, func(past.Row) error { seen++; return nil }))
+		for _, err := range state.Rows(ctx, request.Keys) {
+			require.NoError(b, err)
+			seen++
+		}
 		return seen
 	})
 	report("restore", func() int {
-		plan, err := NewPlan(ctx, history, request)
+		plan, err := NewPlan(ctx, past, request)
 		require.NoError(b, err)
 		defer plan.Close()
-		outcome, err := plan.Apply(ctx, store, nil)
+		_, batch, err := undo.Begin(ctx)
+		require.NoError(b, err)
+		outcome, err := plan.Apply(ctx, batch, nil)
 		require.NoError(b, err)
 		return outcome.Revived
 	})

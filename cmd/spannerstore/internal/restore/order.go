@@ -1,10 +1,7 @@
 package restore
 
 import (
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/sets"
-
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
 
@@ -15,60 +12,46 @@ type wave [2]byte
 // that came before its owner would be deleted, and the owner remembered as absent.
 const (
 	deepestStage = 100 + iota
-	// opaqueStage follows, as any object may own an encrypted one.
-	opaqueStage
+	// sealedStage follows, as any object may own an encrypted one.
+	sealedStage
 	// namespaceStage is late because no controller can write in a namespace that
 	// does not exist. So none races the restore to create an owner's dependents.
 	namespaceStage
-	// deletionStage is last, so that an interrupted restore has taken nothing away.
+	// deletionStage is the last to write, so that an interrupted restore has taken nothing away.
 	deletionStage
+	skipStage
 )
 
-var opaqueWave = wave{opaqueStage}
-
-func (o *owners) waveOf(location stored.Location, action Action, metadata *metav1.PartialObjectMetadata) wave {
-	if _, owns := o.returning[metadata.UID]; location.Resource == stored.Namespaces && action == Revive && !owns {
+func waveOf(c rules.Case, verdict rules.Verdict) wave {
+	stage := byte(min(verdict.Depth, deepestStage))
+	switch {
+	case verdict.Action == rules.Leave:
+		return wave{skipStage}
+	case verdict.Action == rules.Delete:
+		return deletionWave(c)
+	case c.Resource == stored.Namespaces && verdict.Action == rules.Revive && !c.Owner:
 		return wave{namespaceStage}
-	}
-	stage := o.depth(metadata.OwnerReferences)
-	switch name := location.Resource.Name; {
-	case holdsObjects(location.Resource):
-		// If it is being deleted, that has to stop before its objects return.
+	case verdict.Write.Sealed():
+		return wave{sealedStage}
+	case c.Resource.HoldsObjects(), c.Resource == stored.Volumes:
+		// If a holder is being deleted, that has to stop before its objects return. A claim without its volume is Lost.
 		return wave{stage, 0}
-	case name == "serviceaccounts", name == "persistentvolumeclaims":
-		// Controllers delete a token without its account, and reclaim a volume without its claim.
+	case c.Resource == stored.ServiceAccounts, c.Resource == stored.Claims:
+		// Pods need them.
 		return wave{stage, 1}
 	default:
 		return wave{stage, 2}
 	}
 }
 
-// depth returns the length of the longest chain of returning owners. A cycle ends at deepestStage.
-func (o *owners) depth(references []metav1.OwnerReference) (depth byte) {
-	for ; depth < deepestStage; depth++ {
-		var above []metav1.OwnerReference
-		level := sets.New[types.UID]()
-		for _, reference := range references {
-			if own, returns := o.returning[reference.UID]; returns && !level.Has(reference.UID) {
-				level.Insert(reference.UID)
-				above = append(above, own...)
-			}
-		}
-		if references = above; level.Len() == 0 {
-			break
-		}
-	}
-	return depth
-}
-
 // deletionWave takes namespaces and owners before the objects that controllers would create again for them.
-func deletionWave(location stored.Location, value []byte) wave {
+func deletionWave(c rules.Case) wave {
 	switch {
-	case location.Resource == stored.Namespaces:
+	case c.Resource == stored.Namespaces:
 		return wave{deletionStage, 0}
-	case location.Resource == stored.CustomResourceDefinitions:
+	case c.Resource == stored.CustomResourceDefinitions:
 		return wave{deletionStage, 3}
-	case len(readable(value).OwnerReferences) > 0:
+	case len(c.Live.Meta().OwnerReferences) > 0:
 		return wave{deletionStage, 2}
 	default:
 		return wave{deletionStage, 1}

@@ -1,19 +1,17 @@
 // Package restore brings objects back to an earlier state, with ordinary
-// conditional writes, while apiservers and controllers run.
+// conditional writes, while apiservers and controllers run. Package rules
+// decides what to write. This one reads what the rules ask for, and orders the writes.
 package restore
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
-	"slices"
+	"fmt"
 	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
-	"github.com/spannerstore/spannerstore/internal/past"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spool"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -28,187 +26,128 @@ type Request struct {
 	// Selects picks among Keys. It is called concurrently.
 	Keys    table.Range
 	Selects func(key string) bool
-	// Named means that the user named the resource, which may then be one of those in liveState.
+	// Named means that the user named the resource, which may then be the cluster's bookkeeping.
 	Named bool
+	// MustExist has where the namespace or the object that the user named may be.
+	MustExist []string
+
 	// Prune deletes what did not exist then.
 	Prune bool
-	// KeepUIDs writes the old bytes, for a garbage collector that will start afresh.
+	// KeepUIDs gives owners their old UIDs, for a garbage collector that will start afresh.
 	KeepUIDs bool
-}
-
-// liveState is the resources whose old state would mislead a running cluster.
-// Each has kube-apiserver's default TTL, as the change stream's rows come without.
-var liveState = map[string]time.Duration{
-	"events": time.Hour, "leases": 0, "leasecandidates": 0, "masterleases": 15 * time.Second, "peerserverleases": 15 * time.Second,
-	"ranges": 0, "ipaddresses": 0,
+	// Force overrides the rules' objections.
+	Force bool
+	// Keyring is nil without an encryption configuration.
+	Keyring *stored.Keyring
+	// Command is the restore's command line up to its scope, for advice.
+	Command string
 }
 
 func (r *Request) locate(key string) stored.Location { return stored.Locate(key[len(r.Prefix):]) }
 
 func (r *Request) covers(key string) bool {
-	if !r.Keys.Contains(key) || !r.Selects(key) {
-		return false
-	}
-	_, live := liveState[r.locate(key).Resource.Name]
-	return r.Named || !live
+	return r.Keys.Contains(key) && r.Selects(key) && (r.Named || !r.locate(key).Resource.IsBookkeeping())
 }
 
-// Action is what a step does to its key.
-type Action string
-
-// The actions.
-const (
-	Revive Action = "revive"
-	Revert Action = "revert"
-	Delete Action = "delete"
-)
-
-// Step is one conditional write.
+// Step is one conditional write, or an object that is skipped.
 type Step struct {
-	Action Action `json:"action"`
-	Key    string `json:"key"`
+	Action rules.Action `json:"action"`
+	Key    string       `json:"key"`
 	// NewUID means that the object will not have the UID that it had.
-	NewUID bool `json:"newUID,omitempty"`
+	NewUID bool     `json:"newUID,omitempty"`
+	Reason string   `json:"reason,omitempty"`
+	Notes  []string `json:"notes,omitempty"`
 }
 
-// plannedWrite is a step in the spool, which has its key. Value still has the old UIDs.
-type plannedWrite struct {
-	Action Action
-	NewUID bool
+// Write is a step with its values as they are stored. Each is nil where the key is absent.
+type Write struct {
+	Step
+	Before, After []byte
+	// Expect is the revision of Before.
 	Expect revision.Revision
-	Value  []byte
 	TTL    time.Duration
-	// Replaces is the size of the present value.
-	Replaces int
 }
 
-// Finding counts the objects of which something is true, and names the first.
-type Finding struct {
-	Count int
-	First string
-}
-
-func (f *Finding) add(key string) {
-	if f.Count++; f.Count == 1 {
-		f.First = key
-	}
-}
-
-// Plan is the steps of a restore, in the order of their writes. They wait in a temporary file.
+// Plan is the steps of a restore, in the order of their writes, and then what it skips. They wait in a temporary file.
 type Plan struct {
-	Counts map[Action]int
-	// Newer objects stay, for want of Prune. Unknown ones were next changed with SQL.
-	Newer, Unknown Finding
-	// Replaced pods have another UID or node now, and stay too.
-	Replaced Finding
-	// Emptying namespaces and definitions are being deleted now, and a controller is deleting their objects.
-	Emptying Finding
-	// Terminating objects were being deleted at the time, Ownerless ones come back
-	// without their owner, and Opaque ones cannot be read.
-	Terminating, Ownerless, Opaque Finding
+	Counts map[rules.Action]int
+	// Noted counts the steps that have notes.
+	Noted int
 
 	request Request
-	owners  *owners
 	writes  *spool.Map
 }
 
 // NewPlan compares the past with the present, and writes nothing. The caller closes the plan.
-func NewPlan(ctx context.Context, history *past.History, request Request) (*Plan, error) {
-	if history.Heads.Importing(request.Prefix) {
-		return nil, errors.New("an import into " + request.Prefix + " is unfinished; finish or abort it first")
-	}
-	differences, err := newComparison(ctx, history, request)
+func NewPlan(ctx context.Context, past *history.Past, request Request) (*Plan, error) {
+	s, err := newSurvey(ctx, past, request)
 	if err != nil {
 		return nil, err
 	}
-	defer differences.close()
-	p := &Plan{Counts: map[Action]int{}, request: request}
-	if p.owners, err = findOwners(ctx, history, differences); err != nil {
-		return nil, err
-	}
+	defer s.close()
+	p := &Plan{Counts: map[rules.Action]int{}, request: request}
 	if p.writes, err = spool.New(); err != nil {
 		return nil, err
 	}
-	if err := differences.each(ctx, p.add); err != nil {
+	judge := rules.NewJudge(s, rules.Options{
+		Catalog: request.Catalog, Prune: request.Prune, KeepUIDs: request.KeepUIDs, Decrypts: request.Keyring != nil, Command: request.Command,
+	})
+	for key := range s.changed.All() {
+		judge.Meet(s.caseOf(key, s.pairAt(key)))
+		if s.err != nil {
+			break
+		}
+	}
+	for key, rows := range s.covered {
+		c := s.caseOf(key, rows)
+		if verdict := judge.Decide(c); verdict.Action != rules.None && s.err == nil {
+			s.fail(p.add(ctx, key, rows, c, verdict))
+		}
+	}
+	if request.Keyring != nil && s.sealed != nil && !s.opened {
+		s.fail(fmt.Errorf("the encryption configuration decrypts none of the values that were tried, such as one under the key %s; give the file that this cluster's apiservers use", s.sealed.Key))
+	}
+	if s.err != nil {
 		p.Close()
-		return nil, err
+		return nil, s.err
 	}
 	return p, nil
 }
 
-func (p *Plan) add(key string, then, now *past.Row) error {
-	location := p.request.locate(key)
-	switch {
-	case then == nil && !p.request.Prune:
-		p.Newer.add(key)
-		return nil
-	case then == nil:
-		return p.put(deletionWave(location, now.Value), key, plannedWrite{Action: Delete, Expect: now.Revision, Replaces: len(now.Value)})
-	case then.Unknown:
-		p.Unknown.add(key)
-		return nil
-	case now != nil && bytes.Equal(p.owners.rewrite(then.Value), now.Value):
-		return nil
-	case now != nil && location.Resource == stored.Pods && !isSamePod(then.Value, now.Value):
-		p.Replaced.add(key)
-		return nil
-	case now != nil && holdsObjects(location.Resource) && readable(now.Value).DeletionTimestamp != nil:
-		p.Emptying.add(key)
+func (p *Plan) add(ctx context.Context, key string, rows pair, c rules.Case, verdict rules.Verdict) (err error) {
+	write := Write{Step: Step{Action: verdict.Action, Reason: verdict.Reason, Notes: verdict.Notes}}
+	if rows.Right != nil && verdict.Action != rules.Leave {
+		write.Before, write.Expect = rows.Right.Value, rows.Right.Revision
 	}
-	write := plannedWrite{Action: Revive, Value: then.Value, TTL: then.TTL}
-	if then.Revision == 0 {
-		write.TTL = liveState[location.Resource.Name]
-	}
-	if now != nil {
-		write.Action, write.Expect, write.Replaces = Revert, now.Revision, len(now.Value)
-	}
-	metadata, err := stored.MetadataOf(then.Value)
-	if err != nil {
-		if now == nil {
-			p.Opaque.add(key)
+	if verdict.Write != nil {
+		write.NewUID = c.Live == nil && verdict.Write.Meta().UID != c.Past.Meta().UID
+		write.TTL = rows.Left.TTL
+		if rows.Left.Revision == 0 {
+			// The change stream's rows come without.
+			write.TTL = c.Resource.DefaultTTL()
 		}
-		return p.put(opaqueWave, key, write)
-	}
-	if metadata.DeletionTimestamp != nil {
-		p.Terminating.add(key)
-	}
-	if len(metadata.OwnerReferences) > 0 && !slices.ContainsFunc(metadata.OwnerReferences, p.owners.willExist) {
-		p.Ownerless.add(key)
-	}
-	write.NewUID = p.owners.replacement(metadata.UID) != ""
-	return p.put(p.owners.waveOf(location, write.Action, metadata), key, write)
-}
-
-// isSamePod reports whether an update can turn one value into the other: kube-scheduler exits if a pod moves.
-func isSamePod(then, now []byte) bool {
-	var placements [2]string
-	for i, value := range [][]byte{then, now} {
-		pod, err := stored.Decode(value)
-		if err != nil {
-			return true
+		if write.After, err = p.request.Keyring.Seal(ctx, c.Resource, key, verdict.Write); err != nil {
+			return err
 		}
-		node, _, _ := unstructured.NestedString(pod.Object, "spec", "nodeName") // A pod may have none yet.
-		placements[i] = string(pod.GetUID()) + " on " + node
 	}
-	return placements[0] == placements[1]
-}
-
-func (p *Plan) put(in wave, key string, write plannedWrite) error {
 	encoded, err := json.Marshal(write)
 	if err != nil {
 		return err
 	}
 	p.Counts[write.Action]++
+	p.Noted += min(len(write.Notes), 1)
+	in := waveOf(c, verdict)
 	return p.writes.Put(string(in[:])+key, encoded)
 }
 
-func (p *Plan) eachWrite(visit func(in wave, key string, write plannedWrite) error) error {
+func (p *Plan) eachInWave(visit func(wave, Write) error) error {
 	for place, encoded := range p.writes.All() {
-		var write plannedWrite
+		var write Write
 		if err := json.Unmarshal(encoded, &write); err != nil {
 			return err
 		}
-		if err := visit(wave([]byte(place)), place[len(wave{}):], write); err != nil {
+		write.Key = place[len(wave{}):]
+		if err := visit(wave([]byte(place)), write); err != nil {
 			return err
 		}
 	}
@@ -216,10 +155,13 @@ func (p *Plan) eachWrite(visit func(in wave, key string, write plannedWrite) err
 }
 
 // Each visits the steps in order.
-func (p *Plan) Each(visit func(Step) error) error {
-	return p.eachWrite(func(_ wave, key string, write plannedWrite) error {
-		return visit(Step{write.Action, key, write.NewUID})
-	})
+func (p *Plan) Each(visit func(Write) error) error {
+	return p.eachInWave(func(_ wave, write Write) error { return visit(write) })
+}
+
+// Writes counts the steps that change something.
+func (p *Plan) Writes() int {
+	return p.Counts[rules.Revive] + p.Counts[rules.Revert] + p.Counts[rules.Delete]
 }
 
 // Close frees the plan's temporary file.

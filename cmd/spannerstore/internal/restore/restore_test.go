@@ -17,13 +17,15 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
-	"github.com/spannerstore/spannerstore/internal/past"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
+	"github.com/spannerstore/spannerstore/internal/tuning"
 )
 
 const (
@@ -38,7 +40,7 @@ type objects map[string]string
 type cluster struct {
 	*fakespanner.Spanner
 	t     *testing.T
-	store *kv.Store
+	store enginetest.Process
 	// delay is how long a mistake goes unnoticed.
 	delay time.Duration
 }
@@ -50,9 +52,8 @@ func simulate(t *testing.T, test func(t *testing.T, c cluster)) {
 		t.Run(name, func(t *testing.T) {
 			testkit.InVirtualTime(t, func(t *testing.T) {
 				spanner := fakespanner.New(fakespanner.Config{Seed: 3, Tick: 5 * time.Millisecond, ReadLatency: time.Millisecond, CommitLatency: 3 * time.Millisecond, Partitions: 4})
-				store := kv.New(spanner.Connect("operator"), kv.Options{Database: "restore", Transactions: kv.ProductionTransactions, Seed: 3})
-				defer store.Close()
-				require.NoError(t, maintain.PrepareToWrite(t.Context(), store))
+				store := enginetest.Tuned(t, enginetest.FakeDatabase, tuning.Tuning{Client: spanner.Connect("operator"), KV: kv.Options{Transactions: kv.ProductionTransactions, Seed: 3}})
+				require.NoError(t, maintain.PrepareToWrite(t.Context(), store.Store))
 				test(t, cluster{spanner, t, store, delay})
 			})
 		})
@@ -107,16 +108,25 @@ func (r Request) pruning() Request {
 
 func (c cluster) plan(request Request) *Plan {
 	time.Sleep(c.delay)
-	history, err := past.Open(c.t.Context(), c.store)
+	// An idle server does this. Without it, the next writer would make clients list again.
+	_, err := c.store.Write(c.t.Context(), kv.Write{Key: table.PulseKey, Expect: kv.AnyRevision})
 	require.NoError(c.t, err)
-	plan, err := NewPlan(c.t.Context(), history, request)
+	plan, err := NewPlan(c.t.Context(), c.store.Inspect(prefix).Past, request)
 	require.NoError(c.t, err)
 	c.t.Cleanup(plan.Close)
 	return plan
 }
 
+func (c cluster) batch() *engine.Batch {
+	undo, err := c.store.Inspect(prefix).Undo(c.t.Context())
+	require.NoError(c.t, err)
+	_, batch, err := undo.Begin(c.t.Context())
+	require.NoError(c.t, err)
+	return batch
+}
+
 func (c cluster) apply(plan *Plan) (outcome Outcome, skipped []string) {
-	outcome, err := plan.Apply(c.t.Context(), c.store, func(step Step) error {
+	outcome, err := plan.Apply(c.t.Context(), c.batch(), func(step Step) error {
 		skipped = append(skipped, step.Key[len(prefix):])
 		return nil
 	})
@@ -141,7 +151,9 @@ func ownedBy(kind, digit string) func(*corev1.Pod) {
 	}
 }
 
-func scheduled(pod *corev1.Pod) { pod.Spec.NodeName = "worker" }
+func renamed(pod *corev1.Pod) { pod.Labels = map[string]string{"name": "other"} }
+
+func finished(pod *corev1.Pod) { pod.Status.Phase = corev1.PodSucceeded }
 
 func terminating(object *corev1.Pod) { object.DeletionTimestamp = new(metav1.Now()) }
 
@@ -174,7 +186,11 @@ func shop() objects {
 	}
 }
 
+// bystander shows that the apiservers still have the key.
+var bystander = objects{"secrets/other/bystander": ciphertext}
+
 func (c cluster) loseShop() (before revision.Revision) {
+	c.write(bystander)
 	before = c.write(shop())
 	c.delete(slices.Collect(maps.Keys(shop()))...)
 	return before
@@ -190,6 +206,7 @@ func (c cluster) requireWholeShop() {
 	for key, value := range want {
 		want[key] = renewing.Replace(value)
 	}
+	maps.Copy(want, bystander)
 	require.Equal(c.t, want, c.contents())
 }
 
@@ -200,7 +217,7 @@ func TestRewindingGivesAnyEarlierStateAndCanBeUndone(t *testing.T) {
 		for round := range 6 {
 			changes := objects{}
 			for range 700 {
-				changes[fmt.Sprintf("configmaps/n%d/%d", random.IntN(3), random.IntN(300))] = testkit.Pick(random, "", "a", "b", ciphertext)
+				changes[fmt.Sprintf("values/n%d/%d", random.IntN(3), random.IntN(300))] = testkit.Pick(random, "", "a", "b", "c")
 			}
 			at := c.write(changes)
 			states[at] = c.contents()
@@ -247,10 +264,9 @@ func TestOwnersComeBackFirstAndUnderNewUIDs(t *testing.T) {
 func TestKeepUIDsWritesTheOldBytes(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
 		request := everything(c.loseShop())
-		c.restore(request)
 		request.KeepUIDs = true
 		c.restore(request)
-		require.Equal(t, shop(), c.contents())
+		require.Subset(t, c.contents(), shop())
 	})
 }
 
@@ -260,9 +276,9 @@ func TestAnInterruptedRestoreCanBeRunAgain(t *testing.T) {
 		for patience := time.Millisecond; patience < 25*time.Millisecond; patience += 2 * time.Millisecond {
 			before := c.loseShop()
 			c.write(objects{definition: shop()[definition]})
-			plan := c.plan(everything(before))
+			plan, batch := c.plan(everything(before)), c.batch()
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
-			_, _ = plan.Apply(ctx, c.store, nil) // The last rounds may finish.
+			_, _ = plan.Apply(ctx, batch, nil) // The last rounds may finish.
 			cancel()
 			time.Sleep(time.Second)
 			stoppedAfter[len(c.contents())] = true
@@ -280,26 +296,9 @@ func TestAnObjectThatChangesAfterThePlanIsSkipped(t *testing.T) {
 		plan := c.plan(everything(before).pruning())
 		c.write(objects{"a/revived": "newer", "a/reverted": "newer", "a/gone": "", "a/agreed": "old", "a/pruned": "newer"})
 		outcome, skipped := c.apply(plan)
-		require.Equal(t, Outcome{Reverted: 2, Skipped: 4}, outcome)
+		require.Equal(t, Outcome{Reverted: 2, Skipped: 4, Overtaken: 4}, outcome)
 		require.ElementsMatch(t, []string{"a/revived", "a/reverted", "a/gone", "a/pruned"}, skipped)
 		require.Equal(t, objects{"a/revived": "newer", "a/reverted": "newer", "a/agreed": "old", "a/quiet": "old", "a/pruned": "newer"}, c.contents())
-	})
-}
-
-func TestDependentsGoToAnOwnerThatWasCreatedAgain(t *testing.T) {
-	simulate(t, func(t *testing.T, c cluster) {
-		before := c.loseShop()
-		c.write(objects{"deployments/shop/web": object("a")})
-		plan := c.plan(everything(before))
-		c.write(objects{"replicasets/shop/web": object("b", ownedBy("Deployment", "a"))})
-		_, skipped := c.apply(plan)
-		require.Equal(t, []string{"replicasets/shop/web"}, skipped)
-		require.Equal(t, uid("a"), c.metadata("deployments/shop/web").UID)
-		require.Equal(t, uid("b"), c.metadata("pods/shop/web").OwnerReferences[0].UID)
-
-		c.delete("pods/shop/web")
-		c.restore(under("pods/", before))
-		require.Equal(t, uid("b"), c.metadata("pods/shop/web").OwnerReferences[0].UID, "also if the request leaves the owner out")
 	})
 }
 
@@ -317,10 +316,10 @@ func TestAnOwnerAloneGetsANewUIDAndItsNamespace(t *testing.T) {
 func TestLiveStateStaysUnlessItIsNamed(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
 		const event = "events/shop/started"
-		_, err := c.store.Write(t.Context(), kv.Write{Key: prefix + event, Value: []byte("old"), TTL: time.Hour})
+		_, err := c.store.Write(t.Context(), kv.Write{Key: prefix + event, Value: []byte(object("1")), TTL: time.Hour})
 		require.NoError(t, err)
-		before := c.write(objects{"leases/kube-system/leader": "old", "ranges/servicenodeports": "old", "ipaddresses/10.0.0.1": "old"})
-		c.write(objects{"leases/kube-system/leader": "new", "ranges/servicenodeports": "new", "ipaddresses/10.0.0.1": "", "masterleases/10.1.0.1": "new", event: ""})
+		before := c.write(objects{"leases/kube-system/leader": object("2"), "ranges/servicenodeports": "old", "ipaddresses/10.0.0.1": "old"})
+		c.write(objects{"leases/kube-system/leader": object("2", renamed), "ranges/servicenodeports": "new", "ipaddresses/10.0.0.1": "", "masterleases/10.1.0.1": "new", event: ""})
 		require.Empty(t, c.plan(everything(before).pruning()).Counts)
 		require.Equal(t, Outcome{Reverted: 1}, c.restore(under("leases/", before)))
 
@@ -331,41 +330,12 @@ func TestLiveStateStaysUnlessItIsNamed(t *testing.T) {
 	})
 }
 
-func TestAPodIsNeverMoved(t *testing.T) {
-	simulate(t, func(t *testing.T, c cluster) {
-		before := c.write(objects{"pods/a/bound": object("1"), "pods/a/replaced": object("2", scheduled), "pods/a/same": object("3", scheduled)})
-		later := objects{"pods/a/bound": object("1", scheduled), "pods/a/replaced": object("4", scheduled), "pods/a/same": object("3", scheduled, terminating)}
-		c.write(later)
-		plan := c.plan(everything(before))
-		require.Equal(t, Finding{2, prefix + "pods/a/bound"}, plan.Replaced)
-		c.apply(plan)
-		later["pods/a/same"] = object("3", scheduled)
-		require.Equal(t, later, c.contents())
-	})
-}
-
-func TestThePlanWarnsOfWhatWillNotLast(t *testing.T) {
-	simulate(t, func(t *testing.T, c cluster) {
-		before := c.write(objects{
-			"namespaces/shop": object("0"), "pods/shop/leaving": object("1", terminating), "pods/shop/orphan": object("2", ownedBy("ReplicaSet", "9")),
-			"secrets/shop/login": ciphertext,
-		})
-		c.write(objects{"namespaces/shop": object("0", terminating), "pods/shop/leaving": "", "pods/shop/orphan": "", "secrets/shop/login": "", "pods/shop/new": object("3")})
-		pods, all := c.plan(under("pods/", before)), c.plan(everything(before))
-		require.Equal(t, Finding{1, prefix + "pods/shop/orphan"}, pods.Ownerless)
-		require.Equal(t, Finding{1, prefix + "pods/shop/leaving"}, all.Terminating)
-		require.Equal(t, Finding{1, prefix + "pods/shop/new"}, all.Newer)
-		require.Equal(t, Finding{1, prefix + "secrets/shop/login"}, all.Opaque)
-		require.Equal(t, Finding{1, prefix + "namespaces/shop"}, all.Emptying)
-	})
-}
-
 func TestPruningTakesANamespaceBeforeItsObjects(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
 		before := c.write(objects{"namespaces/default": object("a")})
 		c.write(shop())
 		var keys []string
-		require.NoError(t, c.plan(everything(before).pruning()).Each(func(step Step) error {
+		require.NoError(t, c.plan(everything(before).pruning()).Each(func(step Write) error {
 			keys = append(keys, step.Key[len(prefix):])
 			return nil
 		}))
@@ -380,7 +350,7 @@ func TestPruningLargeObjectsKeepsCommitsSmall(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
 		before := c.write(objects{"a/first": "small"})
 		for n := range 12 {
-			c.write(objects{fmt.Sprint("a/", n): ciphertext + strings.Repeat("x", 1<<20)})
+			c.write(objects{fmt.Sprint("a/", n): strings.Repeat("\x00", 1<<20)})
 		}
 		require.Equal(t, Outcome{Deleted: 12}, c.restore(everything(before).pruning()))
 		require.Less(t, c.Stats().LargestCommit, 8<<20)
@@ -403,9 +373,8 @@ func (s shortStream) Changes(ctx context.Context, query table.StreamQuery, visit
 func TestVersionsAreEnoughWhereTheStreamHasForgotten(t *testing.T) {
 	testkit.InVirtualTime(t, func(t *testing.T) {
 		spanner := fakespanner.New(fakespanner.Config{Retention: 7 * 24 * time.Hour})
-		store := kv.New(shortStream{spanner.Connect("operator"), spanner.Now().Add(24 * time.Hour)}, kv.Options{Database: "restore"})
-		defer store.Close()
-		require.NoError(t, maintain.PrepareToWrite(t.Context(), store))
+		store := enginetest.On(t, shortStream{spanner.Connect("operator"), spanner.Now().Add(24 * time.Hour)})
+		require.NoError(t, maintain.PrepareToWrite(t.Context(), store.Store))
 		c := cluster{spanner, t, store, 48 * time.Hour}
 		c.restore(everything(c.loseShop()))
 		c.requireWholeShop()

@@ -4,6 +4,7 @@ package stored
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -14,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/json"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/spannerstore/spannerstore/internal/frame"
 )
 
 // Encoding is how a value is stored.
@@ -25,6 +28,8 @@ const (
 	JSON      Encoding = "json"
 	CBOR      Encoding = "cbor"
 	Encrypted Encoding = "encrypted"
+	// Compressed is a frame of Kubernetes 1.38 or later. An encrypted value may hold one too.
+	Compressed Encoding = "compressed"
 	// Other is the rest: YAML, or data that is not a Kubernetes object.
 	Other Encoding = "other"
 )
@@ -34,11 +39,15 @@ const (
 	protobufPrefix  = "k8s\x00"
 )
 
+var errNoObject = errors.New("the value is not a Kubernetes object")
+
 // EncodingOf returns the encoding of value.
 func EncodingOf(value []byte) Encoding {
 	switch {
 	case bytes.HasPrefix(value, []byte(encryptedPrefix)):
 		return Encrypted
+	case bytes.HasPrefix(value, []byte(frame.Magic)):
+		return Compressed
 	case bytes.HasPrefix(value, []byte(protobufPrefix)):
 		return Protobuf
 	case bytes.HasPrefix(value, []byte("\xd9\xd9\xf7")):
@@ -67,7 +76,12 @@ func Encryption(value []byte) string {
 // Decode returns the object in value, in the API version it is stored in.
 func Decode(value []byte) (*unstructured.Unstructured, error) {
 	var decoder runtime.Decoder
+	value = inflated(value)
 	switch encoding := EncodingOf(value); encoding {
+	case Compressed:
+		// What is still a frame is damaged, or holds another.
+		_, err := frame.Unpack(value)
+		return nil, cmp.Or(err, errNoObject)
 	case Encrypted:
 		return nil, fmt.Errorf("the value is encrypted with %s, so only an apiserver that has the key can read it", Encryption(value))
 	case Protobuf:
@@ -80,7 +94,7 @@ func Decode(value []byte) (*unstructured.Unstructured, error) {
 	object := &unstructured.Unstructured{}
 	if _, _, err := decoder.Decode(value, nil, object); err != nil {
 		// The decoder's message can quote the whole value.
-		return nil, errors.New("the value is not a Kubernetes object")
+		return nil, errNoObject
 	}
 	return object, nil
 }

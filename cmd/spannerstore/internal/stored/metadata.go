@@ -15,6 +15,7 @@ var errNoMetadata = errors.New("the value has no readable metadata")
 // MetadataOf returns an object's kind and metadata. Unlike Decode it reads the
 // protobuf of any type, since metadata is always the first field.
 func MetadataOf(value []byte) (*metav1.PartialObjectMetadata, error) {
+	value = inflated(value)
 	metadata := &metav1.PartialObjectMetadata{}
 	if EncodingOf(value) == Protobuf {
 		var envelope runtime.Unknown

@@ -1,8 +1,12 @@
 package stored
 
 import (
+	"path"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 )
 
 // Resource is a kind of object and the place of its keys.
@@ -18,9 +22,36 @@ var CustomResourceDefinitions = Named("customresourcedefinitions.apiextensions.k
 
 // The resources that a restore treats apart.
 var (
-	Namespaces = Named("namespaces")
-	Pods       = Named("pods")
+	Claims          = Named("persistentvolumeclaims")
+	ConfigMaps      = Named("configmaps")
+	Endpoints       = Named("endpoints")
+	Jobs            = Named("jobs")
+	Namespaces      = Named("namespaces")
+	Nodes           = Named("nodes")
+	Pods            = Named("pods")
+	Secrets         = Named("secrets")
+	ServiceAccounts = Named("serviceaccounts")
+	Services        = Named("services")
+	Volumes         = Named("persistentvolumes")
 )
+
+// bookkeeping is the resources in which a cluster notes what is going on, each with kube-apiserver's default TTL.
+var bookkeeping = map[string]time.Duration{
+	"events": time.Hour, "leases": 0, "leasecandidates": 0, "masterleases": 15 * time.Second, "peerserverleases": 15 * time.Second,
+	"ranges": 0, "ipaddresses": 0, "volumeattachments": 0,
+}
+
+// IsBookkeeping reports whether only the cluster writes the resource, so that an old state of it would mislead.
+func (r Resource) IsBookkeeping() bool {
+	_, found := bookkeeping[r.Name]
+	return found
+}
+
+// DefaultTTL is how long the resource's objects live, or 0 for ever.
+func (r Resource) DefaultTTL() time.Duration { return bookkeeping[r.Name] }
+
+// HoldsObjects reports whether other objects are of no use without one of the resource.
+func (r Resource) HoldsObjects() bool { return r == Namespaces || r == CustomResourceDefinitions }
 
 // irregular are the built-in resources whose path is not their name.
 var irregular = []Resource{
@@ -97,4 +128,51 @@ func Locate(relativeKey string) Location {
 		return Location{resource, namespace, name}
 	}
 	return Location{Resource: resource, Name: rest}
+}
+
+// Key returns the key, less the cluster's prefix.
+func (l Location) Key() string { return path.Join(l.Resource.Path, l.Namespace) + "/" + l.Name }
+
+// Holders returns where the object's Namespace and CustomResourceDefinition would be.
+func (l Location) Holders() (holders []Location) {
+	if l.Namespace != "" {
+		holders = append(holders, Location{Resource: Namespaces, Name: l.Namespace})
+	}
+	if l.Resource.group() != "" && l.Resource != CustomResourceDefinitions {
+		holders = append(holders, Location{Resource: CustomResourceDefinitions, Name: l.Resource.Name})
+	}
+	return holders
+}
+
+// String names the object in a message, as "secrets/login".
+func (l Location) String() string { return l.Resource.typed() + "/" + ShellWord(l.Name) }
+
+// Arguments names the object on a command line.
+func (l Location) Arguments() string {
+	if l.Namespace == "" {
+		return l.String()
+	}
+	return l.String() + " -n " + ShellWord(l.Namespace)
+}
+
+func (r Resource) typed() string {
+	if r == CustomResourceDefinitions {
+		return "crd"
+	}
+	return ShellWord(r.Name)
+}
+
+var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
+
+// ShellWord quotes text if a shell would not take it as one word, or a terminal would not show it.
+func ShellWord(text string) string {
+	if plainWord.MatchString(text) {
+		return text
+	}
+	escaped := strconv.QuoteToASCII(text)
+	escaped = escaped[1 : len(escaped)-1]
+	if escaped == text && !strings.Contains(text, "'") {
+		return "'" + text + "'"
+	}
+	return "$'" + strings.ReplaceAll(escaped, "'", `\'`) + "'"
 }

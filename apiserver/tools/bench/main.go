@@ -1,0 +1,146 @@
+// Command bench is `make bench`: it runs the same kube-apiserver on Spanner, through the
+// library and through the etcd endpoint, and on etcd and kine, and prints one table of medians and ratios.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spannerstore/spannerstore/apiserver/internal/local"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
+)
+
+type settings struct {
+	binaries string
+	instance string
+	rounds   int
+	// fake, unless it is nil, is the Spanner to use in place of the emulator.
+	fake        *fakespanner.Config
+	readLatency time.Duration
+	// replicas is how many the endpoint has. Each apiserver uses one, or with listReplicas all of them.
+	replicas           int
+	listReplicas       bool
+	cases              *regexp.Regexp
+	backends           []backend
+	chartPath, mixPath string
+}
+
+func main() {
+	s := settings{backends: backends}
+	flag.StringVar(&s.binaries, "bin", "bin", "the `directory` with kube-apiserver, spannerstore, etcd and kine")
+	flag.StringVar(&s.instance, "instance", "", "use a real `instance`, projects/P/instances/I, in place of the emulator; "+
+		"each case creates and drops a database named bench-*")
+	flag.IntVar(&s.rounds, "rounds", 5, "how many times to measure each case")
+	flag.DurationVar(&s.readLatency, "read-latency", fakespanner.Production.ReadLatency, "the time of a read in the cases on the fake")
+	flag.BoolVar(&s.listReplicas, "list-replicas", false, "give each apiserver every replica of the endpoint, and not one of its own")
+	flag.Func("cases", "run only the cases that match a `regexp`, of "+strings.Join(caseNames(), ", "), func(text string) (err error) {
+		s.cases, err = regexp.Compile(text)
+		return err
+	})
+	flag.Func("backends", "run only a comma-separated `list` of spanner, endpoint, etcd and kine", func(text string) (err error) {
+		s.backends, err = backendsNamed(strings.Split(text, ","))
+		return err
+	})
+	flag.StringVar(&s.chartPath, "chart", "", "also draw the results into an SVG `file`")
+	flag.StringVar(&s.mixPath, "mix", "", "save the writes that the case sizing counts to a JSON `file`")
+	flag.Parse()
+	if err := run(s); err != nil {
+		fmt.Fprintln(os.Stderr, "Error:", err)
+		os.Exit(1)
+	}
+}
+
+func run(s settings) error {
+	switch {
+	case s.rounds < 1:
+		return errors.New("-rounds must be at least 1")
+	case !slices.ContainsFunc(cases, s.wants):
+		return fmt.Errorf("-cases matches none of %s", strings.Join(caseNames(), ", "))
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+
+	results := results{}
+	for _, c := range cases {
+		if !s.wants(c) {
+			continue
+		}
+		// The backends take turns, so that a change in the machine's speed reaches them all.
+		for range c.roundsOf(s.rounds) {
+			for _, backend := range s.backends {
+				if c.onlyOn != "" && backend.name != c.onlyOn {
+					continue
+				}
+				started := time.Now()
+				measured, err := runCase(ctx, s, c, backend)
+				if err != nil {
+					return fmt.Errorf("%s on %s: %w", c.name, backend.name, errors.Join(err, context.Cause(ctx)))
+				}
+				results.add(backend.name, measured)
+				fmt.Fprintf(os.Stderr, "%s on %s, in %s:\n%s", c.name, backend.name, time.Since(started).Round(time.Second), measured)
+			}
+		}
+	}
+	if err := results.print(os.Stdout, s); err != nil || s.chartPath == "" {
+		return err
+	}
+	return results.writeChart(s.chartPath)
+}
+
+func (s settings) wants(c benchCase) bool {
+	if s.cases == nil {
+		return !c.onRequest
+	}
+	return s.cases.MatchString(c.name)
+}
+
+// runCase gives one round a new store: the emulator grows slower with all that it has done.
+func runCase(ctx context.Context, s settings, c benchCase, backend backend) (measured samples, err error) {
+	dir, err := os.MkdirTemp("", "bench-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err == nil || ctx.Err() != nil {
+			err = errors.Join(err, os.RemoveAll(dir))
+		} else {
+			err = fmt.Errorf("%w (the logs are in %s)", err, dir)
+		}
+	}()
+	if measured = (samples{}); c.runAlone != nil {
+		return measured, c.runAlone(ctx, s, dir, measured)
+	}
+	credentials, err := local.NewCredentials(dir)
+	if err != nil {
+		return nil, err
+	}
+	s.replicas = 1
+	switch c.spanner {
+	case countedFake:
+		backend.start = func(ctx context.Context, _ settings, _ string) (*store, error) { return startCountedFake(ctx) }
+	case timedFake:
+		s.fake, s.replicas = new(fakespanner.Production), c.apiservers
+		s.fake.ReadLatency, s.fake.Partitions = s.readLatency, 4
+	case emulator:
+	}
+	store, err := backend.start(ctx, s, dir)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, store.stop()) }()
+	servers, err := startServers(ctx, s.binaries, dir, credentials, store, c.apiservers)
+	if err != nil {
+		return nil, err
+	}
+	defer servers.kill()
+	return measured, c.run(ctx, servers, measured)
+}

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/kubernetes/scheme"
+)
+
+const storedObjects = 20_000
+
+// memoryAndRestart fills the store through one server, measures the other, and restarts that.
+func memoryAndRestart(ctx context.Context, servers controlPlane, measured samples) error {
+	if err := createMany(ctx, servers[:1], manyClients, storedObjects-1); err != nil {
+		return err
+	}
+	last, err := servers[0].create(ctx, newConfigMap())
+	if err != nil {
+		return err
+	}
+	s := servers[1]
+	if err := s.awaitCached(ctx, last); err != nil {
+		return err
+	}
+	if measured[&residentAfterWrites], measured[&heapAfterWrites], err = s.memory(ctx); err != nil {
+		return err
+	}
+	s.process.Kill()
+	started := time.Now()
+	if err := s.start(ctx); err != nil {
+		return err
+	}
+	if err := s.awaitCached(ctx, last); err != nil {
+		return err
+	}
+	measured[&timeToReady] = time.Since(started).Seconds()
+	measured[&residentAfterRestart], _, err = s.memory(ctx)
+	return err
+}
+
+// awaitCached waits until the watch cache serves object. A cache that is not full refuses a list with a selector.
+func (s *server) awaitCached(ctx context.Context, object *corev1.ConfigMap) error {
+	options := metav1.ListOptions{ResourceVersion: "0", FieldSelector: "metadata.name=" + object.Name}
+	var refusal error
+	err := wait.PollUntilContextTimeout(ctx, pace, 2*time.Minute, true, func(ctx context.Context) (bool, error) {
+		var list corev1.ConfigMapList
+		refusal = s.core.RESTClient().Get().Namespace(namespace).Resource("configmaps").
+			VersionedParams(&options, scheme.ParameterCodec).MaxRetries(0).Do(ctx).Into(&list)
+		return len(list.Items) == 1, nil
+	})
+	if err != nil {
+		return fmt.Errorf("the watch cache did not catch up: %w", errors.Join(err, refusal))
+	}
+	return nil
+}

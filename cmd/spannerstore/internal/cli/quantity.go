@@ -1,0 +1,80 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"strconv"
+	"strings"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/pflag"
+
+	"github.com/spannerstore/spannerstore/internal/usage"
+)
+
+// sizeFlag is a number of bytes, written as Kubernetes or a person would.
+type sizeFlag int64
+
+func (f *sizeFlag) Type() string { return "size" }
+
+func (f *sizeFlag) String() string {
+	if *f <= 0 {
+		return ""
+	}
+	return byteSize(int64(*f))
+}
+
+func (f *sizeFlag) Set(text string) error {
+	bytes, err := humanize.ParseBytes(strings.TrimSpace(text))
+	// A bare 8 has lost its unit, and 1,5Gi could be either of two sizes.
+	if err != nil || bytes < 1<<10 || bytes > math.MaxInt64/4 || strings.Contains(text, ",") {
+		return errors.New("give a size with its unit and no comma, such as 512Mi or 1.5Gi")
+	}
+	*f = sizeFlag(bytes)
+	return nil
+}
+
+// rateFlag is a number of writes a second.
+type rateFlag int64
+
+func (f *rateFlag) Type() string { return "rate" }
+
+func (f *rateFlag) String() string {
+	if *f <= 0 {
+		return ""
+	}
+	return strconv.FormatInt(int64(*f), 10)
+}
+
+func (f *rateFlag) Set(text string) error {
+	rate, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimSpace(text), "/s"), 10, 32)
+	if err != nil || rate < 1 {
+		return errors.New("give a whole number of writes a second, such as 200")
+	}
+	*f = rateFlag(rate)
+	return nil
+}
+
+// quotaFlag is a sizeFlag or a rateFlag that also takes the words none and default.
+type quotaFlag struct {
+	pflag.Value
+	quota *int64
+}
+
+func bytesQuota(quota *int64) quotaFlag { return quotaFlag{(*sizeFlag)(quota), quota} }
+func rateQuota(quota *int64) quotaFlag  { return quotaFlag{(*rateFlag)(quota), quota} }
+
+func (f quotaFlag) Set(text string) error {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "none":
+		*f.quota = usage.Unlimited
+	case "default":
+		*f.quota = 0
+	default:
+		if err := f.Value.Set(text); err != nil {
+			return fmt.Errorf("%w, or none, or default", err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,170 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/usage"
+)
+
+func newTenant(g *globals) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "tenant",
+		Short: "Add, limit, suspend, list and clone the tenants of the etcd endpoint",
+		Long: `Add, limit, suspend, list and clone the tenants of "spannerstore serve --tenants".
+
+A tenant has the name in its client certificate. To look into one, import into it,
+export it or drop it, give those commands --tenant.`,
+		Example: `  spannerstore tenant add blue --own-keys --quota 8Gi
+  spannerstore tenant ls`,
+		Args: cobra.NoArgs,
+		// Without this, a mistyped subcommand would print the help and succeed.
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(newTenantAdd(g), newTenantSet(g), newTenantLs(g), newTenantClone(g))
+	return cmd
+}
+
+// settingsReport is what an operator has chosen for a tenant.
+type settingsReport struct {
+	Name    string `json:"name"`
+	State   string `json:"state"`
+	OwnKeys bool   `json:"ownKeys"`
+	// Quota has zero for the replicas' default, and -1 for none.
+	Quota usage.Quota `json:"quota"`
+}
+
+func settingsOf(r engine.Record) settingsReport {
+	return settingsReport{Name: r.TenantName(), State: r.Shown(), OwnKeys: r.OwnKeys, Quota: r.Quota}
+}
+
+func (r settingsReport) keys() string {
+	if r.OwnKeys {
+		return "own"
+	}
+	return engine.TenantPrefix(r.Name)
+}
+
+func (r settingsReport) text() string {
+	return columns("Tenant:\t"+r.Name, "State:\t"+r.State, "Keys:\t"+r.keys(),
+		"Quota:\t"+showQuota(r.Quota.Bytes, 0, byteSize), "Write quota:\t"+showQuota(r.Quota.WritesPerSecond, 0, perSecond))
+}
+
+func perSecond(writes int64) string { return fmt.Sprint(writes, "/s") }
+
+// showQuota takes zero for a default that is not known.
+func showQuota(own, byDefault int64, format func(int64) string) string {
+	switch {
+	case own > 0:
+		return format(own)
+	case own == usage.Unlimited:
+		return "none"
+	case byDefault > 0:
+		return format(byDefault) + " (default)"
+	default:
+		return "default"
+	}
+}
+
+func addQuotaFlags(cmd *cobra.Command, quota *usage.Quota) {
+	cmd.Flags().Var(bytesQuota(&quota.Bytes), "quota", "the most bytes of keys and values, such as 8Gi; or none, or default for the replicas' own")
+	cmd.Flags().Var(rateQuota(&quota.WritesPerSecond), "write-quota", "the most writes a second, such as 200; or none, or default")
+}
+
+var accessByState = map[string]engine.Access{"serving": engine.Full, "read-only": engine.ReadOnly, "suspended": engine.Suspended}
+
+// stateFlag is the --state flag.
+type stateFlag struct{ access *engine.Access }
+
+func (stateFlag) Type() string   { return "state" }
+func (stateFlag) String() string { return "" }
+
+func (f stateFlag) Set(text string) error {
+	access, known := accessByState[strings.ToLower(strings.TrimSpace(text))]
+	if !known {
+		return errors.New("choose one of serving, read-only and suspended")
+	}
+	*f.access = access
+	return nil
+}
+
+// changeTenant runs a command whose one argument is a tenant, and prints the record that change stores.
+func (g *globals) changeTenant(cmd *cobra.Command, settings *engine.Settings, change func(*engine.Inspection) (engine.Record, error)) {
+	out := addOutput(cmd, formatText)
+	addQuotaFlags(cmd, &settings.Quota)
+	cmd.Flags().Var(stateFlag{&settings.Access}, "state", "serving, read-only or suspended")
+	cmd.Args, cmd.ValidArgsFunction = takes(1, 1), cobra.NoFileCompletions
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
+			tenant, err := database.InspectTenant(cmd.Context(), strings.TrimSpace(args[0]))
+			if err != nil {
+				return err
+			}
+			stored, err := change(tenant)
+			if err != nil {
+				return err
+			}
+			return out.print(cmd, settingsOf(stored))
+		})
+	}
+}
+
+func newTenantAdd(g *globals) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "add NAME",
+		Short: "Add a tenant",
+		Long: `Add a tenant, whose clients have NAME as their certificate's common name.
+
+With --own-keys it has a whole key space, so its apiservers need no --etcd-prefix.
+Otherwise it reaches the keys under /NAME/, as it would without this command.
+
+Adding a tenant that has been dropped ends the time in which that can be undone.`,
+		Example: `  spannerstore tenant add blue --own-keys --quota 8Gi --write-quota 500`,
+	}
+	var settings engine.Settings
+	cmd.Flags().BoolVar(&settings.OwnKeys, "own-keys", false, "give the tenant a whole key space")
+	g.changeTenant(cmd, &settings, func(tenant *engine.Inspection) (engine.Record, error) {
+		return tenant.AddTenant(cmd.Context(), settings)
+	})
+	return cmd
+}
+
+func newTenantSet(g *globals) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "set NAME",
+		Short: "Change a tenant's state or quotas",
+		Long: `Change a tenant's state or quotas, while the replicas run.
+
+Once the command has returned, no replica applies a write of a tenant that is
+read-only or suspended. A suspended one cannot read or watch either.`,
+		Example: `  spannerstore tenant set blue --state suspended
+  spannerstore tenant set blue --quota 16Gi --write-quota none`,
+	}
+	var given engine.Settings
+	g.changeTenant(cmd, &given, func(tenant *engine.Inspection) (engine.Record, error) {
+		r, changed := tenant.Record(), cmd.Flags().Changed
+		if changed("state") {
+			r.Access = given.Access
+		}
+		if changed("quota") {
+			r.Quota.Bytes = given.Quota.Bytes
+		}
+		if changed("write-quota") {
+			r.Quota.WritesPerSecond = given.Quota.WritesPerSecond
+		}
+		exists, err := tenant.Exists(cmd.Context())
+		if err != nil {
+			return r, err
+		}
+		if !exists {
+			cmd.PrintErrf("Warning: %s has no keys and no record, so check the name. The settings apply to any certificate that has it.\n", r.TenantName())
+		}
+		return tenant.SetTenant(cmd.Context(), r.Access, r.Quota)
+	})
+	cmd.MarkFlagsOneRequired("state", "quota", "write-quota")
+	return cmd
+}

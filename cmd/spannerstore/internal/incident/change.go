@@ -1,0 +1,187 @@
+// Package incident tells who made the changes in a cluster's history, and folds
+// them into the few things that people and tools did.
+package incident
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/revision"
+)
+
+// Change is one key's change.
+type Change struct {
+	stored.Location
+	Revision revision.Revision
+	// Before and After are nil where the key is absent. A change made with SQL has neither.
+	Before, After *stored.Object
+}
+
+// Verb is what a change did, as a person would say it.
+type Verb string
+
+// The verbs. A deletion begins with its request, and an object with finalizers is removed later.
+const (
+	Created Verb = "created"
+	Changed Verb = "changed"
+	Deleted Verb = "deleted"
+	Edited  Verb = "edited with SQL"
+)
+
+// Verb counts every change to an object that is being deleted as a part of that.
+func (c Change) Verb() Verb {
+	switch {
+	case c.Before == nil && c.After == nil:
+		return Edited
+	case c.Before == nil:
+		return Created
+	case c.After == nil, c.After.Terminating():
+		return Deleted
+	default:
+		return Changed
+	}
+}
+
+func (c Change) time() time.Time { return c.Revision.Timestamp().Time() }
+
+// object returns the latest version that there is.
+func (c Change) object() *stored.Object {
+	if c.After != nil {
+		return c.After
+	}
+	return c.Before
+}
+
+// Author is who made a change, as far as the data says.
+type Author struct {
+	// Manager is the field manager, or else the client that the audit log names.
+	Manager string `json:"manager,omitempty"`
+	// User comes from the audit log.
+	User string `json:"user,omitempty"`
+	// status means that the change came through the status subresource.
+	status bool
+}
+
+func (a Author) String() string {
+	switch {
+	case a.User == "":
+		return a.Manager
+	case a.Manager == "":
+		return a.User
+	default:
+		return a.User + " with " + a.Manager
+	}
+}
+
+func (a Author) isCluster() bool { return a.status || stored.IsComponent(a.Manager) }
+
+// AuthorOf returns who made a change. The log may be nil.
+func AuthorOf(c Change, log *AuditLog) Author {
+	if c.bringsBackThePast() {
+		return Author{Manager: ownName}
+	}
+	entry := managerOf(c)
+	author := Author{Manager: entry.Manager, status: entry.Subresource == "status"}
+	if request, found := log.find(c, author); found {
+		author.User, author.status = request.user, request.status
+		if author.Manager == "" {
+			author.Manager = request.client
+		}
+	}
+	// Helm has two spellings. Encryption hides the entries of its records, which nobody else writes.
+	if _, revision := c.HelmRecord(); author.Manager == "Helm" || author.Manager == "" && revision > 0 && c.Verb() != Deleted {
+		author.Manager = helm
+	}
+	return author
+}
+
+// clockSkew is how far an apiserver's clock may be from Spanner's, for a manager's entry to explain a change.
+const clockSkew = time.Minute
+
+// ownName stands for a restore or an import.
+const ownName = "spannerstore"
+
+// bringsBackThePast reports what no apiserver writes: a new object that is old, or a manager's entry that grows older.
+func (c Change) bringsBackThePast() bool {
+	if created := c.After.Meta().CreationTimestamp; c.Before == nil {
+		return !created.IsZero() && c.time().Sub(created.Time) > clockSkew
+	}
+	return slices.ContainsFunc(c.After.Meta().ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		earlier := c.earlier(entry)
+		return entry.Time != nil && c.time().Sub(entry.Time.Time) > clockSkew && c.Before.Readable() && (earlier == nil || entry.Time.Before(earlier.Time))
+	})
+}
+
+// earlier returns the same manager's entry before the change, or nil.
+func (c Change) earlier(entry metav1.ManagedFieldsEntry) *metav1.ManagedFieldsEntry {
+	for _, e := range c.Before.Meta().ManagedFields {
+		if e.Manager == entry.Manager && e.Operation == entry.Operation && e.Subresource == entry.Subresource && e.APIVersion == entry.APIVersion {
+			return &e
+		}
+	}
+	return nil
+}
+
+// managerOf returns the entry of managedFields that a change made or renewed. A deletion
+// leaves none, and neither does a manager that only removes fields of others.
+func managerOf(c Change) metav1.ManagedFieldsEntry {
+	if c.After == nil {
+		return metav1.ManagedFieldsEntry{}
+	}
+	var unrenewed []metav1.ManagedFieldsEntry
+	for _, entry := range c.After.Meta().ManagedFields {
+		switch earlier := c.earlier(entry); {
+		case entry.Time == nil:
+			unrenewed = append(unrenewed, entry)
+		case c.time().Sub(entry.Time.Time).Abs() > clockSkew:
+		case earlier == nil, earlier.Time.Before(entry.Time):
+			return entry
+		case earlier.Time.Equal(entry.Time):
+			unrenewed = append(unrenewed, entry)
+		}
+	}
+	// An entry's time has only seconds, so a second write within one does not renew it. That of a scaling has none.
+	for _, entry := range unrenewed {
+		if setsADifference(stored.FieldsOf(entry), c.Before.Fields(), c.After.Fields()) {
+			return entry
+		}
+	}
+	return metav1.ManagedFieldsEntry{}
+}
+
+// sparesPeoplesFields reports whether a change is known to have left alone the labels, the replicas, and all else that people had set.
+func (c Change) sparesPeoplesFields() bool {
+	_, people := c.Before.Managers()
+	tracked := len(c.Before.Meta().ManagedFields) > 0
+	// Scaling to zero leaves no manager either.
+	scaled := !reflect.DeepEqual(fieldOf(c.Before, "spec", "replicas"), fieldOf(c.After, "spec", "replicas"))
+	return tracked && !scaled && maps.Equal(c.Before.Meta().Labels, c.After.Meta().Labels) &&
+		!setsADifference(stored.FieldsOf(people...), c.After.Fields(), c.Before.Fields())
+}
+
+func fieldOf(object *stored.Object, path ...string) any {
+	field, _, _ := unstructured.NestedFieldNoCopy(object.Fields(), path...) // Another type counts as absent.
+	return field
+}
+
+// setsADifference reports whether a field in set differs between two objects. It takes a list whole.
+func setsADifference(set stored.FieldSet, before, after map[string]any) bool {
+	for name, field := range after {
+		below := set.Field(name)
+		if below == nil || reflect.DeepEqual(before[name], field) {
+			continue
+		}
+		now, isMap := field.(map[string]any)
+		then, _ := before[name].(map[string]any)
+		if !isMap || setsADifference(below, then, now) {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,189 @@
+package incident
+
+import (
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+)
+
+const (
+	helm = "helm"
+	// burst is the longest pause between the writes of one command.
+	burst = 2 * time.Second
+	// aftermath is the longest pause in what controllers do about an action.
+	aftermath = time.Minute
+)
+
+// Summary folds a history into actions. Its memory grows with the number of objects that people's actions reached.
+type Summary struct {
+	// Actions are in the order in which they began.
+	Actions []*Action
+	// Routine counts the changes that follow from no action: Events, Leases, statuses and the like.
+	Routine int
+
+	// latest has the last action of each series.
+	latest map[series]*Action
+	// traces has what last happened to each object, by its UID and by its place.
+	traces map[subject]trace
+}
+
+// series is what the changes of one action share.
+type series struct {
+	author    Author
+	namespace string
+	release   stored.Release
+}
+
+type subject struct {
+	uid types.UID
+	at  stored.Location
+}
+
+type trace struct {
+	// action is nil if the cluster acted by itself.
+	action  *Action
+	deleted bool
+	time    time.Time
+}
+
+// NewSummary returns an empty summary.
+func NewSummary() *Summary {
+	return &Summary{latest: map[series]*Action{}, traces: map[subject]trace{}}
+}
+
+// Add takes the next change.
+func (s *Summary) Add(c Change, author Author) {
+	if c.Resource.IsBookkeeping() && c.Verb() != Edited {
+		s.Routine++
+		return
+	}
+	action, follows := s.causeOf(c, author)
+	switch {
+	case !follows:
+		action = s.actionOf(c, author)
+		action.addDirect(c, author)
+	case action != nil:
+		action.addConsequence(c)
+	default:
+		s.Routine++
+	}
+	s.remember(c, author, action)
+}
+
+func (s *Summary) remember(c Change, author Author, action *Action) {
+	at := subject{at: c.Location}
+	if c.Verb() == Created {
+		delete(s.traces, at)
+	}
+	// Most of the cluster's routine leads to no deletion, and need not be kept.
+	if action == nil && (author.status || c.Verb() == Created || c.Resource == stored.Pods) {
+		return
+	}
+	mark := trace{action, c.Verb() == Deleted, c.time()}
+	if author.status {
+		mark.time = s.traces[at].time
+	}
+	s.traces[at] = mark
+	if uid := c.object().Meta().UID; uid != "" {
+		s.traces[subject{uid: uid}] = mark
+	}
+}
+
+// causeOf reports whether a change follows from something else, and returns the action if that was one.
+func (s *Summary) causeOf(c Change, author Author) (*Action, bool) {
+	if c.Verb() == Edited {
+		return nil, false
+	}
+	self := s.traces[subject{at: c.Location}]
+	if c.Verb() == Deleted && c.Before.Terminating() {
+		return self.action, true
+	}
+	var recent *trace
+	for _, parent := range parentsOf(c) {
+		switch mark, found := s.traces[parent]; {
+		case !found:
+		case mark.deleted && c.Verb() == Deleted:
+			return mark.action, true
+		case c.time().Sub(mark.time) < aftermath && (recent == nil || mark.time.After(recent.time)) && (mark.deleted || !parent.at.Resource.HoldsObjects() || c.Verb() == Created):
+			recent = &mark
+		}
+	}
+	if !byController(c, author, recent) {
+		return nil, false
+	}
+	if self.action != nil && c.time().Sub(self.time) < aftermath && (recent == nil || recent.time.Before(self.time)) {
+		return self.action, true
+	}
+	if recent == nil {
+		return nil, true
+	}
+	return recent.action, true
+}
+
+// byController tells a controller's work from a person's. recent is what has just happened to a parent, if anything.
+func byController(c Change, author Author, recent *trace) bool {
+	object := c.object()
+	controller := metav1.GetControllerOfNoCopy(object.Meta())
+	switch {
+	case author.isCluster():
+		return true
+	case author.User != "" || author.Manager != "":
+		// Any other controller is known by acting on its own objects, after their owner has changed.
+		return controller != nil && recent != nil && !author.isKubectl()
+	case c.Verb() == Created:
+		return object.MadeByCluster()
+	case c.Verb() == Changed:
+		// The removal of a field and the scheduler's binding leave no manager.
+		return c.sparesPeoplesFields() || c.Resource == stored.Pods && c.Before.Text("spec", "nodeName") != object.Text("spec", "nodeName")
+	case c.Resource == stored.Jobs:
+		// Finished Jobs are cleared away by their CronJob, or after their time to live.
+		return object.Text("status", "completionTime") != "" && (controller != nil || fieldOf(object, "spec", "ttlSecondsAfterFinished") != nil)
+	default:
+		return controller != nil && recent != nil && c.time().Sub(recent.time) < aftermath/6
+	}
+}
+
+// parentsOf returns the objects whose change can make a controller change c's.
+func parentsOf(c Change) (parents []subject) {
+	for _, holder := range c.Holders() {
+		parents = append(parents, subject{at: holder})
+	}
+	object := c.object()
+	for _, owner := range slices.Concat(c.Before.Meta().OwnerReferences, c.After.Meta().OwnerReferences) {
+		parents = append(parents, subject{uid: owner.UID})
+	}
+	switch {
+	case c.Resource == stored.Endpoints:
+		parents = append(parents, subject{at: stored.Location{Resource: stored.Services, Namespace: c.Namespace, Name: c.Name}})
+	case c.Resource == stored.Volumes && (c.Verb() != Deleted || object.Text("spec", "persistentVolumeReclaimPolicy") == string(corev1.PersistentVolumeReclaimDelete)):
+		parents = append(parents, subject{uid: types.UID(object.Text("spec", "claimRef", "uid"))})
+	case c.Resource == stored.Secrets:
+		parents = append(parents, subject{uid: types.UID(object.Meta().Annotations[corev1.ServiceAccountUIDKey])})
+	}
+	return parents
+}
+
+// actionOf returns the action that a change continues, or else a new one.
+func (s *Summary) actionOf(c Change, author Author) *Action {
+	key := series{author: author, namespace: c.Namespace}
+	release, revision := c.HelmRecord()
+	if revision == 0 && (author.Manager == helm || author.Manager == "") {
+		release = c.object().HelmRelease()
+	}
+	// Without its record, a deletion in a release is somebody else's.
+	if ofHelm := s.latest[series{release: release}]; release.Name != "" && author.Manager != ownName && (revision > 0 || ofHelm.continuedBy(c)) {
+		key = series{release: release}
+	}
+	action := s.latest[key]
+	if !action.continuedBy(c) || c.Resource.HoldsObjects() && c.Verb() == Deleted && key.release.Name == "" {
+		action = &Action{First: c.Revision, Author: author, release: key.release, objects: map[stored.Location]*effect{}}
+		s.Actions = append(s.Actions, action)
+		s.latest[key] = action
+	}
+	return action
+}

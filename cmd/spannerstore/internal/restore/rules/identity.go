@@ -1,0 +1,86 @@
+package rules
+
+import (
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+)
+
+// lineageLength covers 60 random bits of a UUID.
+const lineageLength = len("01234567-0123-4567")
+
+// Lineage is the part of a UID that an object keeps when a restore gives it a new one.
+// So a second restore knows the object that the first revived from one that was made again.
+func Lineage(uid types.UID) string { return string(uid[:min(len(uid), lineageLength)]) }
+
+func renewed(uid types.UID) types.UID {
+	return types.UID(Lineage(uid)) + uuid.NewUUID()[lineageLength:]
+}
+
+func sameObject(a, b types.UID) bool { return Lineage(a) == Lineage(b) }
+
+// madeAgain goes by history where encryption hides the UIDs.
+func (c Case) madeAgain() bool {
+	switch {
+	case c.Past == nil || c.Live == nil:
+		return false
+	case c.Past.Sealed() || c.Live.Sealed():
+		return c.Recreated && !c.sameBytes()
+	default:
+		return c.Past.Readable() && c.Live.Readable() && !sameObject(c.Past.Meta().UID, c.Live.Meta().UID)
+	}
+}
+
+// identity is the first rule.
+func identity(d *draft) string {
+	const objection = "It was deleted and made again, so it is another object, which others may rely on."
+	switch {
+	case !d.madeAgain():
+		return ""
+	case d.Forced && (d.Past.Sealed() || d.Live.Sealed()):
+		d.Write = nil
+		return objection + " Its UID cannot be kept while it is encrypted. " + giveConfiguration
+	default:
+		return objection
+	}
+}
+
+// keepsUID reports whether a resource's UIDs are held where a restore cannot mend them: in a signed token, or by a volume and its disk.
+func keepsUID(resource stored.Resource) bool {
+	return resource == stored.ServiceAccounts || resource == stored.Claims
+}
+
+// Meet settles the UID that an object will have, so that references to it can follow.
+//
+// Until it restarts, the garbage collector remembers the UID of each deleted owner, and takes that
+// owner for gone whenever it examines a dependent. So an owner comes back under a new UID.
+func (j *Judge) Meet(c Case) {
+	past := c.Past.Meta().UID
+	switch live := c.Live.Meta().UID; {
+	case past == "":
+	case c.Live != nil:
+		if live != past && sameObject(live, past) {
+			j.uids[Lineage(past)] = live
+		}
+	case !c.Owner || j.Decide(c).Action != Revive:
+	case j.KeepUIDs || keepsUID(c.Resource):
+		j.uids[Lineage(past)] = past
+	default:
+		j.uids[Lineage(past)] = renewed(past)
+		j.renews = true
+	}
+}
+
+// mended returns an object with the UIDs that it and those it refers to will have.
+func (j *Judge) mended(object *stored.Object) *stored.Object {
+	if object == nil || len(j.uids) == 0 {
+		return object
+	}
+	mended := object.WithValue(stored.ReplaceUIDs(object.Value, func(uid types.UID) types.UID { return j.uids[Lineage(uid)] }))
+	// An object can be named for a UID, and its name must go on matching its key.
+	if mended != object && mended.Meta().Name != object.Meta().Name {
+		return object
+	}
+	return mended
+}

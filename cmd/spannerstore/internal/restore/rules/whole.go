@@ -1,0 +1,141 @@
+package rules
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/utils/ptr"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+)
+
+// whole is the fourth rule.
+func (j *Judge) whole(d *draft) string {
+	if d.Resource.HoldsObjects() && d.Live.Terminating() {
+		d.note("It is being deleted now, and its controller may take more. Run this again a few seconds after it ends.")
+	}
+	return cmp.Or(j.hasHolders(d), j.hasOwner(d), j.claimHasVolume(d), j.volumeKeepsDisk(d), setKeepsClaims(d), j.addressesAreFree(d), j.helmAgrees(d))
+}
+
+// fate is what the restore leaves at a key.
+type fate struct {
+	action Action
+	// existed is about the past. An object that goes on being deleted does not exist.
+	existed, exists bool
+	// uid is empty if it cannot be read.
+	uid   types.UID
+	depth int
+}
+
+func (j *Judge) fateOf(at stored.Location) fate {
+	if known, found := j.fates[at]; found {
+		return known
+	}
+	c := j.cluster.Case(at)
+	// An owner outside the restore may have been revived by an earlier one.
+	if live := c.Live.Meta().UID; live != "" {
+		j.uids[Lineage(live)] = live
+	}
+	// Objects that own each other meet this entry, and return together.
+	j.fates[at] = fate{existed: c.Past != nil, exists: true}
+	verdict := j.Decide(c)
+	object := after(c, verdict)
+	j.fates[at] = fate{verdict.Action, c.Past != nil, object != nil && !object.Terminating(), object.Meta().UID, verdict.Depth}
+	return j.fates[at]
+}
+
+// outcome returns the object that the restore leaves at a key, or nil.
+func (j *Judge) outcome(at stored.Location) *stored.Object {
+	c := j.cluster.Case(at)
+	return after(c, j.Decide(c))
+}
+
+func after(c Case, verdict Verdict) *stored.Object {
+	if verdict.Action == Delete {
+		return nil
+	}
+	return cmp.Or(verdict.Write, c.Live)
+}
+
+// owner is an object without which a controller deletes another.
+type owner struct {
+	fate
+	at             stored.Location
+	controls, gone bool
+}
+
+// ownersOf counts the account of a token and the Service of Endpoints among the owners.
+// It takes an owner of an unknown kind to exist, as the garbage collector does.
+func (j *Judge) ownersOf(at stored.Location, object *stored.Object) (owners []owner) {
+	add := func(at stored.Location, uid types.UID, controls bool) {
+		fate := j.fateOf(at)
+		replaced := uid != "" && fate.uid != "" && !sameObject(fate.uid, uid)
+		owners = append(owners, owner{fate, at, controls, !fate.exists || replaced})
+	}
+	for _, reference := range object.Meta().OwnerReferences {
+		if key, known := j.Catalog.KeyOfOwner(reference, at.Namespace); known {
+			add(stored.Locate(key), reference.UID, ptr.Deref(reference.Controller, false))
+		} else {
+			owners = append(owners, owner{})
+		}
+	}
+	if at.Resource == stored.Secrets && object.Text("type") == string(corev1.SecretTypeServiceAccountToken) {
+		annotations := object.Meta().Annotations
+		add(stored.Location{Resource: stored.ServiceAccounts, Namespace: at.Namespace, Name: annotations[corev1.ServiceAccountNameKey]},
+			types.UID(annotations[corev1.ServiceAccountUIDKey]), false)
+	}
+	if at.Resource == stored.Endpoints && object.MadeByCluster() {
+		add(stored.Location{Resource: stored.Services, Namespace: at.Namespace, Name: at.Name}, "", true)
+	}
+	return owners
+}
+
+func anyGone(owners []owner) bool {
+	return slices.ContainsFunc(owners, func(o owner) bool { return o.gone })
+}
+
+func (j *Judge) hasHolders(d *draft) string {
+	if d.Action != Revive {
+		return ""
+	}
+	for _, holder := range d.Holders() {
+		if fate := j.fateOf(holder); fate.existed && !fate.exists {
+			return fmt.Sprintf("It needs %s, which is deleted or being deleted. Bring that back first, with %s.", holder, j.command(holder))
+		}
+	}
+	return ""
+}
+
+func (j *Judge) hasOwner(d *draft) string {
+	switch _, helmRevision := d.HelmRecord(); {
+	case d.Action != Revive:
+	case d.Write.Sealed() && j.renews && helmRevision == 0:
+		d.note("It is encrypted, so if an object with a new UID owned it, it will be deleted again. " + giveConfiguration)
+	case d.Owner && keepsUID(d.Resource) && !j.KeepUIDs:
+		d.note("It keeps its UID, which its volume or its tokens need. Restart kube-controller-manager, whose garbage collector remembers it as a deleted owner.")
+	}
+	owners := j.ownersOf(d.Location, d.Write)
+	for _, owner := range owners {
+		if owner.action == Revive || owner.action == Revert {
+			d.Depth = max(d.Depth, owner.depth+1)
+		}
+	}
+	if d.Action != Revive || len(owners) == 0 || slices.ContainsFunc(owners, func(o owner) bool { return !o.gone }) {
+		return ""
+	}
+	if orphan, err := d.Write.Edit(func(object *unstructured.Unstructured) { object.SetOwnerReferences(nil) }); err == nil {
+		d.Write = orphan
+	}
+	switch first := owners[0]; {
+	case first.exists:
+		return fmt.Sprintf("It belonged to an earlier %s, so Kubernetes would delete it again.", first.at)
+	case first.action == Leave || !first.existed:
+		return fmt.Sprintf("It belongs to %s, which does not come back.", first.at)
+	default:
+		return fmt.Sprintf("It belongs to %s, which is gone. Bring that back first, with %s.", first.at, j.command(first.at))
+	}
+}

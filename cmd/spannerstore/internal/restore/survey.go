@@ -1,0 +1,230 @@
+package restore
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"iter"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/history"
+	"github.com/spannerstore/spannerstore/internal/spool"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// pair is a key then, on the left, and now.
+type pair = table.Pair[history.Row, history.Row]
+
+// survey is the rules.Cluster of one plan. What follows the size of the cluster or of its history is in temporary files.
+type survey struct {
+	Request
+	ctx       context.Context
+	past      *history.Past
+	then, now *history.State
+	// err is the first failure. The rules cannot fail, so their verdicts count only while it is nil.
+	err error
+
+	// changed has the pairs of the request that differ, and holders those of them that only its deleted objects need.
+	changed *spool.Map
+	holders sets.Set[string]
+	facts   *spool.Map
+	// gap means that the change stream does not reach back as far as the versions.
+	gap bool
+	// reconfigured means that history shows an apiserver's start, or a value that moved to another encryption key.
+	reconfigured bool
+
+	// sealed is a value that the keyring could not decrypt, and opened means that it has decrypted another.
+	sealed *stored.Object
+	opened bool
+}
+
+// newSurvey reads what differs, and how that came about. The caller closes it.
+func newSurvey(ctx context.Context, past *history.Past, request Request) (*survey, error) {
+	s := &survey{Request: request, ctx: ctx, past: past, holders: sets.New[string]()}
+	wanted := func(key string) bool {
+		return request.covers(key) || strings.HasPrefix(key, request.Prefix) && !request.locate(key).Resource.IsBookkeeping()
+	}
+	s.now = past.Current(wanted)
+	s.then, s.err = past.StateAt(ctx, request.At, wanted)
+	if s.err != nil {
+		return nil, s.err
+	}
+	var changedErr, factsErr error
+	s.changed, changedErr = spool.New()
+	s.facts, factsErr = spool.New()
+	s.fail(errors.Join(changedErr, factsErr))
+	if s.err == nil {
+		s.findChanges()
+	}
+	if s.err != nil {
+		s.close()
+		return nil, s.err
+	}
+	return s, nil
+}
+
+func (s *survey) close() {
+	s.then.Close()
+	for _, file := range []*spool.Map{s.changed, s.facts} {
+		if file != nil {
+			file.Close()
+		}
+	}
+}
+
+func (s *survey) fail(err error) { s.err = cmp.Or(s.err, err) }
+
+func (s *survey) put(file *spool.Map, key string, value []byte) {
+	if s.err == nil {
+		s.err = file.Put(key, value)
+	}
+}
+
+func (s *survey) pairs(keys table.Range) iter.Seq2[string, pair] {
+	return func(yield func(string, pair) bool) {
+		for p, err := range table.Join(s.then.Rows(s.ctx, keys), s.now.Rows(s.ctx, keys)) {
+			s.fail(err)
+			if s.err != nil || !yield(p.Key, p) {
+				return
+			}
+		}
+	}
+}
+
+// covered yields the pairs of the request, and then the deleted holders that it needs.
+func (s *survey) covered(yield func(string, pair) bool) {
+	for key, p := range s.pairs(s.Keys) {
+		if s.covers(key) && !yield(key, p) {
+			return
+		}
+	}
+	for _, key := range sets.List(s.holders) {
+		if s.err != nil || !yield(key, s.pairAt(key)) {
+			return
+		}
+	}
+}
+
+func (s *survey) findChanges() {
+	needed, empty, needsHistory := sets.New[stored.Location](), true, false
+	for key, p := range s.covered {
+		empty = false
+		if p.Left == nil || p.Right != nil && bytes.Equal(p.Left.Value, p.Right.Value) {
+			continue
+		}
+		c := s.noteChange(key, p)
+		needsHistory = needsHistory || c.Live == nil || c.Live.Sealed() || c.Past.Sealed() || c.Live.Terminating()
+		if c.Live == nil {
+			needed.Insert(c.Holders()...)
+		}
+	}
+	for holder := range needed {
+		key := s.Prefix + holder.Key()
+		if p := s.pairAt(key); p.Left != nil && p.Right == nil && !s.covers(key) {
+			s.holders.Insert(key)
+			s.noteChange(key, p)
+		}
+	}
+	switch {
+	case empty && len(s.MustExist) > 0:
+		s.requireExistence()
+	case needsHistory:
+		s.readHistory(func(key string) bool { return strings.HasPrefix(key, s.Prefix) }, s.noteEvent)
+	}
+}
+
+func (s *survey) noteChange(key string, p pair) rules.Case {
+	encoded, err := json.Marshal(p)
+	s.fail(err)
+	s.put(s.changed, key, encoded)
+	c := s.caseOf(key, p)
+	s.noteOwnersOf(c.Past)
+	if c.Resource == stored.CustomResourceDefinitions {
+		s.Catalog.AddCustom(c.Name, c.Past.Value)
+	}
+	return c
+}
+
+func (s *survey) pairAt(key string) (p pair) {
+	if found, encoded, _ := s.changed.Next(key); found == key {
+		s.fail(json.Unmarshal(encoded, &p))
+		return p
+	}
+	for _, p = range s.pairs(table.Single(key)) {
+		break
+	}
+	return p
+}
+
+func (s *survey) open(key string, value []byte) *stored.Object {
+	object := s.Keyring.Open(s.ctx, s.locate(key).Resource, key, value)
+	switch {
+	case object.Sealed():
+		s.sealed = object
+	case object.Key != "":
+		s.opened = true
+	}
+	return object
+}
+
+func (s *survey) caseOf(key string, p pair) rules.Case {
+	c := rules.Case{Location: s.locate(key), Selected: s.covers(key) || s.holders.Has(key), Forced: s.Force && s.covers(key)}
+	if p.Right != nil {
+		c.Live = s.open(key, p.Right.Value)
+	}
+	if p.Left == nil {
+		return c
+	}
+	if p.Right != nil && bytes.Equal(p.Left.Value, p.Right.Value) {
+		c.Past = c.Live
+		return c
+	}
+	c.Past, c.Unknown = s.open(key, p.Left.Value), p.Left.Unknown
+	lineage := rules.Lineage(c.Past.Meta().UID)
+	c.Owner = s.facts.Has(factOwner + lineage)
+	if last, found := s.latest(factLast + lineage + key); found {
+		c.Last = s.open(key, last)
+	}
+	// What was created with the past's bytes is the past's object, which an earlier restore revived.
+	created, found := s.latest(factCreated + key)
+	c.Recreated = s.gap || found && !bytes.Equal(created, p.Left.Value)
+	return c
+}
+
+func (s *survey) Case(at stored.Location) rules.Case {
+	key := s.Prefix + at.Key()
+	return s.caseOf(key, s.pairAt(key))
+}
+
+func (s *survey) Cases(prefix string) iter.Seq[rules.Case] {
+	return func(yield func(rules.Case) bool) {
+		for key, p := range s.pairs(table.Prefix(s.Prefix + prefix)) {
+			if !yield(s.caseOf(key, p)) {
+				return
+			}
+		}
+	}
+}
+
+func (s *survey) Live(prefix string) iter.Seq2[stored.Location, *stored.Object] {
+	return func(yield func(stored.Location, *stored.Object) bool) {
+		for row, err := range s.now.Rows(s.ctx, table.Prefix(s.Prefix+prefix)) {
+			s.fail(err)
+			if s.err != nil || !yield(s.locate(row.Key), s.open(row.Key, row.Value)) {
+				return
+			}
+		}
+	}
+}
+
+func (s *survey) CurrentKey(resource stored.Resource) string {
+	name, err := s.Keyring.CurrentKey(s.ctx, resource)
+	s.fail(err)
+	return name
+}

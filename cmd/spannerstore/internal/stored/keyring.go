@@ -1,0 +1,76 @@
+package stored
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
+	"k8s.io/apiserver/pkg/storage/value"
+)
+
+// Keyring encrypts and decrypts as an apiserver with the same configuration does. A nil Keyring does neither.
+type Keyring struct {
+	// Root is stored before each key that the apiservers name, and so is no part of what they bind a value to.
+	Root string
+
+	transformers encryptionconfig.StaticTransformers
+	builtIn      Catalog
+}
+
+// LoadKeyring reads an apiserver's --encryption-provider-config. Connections to KMS plugins end with ctx.
+func LoadKeyring(ctx context.Context, path string) (*Keyring, error) {
+	config, err := encryptionconfig.LoadEncryptionConfig(ctx, path, false, "spannerstore")
+	if err != nil {
+		return nil, err
+	}
+	return &Keyring{transformers: config.Transformers, builtIn: BuiltIn()}, nil
+}
+
+// Open returns the object in the value of a whole key. It stays sealed if the keyring cannot decrypt it.
+func (k *Keyring) Open(ctx context.Context, resource Resource, key string, stored []byte) *Object {
+	object := NewObject(stored)
+	if k == nil || !object.Sealed() {
+		return object
+	}
+	plain, _, err := k.transformer(resource).TransformFromStorage(ctx, stored, k.contextOf(key))
+	// AES-CBC does not always notice a wrong key.
+	if opened := object.WithValue(inflated(plain)); err == nil && opened.Readable() {
+		return opened
+	}
+	return object
+}
+
+// Seal returns the value to store for an object, under the resource's current key.
+func (k *Keyring) Seal(ctx context.Context, resource Resource, key string, object *Object) ([]byte, error) {
+	if k == nil || !object.Readable() {
+		return object.Value, nil
+	}
+	sealed, err := k.transformer(resource).TransformToStorage(ctx, object.Value, k.contextOf(key))
+	if err != nil {
+		return nil, fmt.Errorf("cannot encrypt %s: %w", resource.Name, err)
+	}
+	return sealed, nil
+}
+
+// CurrentKey names the key that Seal uses for a resource. It is empty if the resource is not encrypted.
+func (k *Keyring) CurrentKey(ctx context.Context, resource Resource) (string, error) {
+	sealed, err := k.Seal(ctx, resource, resource.Path, NewObject([]byte(`{"kind":"Sample"}`)))
+	return Encryption(sealed), err
+}
+
+func (k *Keyring) contextOf(key string) value.Context {
+	return value.DefaultContext(strings.TrimPrefix(key, k.Root))
+}
+
+func (k *Keyring) transformer(resource Resource) value.Transformer {
+	name := schema.ParseGroupResource(resource.Name)
+	// Nothing is stored in the group "extensions", and Events are stored in the core group.
+	groups := slices.DeleteFunc(slices.Clone(k.builtIn[resource.Name].Groups), func(group string) bool { return group == "extensions" })
+	if len(groups) > 0 {
+		name.Group = slices.Min(groups)
+	}
+	return k.transformers.TransformerForResource(name)
+}

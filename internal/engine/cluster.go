@@ -1,0 +1,204 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// ErrOutside refuses a key or a range that is not the cluster's.
+var ErrOutside = errors.New("the keys are outside the cluster")
+
+// Cluster is the keys under one prefix. It is safe for concurrent use, and holds nothing open.
+type Cluster struct {
+	engine *Engine
+	prefix string
+	// tenant is empty unless the prefix is a tenant's.
+	tenant string
+	// root is the prefix if the holder takes the tenant to have own keys, and otherwise empty.
+	root string
+	// flow names the holder's turns in the committer, unless it has the database to itself.
+	flow        string
+	administers bool
+	// about is the rows to read with the heads.
+	about []table.Range
+	// private is the holder's rows outside the prefix. The cluster's records cover them too.
+	private []table.Range
+	// mayRead and mayWrite judge a call by the records that overlap its keys.
+	mayRead, mayWrite func(records) error
+}
+
+// Cluster returns a client's hold on a prefix, which starts and ends with a slash.
+// The empty prefix is every cluster, for clients that do not say which is theirs.
+func (e *Engine) Cluster(prefix string) *Cluster {
+	c := &Cluster{engine: e, prefix: prefix, about: rowsAbout(prefix)}
+	c.mayRead, c.mayWrite = c.mayClientRead, c.mayClientWrite
+	if prefix == "" {
+		c.private = []table.Range{table.Single(c.CompactRevKey())}
+	}
+	return c
+}
+
+func (c *Cluster) mayClientRead(found records) error {
+	if c.tenant != "" && found.at(c.prefix).Root() != c.root {
+		return ErrKeysMoved
+	}
+	return found.refusal(func(a Access) bool { return c.administers || a.allowsReads() })
+}
+
+// Root returns what is stored before each key that the cluster's clients name. It is empty without own keys.
+func (c *Cluster) Root() string { return c.root }
+
+// Prefix returns the start of the cluster's keys.
+func (c *Cluster) Prefix() string { return c.prefix }
+
+// CompactRevKey returns the row that holds the etcd clients' compact_rev_key.
+func (c *Cluster) CompactRevKey() string { return table.CompactRevKeyPrefix + c.tenant }
+
+func (c *Cluster) floorKey() string { return table.TenantFloorPrefix + c.tenant }
+
+// confine returns the keys whose records govern keys, or ErrOutside. Every call passes it.
+func (c *Cluster) confine(keys table.Range) (governed table.Range, err error) {
+	holds := func(own table.Range) bool { return own.Contains(keys.Start) && keys.Within(own) == keys }
+	switch {
+	case holds(table.Prefix(c.prefix)):
+		return keys, nil
+	case slices.ContainsFunc(c.private, holds):
+		return table.Single(c.prefix), nil
+	default:
+		return table.Range{}, ErrOutside
+	}
+}
+
+// Holds reports whether keys are the cluster's.
+func (c *Cluster) Holds(keys table.Range) bool {
+	_, err := c.confine(keys)
+	return err == nil
+}
+
+// recordKeys returns the rows that can hold a record above a key.
+func (c *Cluster) recordKeys(key string) []string {
+	keys := directoriesOf(key, len(c.prefix))
+	for i := range keys {
+		keys[i] = table.RecordPrefix + keys[i]
+	}
+	return keys
+}
+
+// look returns the heads and the floors of keys, if they may be read.
+func (c *Cluster) look(ctx context.Context, keys table.Range) (*kv.Heads, floors, error) {
+	governed, err := c.confine(keys)
+	if err != nil {
+		return nil, floors{}, err
+	}
+	heads, err := c.engine.store.Heads(ctx, c.about...)
+	if err != nil {
+		return nil, floors{}, err
+	}
+	var own floors
+	if row := rowOf(heads.Beside, c.floorKey()); row != nil {
+		own.compacted = revision.Revision(table.DecodeNumber(row.Value))
+	}
+	// A range whose start is past its end holds no key, and must meet no neighbour's record.
+	found := recordsOf(heads.Beside, heads, table.Prefix(c.prefix)).overlapping(governed)
+	for _, r := range found {
+		own.began = max(own.began, r.floor())
+	}
+	return heads, own.raisedBy(heads), c.mayRead(found)
+}
+
+// Snapshot is some keys at one revision.
+type Snapshot struct {
+	*kv.Snapshot
+	// Watch is of the changes that follow.
+	Watch Watch
+}
+
+// Snapshot returns keys at a revision, or with zero now. A revision that cannot be
+// read gives table.ErrHistoryGone or a *kv.FutureRevisionError.
+func (c *Cluster) Snapshot(ctx context.Context, keys table.Range, at revision.Revision) (Snapshot, error) {
+	heads, floors, err := c.look(ctx, keys)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	if at == 0 {
+		at = heads.Revision
+	} else if !floors.canRead(at) {
+		return Snapshot{}, table.ErrBelowFloor
+	}
+	rows, err := c.engine.store.SnapshotAt(ctx, heads, at)
+	if err != nil {
+		return Snapshot{}, err
+	}
+	return Snapshot{rows.Within(keys), c.newWatch(keys, at, heads, floors)}, nil
+}
+
+// Get returns the current row of key, or nil.
+func (c *Cluster) Get(ctx context.Context, key string) (*table.Row, error) {
+	return c.get(key, func(keys []string) ([]table.Row, error) { return c.engine.store.Current(ctx, keys) })
+}
+
+// GetWithRevision is Get with the current revision, in the same round trip.
+func (c *Cluster) GetWithRevision(ctx context.Context, key string) (row *table.Row, current revision.Revision, err error) {
+	row, err = c.get(key, func(keys []string) ([]table.Row, error) {
+		heads, err := c.engine.store.HeadsAndRows(ctx, keys)
+		if err != nil {
+			return nil, err
+		}
+		current = heads.Revision
+		return heads.Beside, nil
+	})
+	return row, current, err
+}
+
+func (c *Cluster) get(key string, read func(keys []string) ([]table.Row, error)) (*table.Row, error) {
+	governed, err := c.confine(table.Single(key))
+	if err != nil {
+		return nil, err
+	}
+	// A key that is too long to store is cut to one that was never stored.
+	rows, err := read(append(c.recordKeys(governed.Start), table.Single(key).Storable().Start))
+	if err == nil {
+		err = c.mayRead(recordsOf(rows, c.engine.LastHeads(), governed))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return rowOf(rows, key), nil
+}
+
+// Count returns the number of current keys in a range, for statistics. It reads at low priority.
+func (c *Cluster) Count(ctx context.Context, keys table.Range) (int64, error) {
+	return c.engine.store.Count(table.AtLowPriority(ctx), 0, keys.Within(table.Prefix(c.prefix)))
+}
+
+// Size returns the bytes of the current keys and values. It reads every row, at low priority.
+func (c *Cluster) Size(ctx context.Context) (int64, error) {
+	return c.engine.store.Client().Size(ctx, table.Prefix(c.prefix))
+}
+
+// Unfinished returns an *UnfinishedError if an import or a drop is at work on any of the clusters' keys.
+func (e *Engine) Unfinished(ctx context.Context, clusters ...*Cluster) error {
+	var about []table.Range
+	for _, c := range clusters {
+		about = append(about, c.about...)
+	}
+	heads, err := e.store.Heads(ctx, about...)
+	for i := 0; i < len(clusters) && err == nil; i++ {
+		err = recordsOf(heads.Beside, heads, table.Prefix(clusters[i].prefix)).unfinished()
+	}
+	return err
+}
+
+// rowOf returns the row of key among rows that are in order, or nil.
+func rowOf(rows []table.Row, key string) *table.Row {
+	if i, found := slices.BinarySearchFunc(rows, key, func(row table.Row, key string) int { return strings.Compare(row.Key, key) }); found {
+		return &rows[i]
+	}
+	return nil
+}

@@ -1,0 +1,184 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/usage"
+)
+
+// errRecordDue refuses a client's write until the records say that the prefix is in use.
+var errRecordDue = errors.New("the cluster's record must be written first")
+
+// Write is kv.Store's, if the records above the key allow it when it commits.
+// A client's first write under a prefix makes its record, or begins its next life.
+func (c *Cluster) Write(ctx context.Context, w kv.Write) (kv.Result, error) {
+	w, err := c.guarded(w)
+	if err != nil {
+		return kv.Result{}, err
+	}
+	if account := c.accountFor(w); account != nil {
+		end, err := account.BeginPut(w.Key)
+		if err != nil {
+			return kv.Result{}, err
+		}
+		defer end()
+	}
+	for {
+		result, refusal := c.engine.store.Write(ctx, w)
+		if !errors.Is(refusal, errRecordDue) {
+			return result, refusal
+		}
+		// A record whose outcome was unknown counts as failed only now that it is still due.
+		if err != nil {
+			return kv.Result{}, err
+		}
+		err = c.record(ctx, w.Key)
+	}
+}
+
+// isLease also takes in the keys by which apiservers announce themselves.
+func isLease(key string) bool {
+	return strings.Contains(key, "/leases/") || strings.Contains(key, "/masterleases/") || strings.Contains(key, "/peerserverleases/")
+}
+
+// HoldAnswer follows an update of key, and returns once a watch cache is likely to have it: the
+// one on this server if cachedHere, and otherwise one on another. No controller waits for a lease's event.
+func (e *Engine) HoldAnswer(ctx context.Context, key string, updated revision.Revision, cachedHere bool) {
+	switch {
+	case isLease(key):
+	case cachedHere:
+		e.feed.Hold(ctx, updated)
+	default:
+		e.feed.HoldForOthers(ctx, updated)
+	}
+}
+
+// accountFor returns the account whose quota binds a write, or nil.
+func (c *Cluster) accountFor(w kv.Write) *usage.Account {
+	if c.tenant == "" || w.Delete || !strings.HasPrefix(w.Key, c.prefix) {
+		return nil
+	}
+	return c.engine.meter.accountOf(c.tenant)
+}
+
+func (c *Cluster) guarded(w kv.Write) (kv.Write, error) {
+	governed, err := c.confine(table.Single(w.Key))
+	account := c.accountFor(w)
+	w.Flow = cmp.Or(c.flow, w.Flow)
+	w.Renewal = isLease(w.Key)
+	w.Guard.Keys = c.recordKeys(governed.Start)
+	w.Guard.Check = func(rows []table.Row, current *table.Row) error {
+		found := recordsOf(rows, c.engine.LastHeads(), governed)
+		if c.prefix == "" && !found.anyCluster() {
+			c.engine.stray.Store(&governed.Start)
+		}
+		if err := c.mayWrite(found); err != nil || account == nil {
+			return err
+		}
+		// The record is newer than the feed's copy may be.
+		c.engine.meter.refresh(found.at(c.prefix))
+		return account.CheckSpace(w.Key, len(w.Value), current)
+	}
+	return w, err
+}
+
+func (c *Cluster) mayClientWrite(above records) error {
+	if err := c.mayClientRead(above); err != nil {
+		return err
+	}
+	if err := above.refusal(func(a Access) bool { return a == Full || c.administers && a.ByAuth() }); err != nil {
+		return err
+	}
+	if len(c.recordsDue(above)) > 0 {
+		return errRecordDue
+	}
+	return nil
+}
+
+// recordsDue returns the records that must be stored before a client writes under those above.
+func (c *Cluster) recordsDue(above records) (due records) {
+	for _, r := range above {
+		if r.State == Dropped {
+			// The name is being used again, so the drop can no longer be undone.
+			r.State, r.Began = Vacant, r.floor()
+			due = append(due, r)
+		}
+	}
+	own := above.at(c.prefix)
+	if own.State == Vacant && c.prefix != "" || own.State == Serving && c.tenant != "" && !own.Tenant {
+		own.State, own.Tenant = Serving, c.tenant != ""
+		due = append(due, own)
+	}
+	return due
+}
+
+// Enter is for a server that starts on the prefix. It returns an *UnfinishedError, or
+// makes the record so that no write has to wait for that. It leaves a drop undoable.
+func (c *Cluster) Enter(ctx context.Context) error {
+	heads, err := c.engine.store.Heads(ctx, c.about...)
+	if err != nil {
+		return err
+	}
+	found := recordsOf(heads.Beside, heads, table.Prefix(c.prefix))
+	above := found.above(c.prefix)
+	dropped := slices.ContainsFunc(above, func(r Record) bool { return r.State == Dropped })
+	// A new database stays at revision 1 until a client writes, as a new etcd does.
+	if err := found.unfinished(); err != nil || dropped || heads.Revision == 1 {
+		return err
+	}
+	return c.storeRecordsDue(ctx, above)
+}
+
+// record stores the records that are due before a write to key.
+func (c *Cluster) record(ctx context.Context, key string) error {
+	governed, err := c.confine(table.Single(key))
+	if err != nil {
+		return err
+	}
+	heads, err := c.engine.store.Heads(ctx, c.about...)
+	if err != nil {
+		return err
+	}
+	return c.storeRecordsDue(ctx, recordsOf(heads.Beside, heads, governed))
+}
+
+// storeRecordsDue takes a conflict to mean that another has been quicker.
+func (c *Cluster) storeRecordsDue(ctx context.Context, above records) error {
+	for _, r := range c.recordsDue(above) {
+		if _, err := c.engine.store.Write(ctx, r.replacing()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Compact is etcd's. It raises a tenant's own floor, or else that of every cluster.
+func (c *Cluster) Compact(ctx context.Context, rev revision.Revision) error {
+	for {
+		heads, floors, err := c.look(ctx, table.Single(c.CompactRevKey()))
+		switch {
+		case err != nil:
+			return err
+		case rev > heads.Revision:
+			return &kv.FutureRevisionError{Requested: rev, Current: heads.Revision}
+		case rev <= floors.compacted:
+			return table.ErrBelowFloor
+		case c.tenant == "":
+			return c.engine.Compact(ctx, rev)
+		}
+		raise := kv.Write{Key: c.floorKey(), Value: table.EncodeNumber(int64(rev))}
+		if row := rowOf(heads.Beside, raise.Key); row != nil {
+			raise.Expect = row.Revision
+		}
+		if result, err := c.Write(ctx, raise); err != nil || result.Applied {
+			return err
+		}
+	}
+}

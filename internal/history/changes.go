@@ -1,0 +1,68 @@
+package history
+
+import (
+	"context"
+	"encoding/binary"
+	"slices"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/spool"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// Change is one key's change.
+type Change struct {
+	table.Change
+	// External marks an external write. It has only a key and a revision.
+	External bool
+}
+
+// Changes is Gather in order, with each change once. The stream has no order
+// across partitions, so they wait in a temporary file until all have been read.
+func (p *Past) Changes(ctx context.Context, after revision.Revision, wanted func(key string) bool, visit func(Change) error) error {
+	sorted, err := spool.New()
+	if err != nil {
+		return err
+	}
+	defer sorted.Close()
+	err = p.Gather(ctx, after, wanted, func(change Change) error {
+		entry := change.encode()
+		return sorted.Put(string(entry[:kindAt])+change.Key, entry)
+	})
+	if err != nil {
+		return err
+	}
+	for key, entry := range sorted.All() {
+		if err := visit(decodeChange(key[kindAt:], entry)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// An encoded change is its revision, which sorts, its kind, the length of its old value, and both values.
+const (
+	kindAt   = 8
+	lengthAt = kindAt + 1
+	valuesAt = lengthAt + 4
+)
+
+func (c Change) encode() []byte {
+	var header [valuesAt]byte
+	binary.BigEndian.PutUint64(header[:], uint64(c.Revision))
+	header[kindAt] = byte(c.Kind)
+	binary.BigEndian.PutUint32(header[lengthAt:], uint32(len(c.Previous)))
+	return slices.Concat(header[:], c.Previous, c.Value)
+}
+
+func decodeChange(key string, entry []byte) Change {
+	change := table.Change{Key: key, Kind: table.Kind(entry[kindAt]), Revision: revision.Revision(binary.BigEndian.Uint64(entry))}
+	middle := valuesAt + binary.BigEndian.Uint32(entry[lengthAt:])
+	if change.Kind == table.Updated || change.Kind == table.Deleted {
+		change.Previous = entry[valuesAt:middle:middle]
+	}
+	if change.Kind == table.Updated || change.Kind == table.Created {
+		change.Value = entry[middle:]
+	}
+	return Change{Change: change, External: change.Kind == 0}
+}

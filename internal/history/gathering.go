@@ -1,0 +1,125 @@
+package history
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"sort"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// gathering proves that no commit of a stretch is missing, and fills the gaps. It
+// keeps no commit, so its memory follows the number of gaps.
+type gathering struct {
+	mu sync.Mutex
+	// seen counts the commits before the stretch and after it too.
+	// Invariant: each lane's runs are in order, with a gap between any two.
+	seen [revision.Lanes][]run
+	// startUnknown lanes begin with the earliest commit that is added.
+	startUnknown [revision.Lanes]bool
+}
+
+// run is consecutive commits of one lane.
+type run struct {
+	first, last int64
+	firstAt     revision.Timestamp
+}
+
+// newGathering is for the commits after start and up to end.
+func newGathering(start, end *table.Lanes) *gathering {
+	g := &gathering{}
+	for lane, head := range end {
+		g.join(lane, run{last: start[lane].Sequence})
+		g.join(lane, run{first: head.Sequence + 1, last: math.MaxInt64, firstAt: head.Revision.Timestamp() + 1})
+	}
+	return g
+}
+
+// newGatheringSince is for a stretch whose first heads can no longer be read.
+func newGatheringSince(first revision.Timestamp, end *table.Lanes) *gathering {
+	var start table.Lanes
+	var unknown [revision.Lanes]bool
+	for lane, head := range end {
+		if head.Revision.Timestamp() < first {
+			start[lane] = head
+		} else {
+			unknown[lane] = true
+		}
+	}
+	g := newGathering(&start, end)
+	g.startUnknown = unknown
+	return g
+}
+
+// add reports whether commit was new.
+func (g *gathering) add(commit *table.Commit) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	lane := commit.Lane
+	if g.startUnknown[lane] {
+		g.startUnknown[lane] = false
+		g.seen[lane] = g.seen[lane][1:]
+	}
+	return g.join(lane, run{commit.Sequence, commit.Sequence, commit.At})
+}
+
+// join adds a run, unless it overlaps one that is there.
+func (g *gathering) join(lane int, added run) bool {
+	runs := g.seen[lane]
+	from := sort.Search(len(runs), func(i int) bool { return runs[i].last >= added.first })
+	to := from
+	if to < len(runs) && runs[to].first <= added.last {
+		return false
+	}
+	if to < len(runs) && runs[to].first-1 == added.last {
+		added.last = runs[to].last
+		to++
+	}
+	if from > 0 && runs[from-1].last+1 == added.first {
+		from--
+		added.first, added.firstAt = runs[from].first, runs[from].firstAt
+	}
+	g.seen[lane] = slices.Replace(runs, from, to, added)
+	return true
+}
+
+func (g *gathering) complete() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return !slices.ContainsFunc(g.seen[:], func(runs []run) bool { return len(runs) > 1 })
+}
+
+func (g *gathering) gaps() (gaps []table.Run) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for lane, runs := range g.seen {
+		for i, next := range runs[1:] {
+			gaps = append(gaps, table.Run{Lane: lane, First: runs[i].last + 1, Last: next.first - 1, At: next.firstAt - 1})
+		}
+	}
+	return gaps
+}
+
+// fill reads the gaps directly, and goes on after errors for as long as it gets
+// further. visit must add each commit. Its calls are concurrent.
+func (g *gathering) fill(ctx context.Context, store *kv.Store, visit func(*table.Commit)) error {
+	for {
+		gaps := g.gaps()
+		var reads errgroup.Group
+		reads.SetLimit(revision.Lanes)
+		for _, gap := range gaps {
+			reads.Go(func() error { return store.ReadDirectly(ctx, gap, visit) })
+		}
+		err := reads.Wait()
+		if ctx.Err() != nil || errors.Is(err, table.ErrHistoryGone) || errors.Is(err, table.ErrBadLane) || slices.Equal(gaps, g.gaps()) {
+			return err
+		}
+	}
+}

@@ -1,0 +1,118 @@
+package history
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/spannerstore/spannerstore/internal/changestream"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// mostPasses is how often the stream is read while gaps remain that direct reads cannot fill.
+const mostPasses = 3
+
+var errGaps = errors.New("the change stream left out commits; try again, or choose a later time")
+
+// pastRead is one call of Gather.
+type pastRead struct {
+	*Past
+	after     revision.Revision
+	wanted    func(key string) bool
+	visit     func(Change) error
+	gathering *gathering
+	reader    *changestream.Reader
+	reporting rate.Sometimes
+	stop      context.CancelFunc
+
+	mu sync.Mutex
+	// visitErr stops the reading.
+	visitErr error
+	// renumbered means that an external write touched a lane, so gaps prove nothing.
+	renumbered bool
+}
+
+// Gather visits the changes above a revision whose keys are wanted, in any order and
+// perhaps more than once. It reads the stream to its end, since nothing else shows an
+// external write, and fails if a commit is missing. It runs at low priority.
+func (p *Past) Gather(ctx context.Context, after revision.Revision, wanted func(key string) bool, visit func(Change) error) error {
+	if err := p.check(ctx, after, p.stream); err != nil {
+		return err
+	}
+	reading, stop := context.WithCancel(table.AtLowPriority(ctx))
+	defer stop()
+	r := &pastRead{Past: p, after: after, wanted: wanted, visit: visit, stop: stop, reporting: rate.Sometimes{Interval: time.Second}}
+	err := r.run(reading)
+	if isGone(err) && isGone(p.stream(ctx, after.Timestamp())) {
+		return p.outOfReach(ctx, after, p.stream)
+	}
+	return cmp.Or(r.visitErr, err)
+}
+
+func (r *pastRead) run(ctx context.Context) error {
+	first := r.after.Timestamp()
+	switch start, err := r.store.HeadsAt(ctx, first-1); {
+	case err == nil:
+		r.gathering = newGathering(&start.Lanes, &r.Heads.Lanes)
+	case isGone(err):
+		r.gathering = newGatheringSince(first, &r.Heads.Lanes)
+	default:
+		return err
+	}
+	for range mostPasses {
+		r.reader = newReader(r.store, first, changestream.Receiver{Streamed: r.streamed, Downloaded: r.report})
+		if err := r.reader.ReadAll(ctx, r.Heads.ReadAt); err != nil || r.renumbered {
+			return err
+		}
+		// The next pass makes up for any failure.
+		_ = r.gathering.fill(ctx, r.store, r.add)
+		if r.gathering.complete() {
+			return nil
+		}
+	}
+	return errGaps
+}
+
+func (r *pastRead) report(revision.Timestamp, int64) {
+	r.reporting.Do(func() {
+		first := r.after.Timestamp()
+		_, read := r.reader.Progress()
+		r.OnProgress(read.Sub(first), r.Heads.ReadAt.Sub(first))
+	})
+}
+
+func (r *pastRead) streamed(transaction changestream.Transaction) {
+	if transaction.Commit != nil {
+		r.add(transaction.Commit)
+	}
+	for _, key := range transaction.External {
+		r.take(Change{Change: table.Change{Key: key, Revision: transaction.At.Last()}, External: true})
+	}
+}
+
+// add passes on repeats too, as a sequence number may have been used again.
+func (r *pastRead) add(commit *table.Commit) {
+	r.gathering.add(commit)
+	for _, change := range commit.Changes {
+		r.take(Change{Change: change})
+	}
+}
+
+func (r *pastRead) take(change Change) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if _, isLane := table.LaneOf(change.Key); isLane {
+		r.renumbered = true
+	}
+	if r.visitErr == nil && change.Revision > r.after && !table.System.Contains(change.Key) && r.wanted(change.Key) {
+		r.visitErr = r.visit(change)
+	}
+	if r.visitErr != nil {
+		r.stop()
+	}
+}

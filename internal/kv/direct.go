@@ -1,0 +1,89 @@
+package kv
+
+import (
+	"context"
+	"fmt"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// ReadDirectly visits the commits of a run, from its last to its first, without the
+// change stream. Two versioned reads rebuild a commit: its rows at its timestamp,
+// and one microsecond earlier the same rows with the lane, which then names the
+// commit before. Rows that contradict the run give table.ErrBadLane.
+func (s *Store) ReadDirectly(ctx context.Context, run table.Run, visit func(*table.Commit)) error {
+	laneKey := table.LaneKey(run.Lane)
+	found, err := s.readHedged(ctx, &s.paces.rows, table.Read{At: run.At, Keys: []string{laneKey}, Manifests: true, Tag: table.DirectReadTag})
+	if err != nil {
+		return err
+	}
+	lane := byKey(found.rows)[laneKey]
+	if sequenceOf(lane) != run.Last {
+		return fmt.Errorf("%w: its sequence number is out of order", table.ErrBadLane)
+	}
+	for sequenceOf(lane) >= run.First {
+		var commit *table.Commit
+		if commit, lane, err = s.rebuildCommit(ctx, run.Lane, lane); err != nil {
+			return err
+		}
+		visit(commit)
+	}
+	return nil
+}
+
+// rebuildCommit returns the commit that wrote a lane's row, and the row before it.
+func (s *Store) rebuildCommit(ctx context.Context, lane int, head *table.Row) (*table.Commit, *table.Row, error) {
+	commit := &table.Commit{Lane: lane, Sequence: sequenceOf(head), At: head.Revision.Timestamp()}
+	keys, err := table.DecodeManifest(head.Manifest)
+	if err != nil {
+		return nil, nil, err
+	}
+	var earlier, later rowsRead
+	reads, ctx := errgroup.WithContext(ctx)
+	reads.Go(func() (err error) {
+		earlier, err = s.readHedged(ctx, &s.paces.rows, table.Read{At: commit.At - 1, Keys: append([]string{head.Key}, keys...), Manifests: true, Tag: table.DirectReadTag})
+		return err
+	})
+	reads.Go(func() (err error) {
+		later.rows, err = s.RowsAt(ctx, commit.At, keys, table.DirectReadTag)
+		return err
+	})
+	if err := reads.Wait(); err != nil {
+		return nil, nil, err
+	}
+	before, after := byKey(earlier.rows), byKey(later.rows)
+	if sequenceOf(before[head.Key]) != commit.Sequence-1 || head.Revision != revision.New(commit.At, lane, len(keys)-1) {
+		return nil, nil, fmt.Errorf("%w: it does not follow from the commit before", table.ErrBadLane)
+	}
+	for slot, key := range keys {
+		rev, was, is := revision.New(commit.At, lane, slot), before[key], after[key]
+		if is == nil && was == nil || is != nil && is.Revision != rev {
+			return nil, nil, fmt.Errorf("%w: its manifest names a key that did not change", table.ErrBadLane)
+		}
+		commit.Changes = append(commit.Changes, changeBetween(key, rev, was, is))
+	}
+	return commit, before[head.Key], nil
+}
+
+// sequenceOf gives zero for a lane that has no row yet.
+func sequenceOf(lane *table.Row) int64 {
+	if lane == nil {
+		return 0
+	}
+	return table.DecodeNumber(lane.Value)
+}
+
+// changeBetween takes two versions of a key, of which one may be nil.
+func changeBetween(key string, rev revision.Revision, was, is *table.Row) table.Change {
+	switch {
+	case was == nil:
+		return table.Change{Key: key, Kind: table.Created, Revision: rev, Value: is.Value}
+	case is == nil:
+		return table.Change{Key: key, Kind: table.Deleted, Revision: rev, Previous: was.Value}
+	default:
+		return table.Change{Key: key, Kind: table.Updated, Revision: rev, Value: is.Value, Previous: was.Value}
+	}
+}

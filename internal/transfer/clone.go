@@ -1,0 +1,134 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/progress"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// CloneOptions configure Clone.
+type CloneOptions struct {
+	From, To string
+	// At is the time to read at, or zero for now.
+	At       time.Time
+	Progress progress.Reporter
+}
+
+// CloneResult describes a finished clone.
+type CloneResult struct {
+	Contents
+	// Time is when the original held these contents, on Spanner's clock.
+	Time time.Time `json:"time"`
+	// EtcdPrefix is the --etcd-prefix of the original's apiservers, and so of the copy's.
+	EtcdPrefix string `json:"etcdPrefix"`
+}
+
+// Clone imports one tenant into another that has no keys, which it adds if need be. The
+// copy has own keys, under the names that the original's clients use, so ciphertext stays valid.
+// After a failure the same call resumes, from the original as it is by then.
+func Clone(ctx context.Context, database *engine.Engine, options CloneOptions) (CloneResult, error) {
+	if options.From == options.To {
+		return CloneResult{}, errors.New("a tenant cannot be cloned onto itself; `spannerstore restore` takes one back in time")
+	}
+	original, err := inspectOriginal(ctx, database, options)
+	if err != nil {
+		return CloneResult{}, err
+	}
+	served, err := original.ServedPrefix(ctx)
+	if err != nil {
+		return CloneResult{}, err
+	}
+	resumes, err := prepareCopy(ctx, database, options, original.Record())
+	if err != nil {
+		return CloneResult{}, err
+	}
+	imported, err := Import(ctx, database, tenantSource{original}, ImportOptions{
+		Tenant: options.To, Restart: resumes, Progress: options.Progress, cloneOf: options.From,
+	})
+	served = strings.TrimSuffix(strings.TrimPrefix(served, original.Record().Root()), "/")
+	return CloneResult{Contents: imported.Contents, Time: original.Now(), EtcdPrefix: served}, err
+}
+
+func inspectOriginal(ctx context.Context, database *engine.Engine, options CloneOptions) (*engine.Inspection, error) {
+	now, err := database.InspectTenant(ctx, options.From)
+	if err != nil {
+		return nil, err
+	}
+	then, err := inspectAt(ctx, now, options.At)
+	if err != nil {
+		return nil, err
+	}
+	if then.Heads.Revision < now.Record().Began {
+		return nil, fmt.Errorf("that time is before %s was last imported or given to somebody else; the earliest --at is %d", options.From, now.Record().Began)
+	}
+	if work := then.Unfinished(); len(work) > 0 {
+		return nil, work[0].Unfinished()
+	}
+	first, err := then.Present.First(ctx, clusterKeys)
+	if err == nil && first == nil {
+		err = fmt.Errorf("the tenant %s has no keys to copy at that time; `spannerstore tenant ls` lists the tenants", options.From)
+	}
+	return then, err
+}
+
+// prepareCopy reports whether an unfinished clone of the same original is there.
+func prepareCopy(ctx context.Context, database *engine.Engine, options CloneOptions, original engine.Record) (resumes bool, err error) {
+	target, err := database.InspectTenant(ctx, options.To)
+	if err != nil {
+		return false, err
+	}
+	found := target.Record()
+	if found.State == engine.Importing && found.CloneOf == options.From {
+		return true, nil
+	}
+	if found.State == engine.Dropped {
+		return false, fmt.Errorf("%s has been dropped, which can still be undone; to use the name again, run `spannerstore tenant add %[1]s --own-keys` first", options.To)
+	}
+	if err := found.Unfinished(); err != nil {
+		return false, err
+	}
+	first, err := target.Present.First(ctx, clusterKeys)
+	switch {
+	case err != nil:
+		return false, err
+	case first != nil:
+		return false, fmt.Errorf("the tenant %s has keys already; choose another name, or drop it first", options.To)
+	case found.OwnKeys:
+		return false, nil
+	case found.IsCluster():
+		return false, fmt.Errorf("the tenant %s has no own keys, which a copy needs; choose another name", options.To)
+	}
+	_, err = target.AddTenant(ctx, engine.Settings{OwnKeys: true, Quota: original.Quota})
+	return false, err
+}
+
+// tenantSource is a tenant's keys, as its clients see them.
+type tenantSource struct{ *engine.Inspection }
+
+func (s tenantSource) Revision() int64 { return int64(s.Heads.Revision) }
+
+func (s tenantSource) Entries(ctx context.Context, prefix string) entries {
+	root := s.Record().Root()
+	return func(yield func(table.Row, error) bool) {
+		for row, err := range s.Present.Rows(table.AtLowPriority(ctx), table.Prefix(root+prefix)) {
+			if !yield(table.Row{Key: strings.TrimPrefix(row.Key, root), Value: row.Value, TTL: timeLeft(row, s.Inspection)}, err) {
+				return
+			}
+		}
+	}
+}
+
+func (s tenantSource) Count(ctx context.Context, keys table.Range) (int64, error) {
+	root := s.Record().Root()
+	keys.Start = root + keys.Start
+	if keys.End != "" {
+		keys.End = root + keys.End
+	}
+	return s.Present.Count(ctx, keys)
+}
