@@ -43,3 +43,22 @@ tests:
         eval_time: 30m
         exp_samples:
           - {labels: '{instance="sick"}', value: 10}
+
+  - interval: 1m
+    input_series:
+      - {series: 'spannerstore_tenant_quota_used_bytes{instance="a",database="db",tenant="full"}', values: 90x30}
+      - {series: 'spannerstore_tenant_quota_used_bytes{instance="b",database="db",tenant="full"}', values: 90x30}
+      - {series: 'spannerstore_tenant_quota_bytes{instance="a",database="db",tenant="full"}', values: 100x30}
+      - {series: 'spannerstore_tenant_quota_bytes{instance="b",database="db",tenant="full"}', values: 100x30}
+      - {series: 'spannerstore_endpoint_refusals_total{instance="a",database="db",tenant="full",reason="space"}', values: 0+10x30}
+      - {series: 'spannerstore_tenant_quota_used_bytes{instance="a",database="db",tenant="roomy"}', values: 70x30}
+      - {series: 'spannerstore_tenant_quota_bytes{instance="a",database="db",tenant="roomy"}', values: 100x30}
+      - {series: 'spannerstore_endpoint_refusals_total{instance="a",database="db",tenant="roomy",reason="permission"}', values: 0+1x30}
+      - {series: 'spannerstore_tenant_quota_used_bytes{instance="a",database="db",tenant="unlimited"}', values: 900x30}
+      - {series: 'spannerstore_tenant_quota_bytes{instance="a",database="db",tenant="unlimited"}', values: 0x30}
+      - {series: 'spannerstore_endpoint_refusals_total{instance="a",database="db",tenant="suspended",reason="state"}', values: 0+600x30}
+    promql_expr_test:
+      - expr: count by (tenant) (ALERTS{alertstate="firing"})
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{tenant="full"}', value: 2}

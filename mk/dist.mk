@@ -1,4 +1,4 @@
-# The operator's command, release archives, and the files in deploy/.
+# The operator's command and its reference, release archives, and the alert rules.
 
 ifndef VERSION
 VERSION := $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
@@ -10,7 +10,12 @@ GZIP_LEVEL ?= 6
 
 COMMAND_LDFLAGS := -s -w -X github.com/spannerstore/spannerstore/cmd/spannerstore/internal/cli.version=$(VERSION)
 
-.PHONY: bin/spannerstore dist lint-alerts
+# In a recipe's loop over $$platform, this builds both binaries into the directory $(1).
+BUILD_BINARIES = export GOOS=$${platform%/*} GOARCH=$${platform\#*/}; \
+	$(GO) build -buildvcs=false -ldflags '$(COMMAND_LDFLAGS)' -o "$(1)/" ./cmd/spannerstore; \
+	$(GO) -C apiserver build -buildvcs=false -ldflags '$(KUBE_LDFLAGS)' -o "$(1)/" ./cmd/kube-apiserver
+
+.PHONY: bin/spannerstore dist lint-alerts reference
 
 build: bin/spannerstore
 
@@ -20,12 +25,10 @@ bin/spannerstore:
 dist: ## Build archives of both binaries into dist/, for PLATFORMS
 	@set -eu; mkdir -p '$(DIST)'; dist=$$(cd '$(DIST)' && pwd); archives=; \
 	for platform in $(PLATFORMS); do \
-		export GOOS=$${platform%/*} GOARCH=$${platform#*/}; \
-		name=spannerstore-$(VERSION)-$$GOOS-$$GOARCH; \
+		name=spannerstore-$(VERSION)-$${platform%/*}-$${platform#*/}; \
 		echo "$(DIST)/$$name.tar.gz"; \
 		rm -rf "$$dist/$$name"; mkdir "$$dist/$$name"; \
-		$(GO) build -buildvcs=false -ldflags '$(COMMAND_LDFLAGS)' -o "$$dist/$$name/" ./cmd/spannerstore; \
-		$(GO) -C apiserver build -buildvcs=false -ldflags '$(KUBE_LDFLAGS)' -o "$$dist/$$name/" ./cmd/kube-apiserver; \
+		$(call BUILD_BINARIES,$$dist/$$name); \
 		printf 'spannerstore %s\nkubernetes %s\n' '$(VERSION)' '$(KUBE_VERSION)' >"$$dist/$$name/VERSIONS"; \
 		cp -R LICENSE deploy docs "$$dist/$$name/"; \
 		tar -C "$$dist" -cf "$$dist/$$name.tar" "$$name"; \
@@ -40,3 +43,6 @@ lint: lint-alerts
 lint-alerts: ## Check and test the alert rules with promtool
 	promtool check rules deploy/alerts.yaml
 	promtool test rules deploy/alerts_test.yaml
+
+reference: ## Generate docs/reference.md from the flags and subcommands
+	$(GO) test -vet=off -count=1 -run '^TestReferenceIsCurrent$$' ./cmd/spannerstore/internal/cli -write-reference

@@ -9,7 +9,7 @@ patches:
 ---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
-kubernetesVersion: v1.37.2
+kubernetesVersion: v1.37.3
 # No such etcd exists. Unless one is named, `kubeadm join` and `kubeadm upgrade`
 # look for etcd's pods, and fail.
 etcd:

@@ -1,5 +1,10 @@
-# What kubeadm needs to put an unmodified kube-apiserver on the etcd endpoint.
-# Merge it into your own configuration. The replicas must be running first.
+# What kubeadm needs to put an unmodified kube-apiserver on the etcd endpoint. Merge it into your own
+# configuration, and copy endpoint-patches/ to each control-plane node. The replicas must be running first.
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+patches:
+  directory: /etc/kubernetes/patches
+---
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 etcd:
@@ -8,10 +13,7 @@ etcd:
     endpoints:
       - https://spannerstore-1.example.com:2379
       - https://spannerstore-2.example.com:2379
-    caFile: /etc/kubernetes/pki/etcd/ca.crt
-    certFile: /etc/kubernetes/pki/apiserver-etcd-client.crt
-    keyFile: /etc/kubernetes/pki/apiserver-etcd-client.key
-# If the replicas run with --tenants, name the client certificate's common name:
-# apiServer:
-#   extraArgs:
-#     - {name: etcd-prefix, value: /NAME}
+    # `kubeadm reset` would delete these from /etc/kubernetes/pki.
+    caFile: /etc/spannerstore/client/ca.crt
+    certFile: /etc/spannerstore/client/apiserver.crt
+    keyFile: /etc/spannerstore/client/apiserver.key

@@ -1,9 +1,12 @@
-# Set the image to the one that you built from deploy/Dockerfile. On Compute
+# Set the image to the one that you built with `make image`. On Compute
 # Engine, drop the variable and the volume to use the machine's service account.
 spec:
   containers:
     - name: kube-apiserver
       image: spannerstore:latest
+      # Only root can read kubeadm's keys.
+      securityContext:
+        runAsUser: 0
       # The server outlasts an outage of Spanner, and a restart would not help it.
       livenessProbe:
         httpGet:

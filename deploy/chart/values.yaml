@@ -1,0 +1,53 @@
+# The replicas cannot run in a cluster whose own state they serve.
+
+# Required: projects/P/instances/I/databases/D, with its schema.
+database: ""
+# Required: where you pushed the result of `make image`, with its tag.
+image: ""
+imagePullSecrets: []
+
+replicas: 3
+# Each replica's --memory-budget, and its container's memory. 2Gi is enough for some 200 tenants.
+memory: 2Gi
+cpu: 500m
+# Confines each client to the tenant that its certificate names.
+tenants: true
+# More flags for `serve`, such as --default-quota=8Gi.
+extraArgs: []
+# More variables for `serve` and the exports, by name.
+env: {}
+nodeSelector: {}
+tolerations: []
+
+# For Workload Identity through a Google service account. Leave it empty to grant the role to
+# the Kubernetes service account itself, which has the name of the chart's Service.
+googleServiceAccount: ""
+
+tls:
+  # A Secret with tls.crt and tls.key for the Service's name, and ca.crt, the clients' authority.
+  # The default is the Service's name followed by -tls.
+  secretName: ""
+  # Set this if the Secret also has revoked.crl.
+  revocationList: false
+  # Has cert-manager write the Secret, as in {name: tenants-ca, kind: Issuer}. Whoever
+  # may use that issuer can be any tenant, so keep it for this use alone.
+  issuerRef: {}
+  # Names for that certificate beside the Service's own.
+  extraDNSNames: []
+
+monitoring:
+  # Adds a PodMonitor and the alert rules, for the Prometheus Operator.
+  enabled: false
+  # The labels by which your Prometheus selects them.
+  labels: {}
+
+# Lets only these peers of a NetworkPolicy reach the metrics, which name every tenant. Empty means no policy.
+metricsFrom: []
+
+exports:
+  # A cron schedule, such as "0 * * * *". Empty means no exports.
+  schedule: ""
+  # The volume that gets them, such as {persistentVolumeClaim: {claimName: exports}}.
+  # Each run writes under its job's name. Nothing deletes old ones.
+  volume: {}
+  podAnnotations: {}

@@ -1,0 +1,53 @@
+variable "project" {
+  description = "The project's ID."
+  type        = string
+}
+
+variable "instance" {
+  description = "The instance's name."
+  type        = string
+}
+
+variable "instance_config" {
+  description = "Where to create the instance, such as regional-europe-west4. Set it to null if the instance exists."
+  type        = string
+}
+
+variable "processing_units" {
+  description = "The size of a new instance. docs/sizing.md estimates it."
+  type        = number
+  default     = 100
+
+  validation {
+    condition     = var.processing_units >= 100 && var.processing_units % (var.processing_units < 1000 ? 100 : 1000) == 0
+    error_message = "Spanner sells steps of 100 units up to 1000, and steps of 1000 from there."
+  }
+}
+
+variable "database" {
+  description = "The database's name."
+  type        = string
+
+  validation {
+    condition     = can(regex("^[a-z][a-z0-9_-]{0,28}[a-z0-9]$", var.database))
+    error_message = "Give the name alone: 2 to 30 lower-case letters, digits, dashes and underscores."
+  }
+}
+
+variable "servers" {
+  description = "The IAM members that run apiservers, replicas or commands that write, under names of your choice."
+  type        = map(string)
+  default     = {}
+}
+
+variable "readers" {
+  description = "The IAM members that only export and inspect, under names of your choice."
+  type        = map(string)
+  default     = {}
+}
+
+variable "direct_connectivity" {
+  description = "Adds the permission that Spanner's direct connectivity needs."
+  type        = bool
+  default     = false
+}
