@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"path"
 	"slices"
 	"strings"
 
@@ -43,9 +44,11 @@ func (c *Cluster) Write(ctx context.Context, w kv.Write) (kv.Result, error) {
 	}
 }
 
-// isLease also takes in the keys by which apiservers announce themselves.
+// isLease also takes in the keys by which apiservers announce themselves, which have no
+// namespace. It reads a key from its end, as the cluster's prefix may not be known.
 func isLease(key string) bool {
-	return strings.Contains(key, "/leases/") || strings.Contains(key, "/masterleases/") || strings.Contains(key, "/peerserverleases/")
+	parent := path.Dir(key)
+	return strings.HasSuffix(path.Dir(parent), "/leases") || strings.HasSuffix(parent, "/masterleases") || strings.HasSuffix(parent, "/peerserverleases")
 }
 
 // HoldAnswer follows an update of key, and returns once a watch cache is likely to have it: the
