@@ -45,7 +45,7 @@ func TestScaleReadersPastTheLimitFallBackAndLaterTakeOver(t *testing.T) {
 					watches = append(watches, pods.Watch(t, s, pods.Everything(pods.List(t, s).ResourceVersion)))
 				}
 				serial := 0
-				// It returns how many of the servers read the writes directly, at three reads for each.
+				// It returns how many of the servers read the writes directly, at two reads for each.
 				write := func() float64 {
 					before := sim.spanner.Traffic().Calls[table.DirectReadTag]
 					for range writes {
@@ -57,7 +57,7 @@ func TestScaleReadersPastTheLimitFallBackAndLaterTakeOver(t *testing.T) {
 						require.Less(t, time.Since(sent), 600*ms)
 						time.Sleep(time.Second)
 					}
-					return float64(sim.spanner.Traffic().Calls[table.DirectReadTag]-before) / (3 * writes)
+					return float64(sim.spanner.Traffic().Calls[table.DirectReadTag]-before) / (2 * writes)
 				}
 
 				assert.InDelta(t, extra, write(), 0.2)

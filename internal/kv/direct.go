@@ -15,12 +15,10 @@ import (
 // and one microsecond earlier the same rows with the lane, which then names the
 // commit before. Rows that contradict the run give table.ErrBadLane.
 func (s *Store) ReadDirectly(ctx context.Context, run table.Run, visit func(*table.Commit)) error {
-	laneKey := table.LaneKey(run.Lane)
-	found, err := s.readHedged(ctx, &s.paces.rows, table.Read{At: run.At, Keys: []string{laneKey}, Manifests: true, Tag: table.DirectReadTag})
+	lane, err := s.laneAtEndOf(ctx, run)
 	if err != nil {
 		return err
 	}
-	lane := byKey(found.rows)[laneKey]
 	if sequenceOf(lane) != run.Last {
 		return fmt.Errorf("%w: its sequence number is out of order", table.ErrBadLane)
 	}
@@ -32,6 +30,19 @@ func (s *Store) ReadDirectly(ctx context.Context, run table.Run, visit func(*tab
 		visit(commit)
 	}
 	return nil
+}
+
+// laneAtEndOf returns the lane's row with its manifest. The last read of the heads often has it.
+func (s *Store) laneAtEndOf(ctx context.Context, run table.Run) (*table.Row, error) {
+	key := table.LaneKey(run.Lane)
+	if heads := s.LastHeads(); heads != nil {
+		head, manifest := heads.Lanes[run.Lane], heads.manifests[run.Lane]
+		if len(manifest) > 0 && head.Revision.Timestamp() <= run.At && run.At <= heads.ReadAt {
+			return &table.Row{Key: key, Value: table.EncodeNumber(head.Sequence), Revision: head.Revision, Manifest: manifest}, nil
+		}
+	}
+	found, err := s.readHedged(ctx, &s.paces.rows, table.Read{At: run.At, Keys: []string{key}, Manifests: true, Tag: table.DirectReadTag})
+	return byKey(found.rows)[key], err
 }
 
 // rebuildCommit returns the commit that wrote a lane's row, and the row before it.

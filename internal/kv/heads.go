@@ -12,6 +12,13 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
+const (
+	// The heads bring their manifests, which spares a direct read its first round trip.
+	// Past mostManifestBytes they cost more than that saves, and are left out for manifestsPause.
+	mostManifestBytes = 16 << 10
+	manifestsPause    = time.Minute
+)
+
 // Heads is the head of each lane and the other system rows, as one read saw them.
 // It is shared and never modified.
 type Heads struct {
@@ -38,6 +45,8 @@ type Heads struct {
 	Usual time.Duration
 
 	received time.Time
+	// manifests are nil if the read left them out.
+	manifests [revision.Lanes][]byte
 }
 
 // Earliest returns the revision below which there were no objects, or zero if that
@@ -63,6 +72,7 @@ func (s *Heads) add(row table.Row) {
 		switch lane, isLane := table.LaneOf(row.Key); {
 		case isLane:
 			s.Lanes[lane] = table.Head{Sequence: table.DecodeNumber(row.Value), Revision: row.Revision}
+			s.manifests[lane] = row.Manifest
 			s.Revision = max(s.Revision, row.Revision)
 		case table.LegacyMarkers.Contains(row.Key):
 			s.LegacyMarkers = append(s.LegacyMarkers, row)
@@ -70,6 +80,13 @@ func (s *Heads) add(row table.Row) {
 			s.Beside = append(s.Beside, row)
 		}
 	}
+}
+
+func (s *Heads) manifestBytes() (bytes int) {
+	for _, manifest := range s.manifests {
+		bytes += len(manifest)
+	}
+	return bytes
 }
 
 // headReader keeps one strong read in flight, hedged so that it holds nobody up.
@@ -165,6 +182,7 @@ func (s *Store) Now() revision.Timestamp {
 }
 
 func (s *Store) readHeadsOnDemand(ctx context.Context) {
+	var manifestsDue time.Time
 	for {
 		select {
 		case <-ctx.Done():
@@ -180,8 +198,11 @@ func (s *Store) readHeadsOnDemand(ctx context.Context) {
 		if read != nil {
 			beside = slices.Collect(maps.Keys(read.beside))
 		}
-		state, err := s.HeadsAt(ctx, 0, beside...)
+		state, err := s.readHeads(ctx, &s.paces.heads, table.Read{Ranges: beside, Manifests: time.Now().After(manifestsDue), Tag: "heads"})
 		if err == nil {
+			if state.manifestBytes() > mostManifestBytes {
+				manifestsDue = time.Now().Add(manifestsPause)
+			}
 			s.heads.last.Store(state)
 			(*s.observer.Load()).HeadsRead(state)
 		} else if ctx.Err() == nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -182,7 +183,7 @@ func TestDirectReadsRebuildCommitsAsTheyWereMade(t *testing.T) {
 			_, err := f.WriteAll(f.Context(), writes)
 			require.NoError(f, err)
 		}
-		heads, err := f.Heads(f.Context())
+		heads, err := f.HeadsAt(f.Context(), 0)
 		require.NoError(f, err)
 		var fetched []table.Change
 		for lane, head := range heads.Lanes {
@@ -192,5 +193,35 @@ func TestDirectReadsRebuildCommitsAsTheyWereMade(t *testing.T) {
 		slices.SortFunc(fetched, func(a, b table.Change) int { return cmp.Compare(a.Revision, b.Revision) })
 		require.Equal(f, f.fake.Log(), fetched)
 		require.Equal(f, revision.Lanes+2*40, f.calls(table.DirectReadTag), "two reads a commit, and one to start each lane")
+	})
+}
+
+func TestHeadsBringTheirManifestsWhileThoseAreSmall(t *testing.T) {
+	withStore(t, func(f fixture) {
+		readsOfCommit := func(key string) int {
+			written := f.put(key, "value")
+			heads, err := f.Heads(f.Context())
+			require.NoError(f, err)
+			before, sequence := f.calls(table.DirectReadTag), heads.Lanes[written.Lane()].Sequence
+			run := table.Run{Lane: written.Lane(), First: sequence, Last: sequence, At: written.Timestamp()}
+			var rebuilt []table.Change
+			require.NoError(f, f.ReadDirectly(f.Context(), run, func(commit *table.Commit) { rebuilt = commit.Changes }))
+			require.Equal(f, []table.Change{{Key: key, Kind: table.Created, Revision: written, Value: []byte("value")}}, rebuilt)
+			return f.calls(table.DirectReadTag) - before
+		}
+		require.Equal(f, 2, readsOfCommit("/before"))
+
+		long := numbered(revision.Slots, Write{})
+		for i := range long {
+			long[i].Key += strings.Repeat("x", 1000)
+		}
+		_, err := f.WriteAll(f.Context(), long)
+		require.NoError(f, err)
+		_, err = f.Heads(f.Context())
+		require.NoError(f, err)
+		require.Equal(f, 3, readsOfCommit("/during"))
+
+		time.Sleep(manifestsPause)
+		require.Equal(f, 2, readsOfCommit("/after"))
 	})
 }
