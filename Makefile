@@ -36,7 +36,7 @@ LOOPBACK_ONLY := $(CURDIR)/apiserver/hack/loopback-only
 
 .DEFAULT_GOAL := build
 # Go decides what is out of date, so the binaries are phony too.
-.PHONY: build run test test-library test-apiserver lint clean help bin/kube-apiserver bin/kube-apiserver-$(KUBERNETES) $(APISERVER_TOOLS)
+.PHONY: build run lint clean help bin/kube-apiserver bin/kube-apiserver-$(KUBERNETES) $(APISERVER_TOOLS)
 
 build: bin/kube-apiserver ## Build the binaries into bin/
 
@@ -48,21 +48,6 @@ $(APISERVER_TOOLS): bin/%:
 
 run: bin/kube-apiserver bin/local-cluster ## Run an apiserver on the emulator; FLAGS adds apiserver flags
 	@exec bin/local-cluster -- $(FLAGS)
-
-test: test-library test-apiserver ## Run the tests of both modules
-
-# The race detector makes these about seven times slower. It gets some of the
-# simulation's seeds here, and hundreds in `make soak`.
-LONG_SIMULATIONS := ^Test(Simulation|Scale|ClusterMix)
-
-test-library: ## Run the library's tests
-	CGO_ENABLED=1 $(GO) test -race -vet=off -timeout 30m -skip '$(LONG_SIMULATIONS)' ./...
-	CGO_ENABLED=1 $(GO) test -race -vet=off -timeout 30m -run '^TestSimulation$$' ./test -seeds 25
-	$(GO) test -vet=off -timeout 30m -run '$(LONG_SIMULATIONS)' ./test
-
-# The tests run a binary, which Go's test cache knows nothing of: hence -count.
-test-apiserver: bin/kube-apiserver ## Run the end-to-end tests
-	$(GO) -C apiserver test -vet=off -count=1 -timeout 30m -exec '$(LOOPBACK_ONLY)' ./...
 
 lint: ## Run go vet, golangci-lint and apidiff on both modules
 	$(GO) vet ./...
