@@ -116,7 +116,11 @@ func (r *sizingRun) costOfEach(count int, work func() error) (tally, error) {
 	if err := r.settle(); err != nil {
 		return nil, err
 	}
-	return r.meter.read().plus(-1, before).plus(-time.Since(started).Seconds(), r.background).per(float64(count)), nil
+	cost := r.meter.read().plus(-1, before).plus(-time.Since(started).Seconds(), r.background)
+	if cost[cell{commits, calls}] <= 0 {
+		return nil, errors.New("there were fewer commits with the work than without it: the machine is too busy to count on")
+	}
+	return cost.per(float64(count)), nil
 }
 
 // settle waits for the controllers' last Events, and for their expiry.
