@@ -37,8 +37,8 @@ type reaper struct {
 	// clearUntil is a time before which it knows of nothing left to delete.
 	clearUntil revision.Timestamp
 	backlog    int
-	// lastDue is what was due at the last look, while standing by.
-	lastDue map[revision.Revision]bool
+	// firstDue is what a server at work would have deleted first, at the last look while standing by.
+	firstDue revision.Revision
 	// passedFlood is when it last read past a full page.
 	passedFlood revision.Timestamp
 }
@@ -144,16 +144,13 @@ func (r *reaper) noteBacklog(due int) {
 	r.backlog = due
 }
 
-// neglected reports whether an object is well past its deadline, and not just behind others:
-// it was among the first to be deleted at the last look too.
-func (r *reaper) neglected(due []table.Row, now revision.Timestamp) (stayed bool) {
-	before := r.lastDue
-	r.lastDue = make(map[revision.Revision]bool, len(due))
-	for _, row := range due {
-		r.lastDue[row.Revision] = true
-		stayed = stayed || before[row.Revision] && now.Sub(row.Deadline()) > neglectedAfter
+// neglected reports whether an object is well past its deadline, and nobody has begun on those due at the last look.
+func (r *reaper) neglected(due []table.Row, now revision.Timestamp) bool {
+	untouched := slices.ContainsFunc(due, func(row table.Row) bool { return row.Revision == r.firstDue })
+	if len(due) > 0 {
+		r.firstDue = due[0].Revision
 	}
-	return stayed
+	return untouched && slices.ContainsFunc(due, func(row table.Row) bool { return now.Sub(row.Deadline()) > neglectedAfter })
 }
 
 func (r *reaper) delete(ctx context.Context, due []table.Row) error {

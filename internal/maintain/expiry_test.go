@@ -98,6 +98,17 @@ func TestServerThatStandsByTakesOverWhatNobodyDeletes(t *testing.T) {
 	})
 }
 
+func TestServerThatStandsByLeavesABacklogThatAnotherHasBegunOn(t *testing.T) {
+	var due []table.Row
+	for slot := range 3 {
+		due = append(due, table.Row{Revision: revision.New(1, 0, slot), TTL: time.Second})
+	}
+	r, now := &reaper{}, due[0].Deadline().Add(time.Minute)
+	require.False(t, r.neglected(due, now), "at its first look")
+	require.False(t, r.neglected(due[1:], now))
+	require.True(t, r.neglected(due[1:], now), "once the other has stopped")
+}
+
 func TestOfServersThatRaceTheOneAheadStaysAtWork(t *testing.T) {
 	testkit.InVirtualTime(t, func(t *testing.T) {
 		store := kv.New(fakespanner.New(fakespanner.Production).Connect("a"), kv.Options{})
