@@ -2,12 +2,12 @@ package fakeserver
 
 import (
 	"context"
-	"encoding/base64"
 	"fmt"
 	"strconv"
 	"time"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
+	"github.com/segmentio/asm/base64"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/structpb"
 

@@ -2,7 +2,6 @@ package fakespanner
 
 import (
 	"bytes"
-	"encoding/base64"
 	"fmt"
 	"hash/crc32"
 	"math"
@@ -10,6 +9,8 @@ import (
 	"sort"
 	"strconv"
 	"time"
+
+	"github.com/segmentio/asm/base64" // The standard one is very slow under the race detector.
 
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
