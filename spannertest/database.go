@@ -43,6 +43,7 @@ func Run(m *testing.M) int {
 }
 
 // NewDatabase creates a database with the schema, and drops it when the test ends.
+// On an emulator that this process launched, that may be later.
 func NewDatabase(t testing.TB) string {
 	t.Helper()
 	name := newName(t)
@@ -56,7 +57,7 @@ func NewDatabase(t testing.TB) string {
 }
 
 // DatabaseName returns the name of a database that does not exist. If the test
-// creates it, it is dropped when the test ends.
+// creates it, it is dropped as one from NewDatabase is.
 func DatabaseName(t testing.TB) string {
 	t.Helper()
 	return newName(t).String()
@@ -75,8 +76,12 @@ func newName(t testing.TB) spannerdb.Name {
 		t.Fatalf("%s: %v", InstanceVariable, err)
 	}
 	t.Cleanup(func() {
-		if err := drop(name); err != nil && status.Code(err) != codes.NotFound {
-			t.Errorf("dropping %s: %v", name, err)
+		due, found := spent.add(os.Getenv(hostVariable), name)
+		if !found {
+			return
+		}
+		if err := drop(due); err != nil && status.Code(err) != codes.NotFound {
+			t.Errorf("dropping %s: %v", due, err)
 		}
 	})
 	return name

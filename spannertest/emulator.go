@@ -81,12 +81,14 @@ func Launch(ctx context.Context, flags ...string) (*Emulator, error) {
 		emulator.Stop()
 		return nil, fmt.Errorf("starting the Spanner emulator: %w", err)
 	}
+	spent.open(host)
 	return emulator, nil
 }
 
 // Stop ends an emulator that this process launched, and leaves any other alone.
 func (e *Emulator) Stop() {
 	if e.process != nil {
+		spent.close(e.Host)
 		_ = e.process.Signal(syscall.SIGTERM) // It may have exited already.
 		<-e.exited
 	}
