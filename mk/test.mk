@@ -2,9 +2,9 @@
 # Upstream's storage tests and real apiservers have deadlines on the wall clock, so they
 # get the processors first. The simulations run in virtual time, and take what is left.
 
-# No test depends on how often garbage is collected.
-QUICK_TEST := env GOGC=400 $(GO) test -vet=off -timeout 30m
-RACE_TEST := env CGO_ENABLED=1 $(QUICK_TEST) -race
+RACE_TEST := env CGO_ENABLED=1 $(GO) test -race -vet=off -timeout 30m
+# Virtual time costs least on one processor.
+PLAIN_TEST := $(GO) test -vet=off -timeout 30m -cpu 1
 # The race detector makes these about seven times slower. It gets some of the
 # simulation's seeds here, and hundreds in `make soak`.
 LONG_SIMULATIONS := ^Test(Simulation|Scale|ClusterMix)
@@ -19,6 +19,7 @@ test: bin/kube-apiserver ## Run the tests of both modules
 test-library: test-store test-packages $(SIMULATIONS) ## Run the library's tests
 
 # The tests run a binary, which Go's test cache knows nothing of: hence -count.
+# With fewer collections, apiservers start sooner.
 test-apiserver: bin/kube-apiserver ## Run the end-to-end tests
 	GOGC=400 $(GO) -C apiserver test -vet=off -count=1 -timeout 30m -exec '$(LOOPBACK_ONLY)' ./...
 
@@ -32,12 +33,11 @@ test-store:
 test-packages:
 	nice -n 5 $(RACE_TEST) -skip '$(LONG_SIMULATIONS)' $$($(GO) list ./test ./... | grep -Fvx "$$($(GO) list .)")
 
-# Virtual time costs least on one processor.
 test-seeds:
-	nice -n 19 $(QUICK_TEST) -cpu 1 -run '^TestSimulation$$' ./test
+	nice -n 19 $(PLAIN_TEST) -run '^TestSimulation$$' ./test
 
 test-seeds-with-race:
 	nice -n 19 $(RACE_TEST) -run '^TestSimulation$$' ./test -seeds 25
 
 test-at-scale:
-	nice -n 19 $(QUICK_TEST) -cpu 1 -run '$(LONG_SIMULATIONS)' -skip '^TestSimulation$$' ./test
+	nice -n 19 $(PLAIN_TEST) -run '$(LONG_SIMULATIONS)' -skip '^TestSimulation$$' ./test
