@@ -12,7 +12,7 @@ import (
 func (r results) writeChart(path string) error {
 	const width, top, row, bar, middle, doubling = 900, 70, 46, 11, 610, 56
 	colours := map[string]string{spannerName: "#1a73e8", endpointName: "#8ab4f8", kineName: "#9aa0a6"}
-	charted := []*figure{&manyOnOne, &loneClient, &eventOnSame, &eventOnOther, &repeatedPatch, &idleGet, &idleListOnSame, &idleListOnOther}
+	charted := []*figure{&manyOnOne, &loneClient, &eventOnSame, &eventOnOther, &repeatedPatch, &idleGet, &idleListOnOther}
 	var svg strings.Builder
 	text := func(x, y float64, anchor, words string) {
 		fmt.Fprintf(&svg, `<text x="%.0f" y="%.0f" text-anchor="%s">%s</text>`+"\n", x, y, anchor, html.EscapeString(words))
