@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"strings"
 	"time"
 
@@ -18,6 +19,16 @@ type CloneOptions struct {
 	// At is the time to read at, or zero for now.
 	At       time.Time
 	Progress progress.Reporter
+	// Plan, if it is set, says how the copy is to differ. It is called once, before
+	// anything is written, and may read the original's rows as often as it needs.
+	Plan func(rows iter.Seq2[table.Row, error], etcdPrefix string) (Changes, error)
+}
+
+// Changes are how a copy differs from its original, by the keys as the tenant's clients name them.
+// They are settled beforehand, as an import must find the same bytes each time that it reads its source.
+type Changes struct {
+	LeftOut map[string]bool
+	Values  map[string][]byte
 }
 
 // CloneResult describes a finished clone.
@@ -31,7 +42,8 @@ type CloneResult struct {
 
 // Clone imports one tenant into another that has no keys, which it adds if need be. The
 // copy has own keys, under the names that the original's clients use, so ciphertext stays valid.
-// After a failure the same call resumes, from the original as it is by then.
+// After a failure another call resumes, from the original as it is by then. It keeps
+// nothing that the earlier one wrote unless it would write the same, whatever their plans.
 func Clone(ctx context.Context, database *engine.Engine, options CloneOptions) (CloneResult, error) {
 	if options.From == options.To {
 		return CloneResult{}, errors.New("a tenant cannot be cloned onto itself; `spannerstore restore` takes one back in time")
@@ -44,14 +56,21 @@ func Clone(ctx context.Context, database *engine.Engine, options CloneOptions) (
 	if err != nil {
 		return CloneResult{}, err
 	}
+	served = strings.TrimSuffix(strings.TrimPrefix(served, original.Record().Root()), "/")
+	source := changedSource{Source: tenantSource{original}}
+	if options.Plan != nil {
+		rows := withProgress(source.Source.Entries(ctx, ""), "planning", options.Progress)
+		if source.Changes, err = options.Plan(rows, served); err != nil {
+			return CloneResult{}, err
+		}
+	}
 	resumes, err := prepareCopy(ctx, database, options, original.Record())
 	if err != nil {
 		return CloneResult{}, err
 	}
-	imported, err := Import(ctx, database, tenantSource{original}, ImportOptions{
+	imported, err := Import(ctx, database, source, ImportOptions{
 		Tenant: options.To, Restart: resumes, Progress: options.Progress, cloneOf: options.From,
 	})
-	served = strings.TrimSuffix(strings.TrimPrefix(served, original.Record().Root()), "/")
 	return CloneResult{Contents: imported.Contents, Time: original.Now(), EtcdPrefix: served}, err
 }
 
@@ -106,6 +125,53 @@ func prepareCopy(ctx context.Context, database *engine.Engine, options CloneOpti
 	}
 	_, err = target.AddTenant(ctx, engine.Settings{OwnKeys: true, Quota: original.Quota})
 	return false, err
+}
+
+func withProgress(rows entries, stage string, reporter progress.Reporter) entries {
+	return func(yield func(table.Row, error) bool) {
+		reporter.Begin(stage, -1)
+		for row, err := range rows {
+			if !yield(row, err) {
+				return
+			}
+			reporter.Advance(1)
+		}
+	}
+}
+
+// changedSource is a source as it is after changes.
+type changedSource struct {
+	Source
+	Changes
+}
+
+func (s changedSource) Entries(ctx context.Context, prefix string) entries {
+	return func(yield func(table.Row, error) bool) {
+		for row, err := range s.Source.Entries(ctx, prefix) {
+			if err == nil && s.LeftOut[row.Key] {
+				continue
+			}
+			if value, changed := s.Values[row.Key]; changed {
+				row.Value = value
+			}
+			if !yield(row, err) {
+				return
+			}
+		}
+	}
+}
+
+func (s changedSource) Count(ctx context.Context, keys table.Range) (int64, error) {
+	count, err := s.Source.Count(ctx, keys)
+	if err != nil {
+		return 0, err
+	}
+	for key := range s.LeftOut {
+		if keys.Contains(key) {
+			count--
+		}
+	}
+	return count, nil
 }
 
 // tenantSource is a tenant's keys, as its clients see them.
