@@ -95,7 +95,7 @@ func TestTenantMovesInIsClonedAndMovesOut(t *testing.T) {
 	want["no slash"] = "too"
 	then := h.put("blue", "no slash", "too")
 	h.put("blue", "/registry/pods/default/later", "{}")
-	require.Contains(t, h.run("tenant", "clone", "blue", "staging", "--at", fmt.Sprint(then)), "--etcd-prefix=/registry,")
+	require.Contains(t, h.run("tenant", "clone", "blue", "staging", "--exact", "--at", fmt.Sprint(then)), "--etcd-prefix=/registry,")
 	require.Equal(t, want, contentsOf(t, h.client("staging"), ""))
 	h.fails("has keys already", "tenant", "clone", "blue", "staging")
 	h.fails("onto itself", "tenant", "clone", "blue", "blue")
