@@ -1,6 +1,7 @@
 package changestream
 
 import (
+	"bytes"
 	"fmt"
 	"unsafe"
 
@@ -42,9 +43,17 @@ type rowChange struct {
 // cells are the columns that a change needs. Timestamps are left out: the
 // record's own is right, and the emulator's cells are not.
 type cells struct {
-	Key      []byte `json:"key"`
-	Value    []byte `json:"value"`
-	Manifest []byte `json:"manifest"`
+	Key        []byte  `json:"key"`
+	Value      []byte  `json:"value"`
+	Manifest   []byte  `json:"manifest"`
+	ExpiryHint integer `json:"expiry_hint"`
+}
+
+// integer is an INT64, which Spanner's documentation shows both with quotes and without. NULL is zero.
+type integer int64
+
+func (n *integer) UnmarshalJSON(text []byte) error {
+	return json.Unmarshal(bytes.Trim(text, `"`), (*int64)(n))
 }
 
 // cellParser is reused, since what json fills lives on the heap.
@@ -104,7 +113,7 @@ func (r *rowChange) decodeValues(mod table.Mod, parser *cellParser) error {
 			return err
 		}
 		// Spanner sends old values only for the columns that changed.
-		r.Previous = before.Value
+		r.Previous, r.PreviousExpiry = before.Value, revision.Timestamp(before.ExpiryHint)
 		if r.Previous == nil {
 			r.Previous = r.Value
 		}

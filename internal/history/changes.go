@@ -40,10 +40,11 @@ func (p *Past) Changes(ctx context.Context, after revision.Revision, wanted func
 	return nil
 }
 
-// An encoded change is its revision, which sorts, its kind, the length of its old value, and both values.
+// An encoded change is its revision, which sorts, its kind, its old expiry, the length of its old value, and both values.
 const (
 	kindAt   = 8
-	lengthAt = kindAt + 1
+	expiryAt = kindAt + 1
+	lengthAt = expiryAt + 8
 	valuesAt = lengthAt + 4
 )
 
@@ -51,12 +52,14 @@ func (c Change) encode() []byte {
 	var header [valuesAt]byte
 	binary.BigEndian.PutUint64(header[:], uint64(c.Revision))
 	header[kindAt] = byte(c.Kind)
+	binary.BigEndian.PutUint64(header[expiryAt:], uint64(c.PreviousExpiry))
 	binary.BigEndian.PutUint32(header[lengthAt:], uint32(len(c.Previous)))
 	return slices.Concat(header[:], c.Previous, c.Value)
 }
 
 func decodeChange(key string, entry []byte) Change {
 	change := table.Change{Key: key, Kind: table.Kind(entry[kindAt]), Revision: revision.Revision(binary.BigEndian.Uint64(entry))}
+	change.PreviousExpiry = revision.Timestamp(binary.BigEndian.Uint64(entry[expiryAt:]))
 	middle := valuesAt + binary.BigEndian.Uint32(entry[lengthAt:])
 	if change.Kind == table.Updated || change.Kind == table.Deleted {
 		change.Previous = entry[valuesAt:middle:middle]

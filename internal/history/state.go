@@ -15,6 +15,8 @@ type Row struct {
 	table.Row
 	// Unknown means that the key's next change was external. So nothing tells its value, or whether it existed.
 	Unknown bool
+	// Expires is about when the row would have expired, or zero if it had no TTL.
+	Expires revision.Timestamp
 }
 
 // State is some keys at one revision. It is not safe for concurrent use.
@@ -75,7 +77,7 @@ func (s *State) Rows(ctx context.Context, keys table.Range) iter.Seq2[Row, error
 				return
 			}
 			if pair.Right == nil {
-				pair.Right = &undoneRow{Row: Row{Row: *pair.Left}}
+				pair.Right = &undoneRow{Row: Row{Row: *pair.Left, Expires: pair.Left.Expiry()}}
 			}
 			if !pair.Right.absent && s.wanted(pair.Key) && !yield(pair.Right.Row, nil) {
 				return
@@ -98,7 +100,7 @@ func (s *State) undone(keys table.Range) iter.Seq2[undoneRow, error] {
 				return
 			}
 			change := decodeChange(key, entry)
-			row := Row{Row: table.Row{Key: key, Value: change.Previous}, Unknown: change.External}
+			row := Row{Row: table.Row{Key: key, Value: change.Previous}, Unknown: change.External, Expires: change.PreviousExpiry}
 			if !yield(undoneRow{row, change.Kind == table.Created}, nil) {
 				return
 			}

@@ -93,8 +93,8 @@ func changeBetween(key string, rev revision.Revision, was, is *table.Row) table.
 	case was == nil:
 		return table.Change{Key: key, Kind: table.Created, Revision: rev, Value: is.Value}
 	case is == nil:
-		return table.Change{Key: key, Kind: table.Deleted, Revision: rev, Previous: was.Value}
+		return table.Change{Key: key, Kind: table.Deleted, Revision: rev, Previous: was.Value, PreviousExpiry: was.Expiry()}
 	default:
-		return table.Change{Key: key, Kind: table.Updated, Revision: rev, Value: is.Value, Previous: was.Value}
+		return table.Change{Key: key, Kind: table.Updated, Revision: rev, Value: is.Value, Previous: was.Value, PreviousExpiry: was.Expiry()}
 	}
 }

@@ -27,6 +27,9 @@ type Change struct {
 	Value []byte
 	// Previous is nil for Created.
 	Previous []byte
+	// PreviousExpiry is about when the previous row would have expired, or zero if it had no TTL.
+	// Only history needs it, so a server's own commits leave it out.
+	PreviousExpiry revision.Timestamp
 }
 
 // Size is about the memory that c holds.

@@ -45,6 +45,14 @@ func (r Row) Size() int64 { return int64(rowOverhead + len(r.Key) + len(r.Value)
 // Deadline returns when a row with a TTL expires.
 func (r Row) Deadline() revision.Timestamp { return r.Revision.Timestamp().Add(r.TTL) }
 
+// Expiry is Deadline, or zero for a row that has no TTL.
+func (r Row) Expiry() revision.Timestamp {
+	if r.TTL == 0 {
+		return 0
+	}
+	return r.Deadline()
+}
+
 // FirstSegment returns a for the key /a/b, which is the name of the tenant that could hold it. It is empty for any other shape.
 func FirstSegment(key string) string {
 	rest, rooted := strings.CutPrefix(key, "/")

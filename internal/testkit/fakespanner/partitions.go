@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sort"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/segmentio/asm/base64" // The standard one is very slow under the race detector.
@@ -122,6 +123,8 @@ type rowChange struct {
 	table.Mutation
 	kind     table.Kind
 	previous []byte
+	// previousHint is zero unless the previous row had a TTL.
+	previousHint revision.Timestamp
 }
 
 // record spreads a commit over the partitions, one record for each kind of change in each.
@@ -178,6 +181,13 @@ func (s *Spanner) mod(change rowChange) table.Mod {
 		s.stats.OmittedOldValues++
 	case change.kind != table.Created:
 		mod.OldValues = `{"value":` + quote(change.previous) + `}`
+	}
+	if s.capture == table.CaptureType && change.previousHint != 0 {
+		rest := strings.TrimPrefix(mod.OldValues, "{")
+		if rest != "}" {
+			rest = "," + rest
+		}
+		mod.OldValues = fmt.Sprintf(`{"expiry_hint":"%d"%s`, change.previousHint, rest)
 	}
 	return mod
 }

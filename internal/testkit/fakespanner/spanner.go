@@ -299,6 +299,9 @@ func (s *Spanner) apply(at revision.Timestamp, mutations []table.Mutation, by *C
 	for _, m := range mutations {
 		before, existed := s.at(m.Key, at-1)
 		change := rowChange{Mutation: m, kind: table.Created, previous: before.Value}
+		if existed && before.TTL > 0 {
+			change.previousHint = s.expiring[m.Key]
+		}
 		switch {
 		case m.Delete && !existed:
 			continue
