@@ -31,7 +31,7 @@ type broadcaster struct {
 	history           []table.Change
 	bytes             int64
 	evicted, frontier revision.Revision
-	// lastReset ends every subscription that started below it.
+	// lastReset ends every subscription that was made below it.
 	lastReset revision.Revision
 	// charged is the bytes that watches hold outside history: decoded events that wait
 	// for clients, pages of initial events, and windows of replays. They count towards the limit.
@@ -95,7 +95,7 @@ func (b *broadcaster) everyone() []subscriptions {
 
 func (b *broadcaster) markUnread(matching subscriptions, change *table.Change) {
 	for sub := range matching {
-		if !sub.unread && change.Revision > sub.position && engine.Concerns(change, sub.keys) {
+		if !sub.unread && change.Revision > sub.position && engine.Concerns(change, sub.keys, sub.start) {
 			sub.unread, sub.position = true, change.Revision-1
 			b.unread[sub] = struct{}{}
 			sub.wake()
@@ -175,11 +175,11 @@ func (b *broadcaster) reserve(least, most int64) int64 {
 	return share
 }
 
-// subscribe registers for the changes to keys above start.
-func (b *broadcaster) subscribe(keys table.Range, start revision.Revision) *subscription {
+// subscribe registers for the changes to keys above start, and for those above since that close them.
+func (b *broadcaster) subscribe(keys table.Range, since, start revision.Revision) *subscription {
 	sub := &subscription{
 		broadcaster: b, keys: keys, index: b.byKey, filedAs: keys.Start,
-		start: start, position: start, unread: true, woken: make(chan struct{}, 1),
+		since: since, start: start, position: since, unread: true, woken: make(chan struct{}, 1),
 	}
 	if keys != table.Single(keys.Start) {
 		sub.index, sub.filedAs = b.byPrefix, directoryOf(keys)

@@ -71,7 +71,8 @@ func TestSubscriptionsGetEachChangeOnceAtAnyPace(t *testing.T) {
 			switch action := random.IntN(20); {
 			case action == 0 || len(readers) == 0:
 				key := testkit.Pick(random, "/a/", "/a/1/", "/b/", "/a/1/1", "/a/1")
-				readers = append(readers, &reader{subscription: b.subscribe(keysOf(key, key[len(key)-1] == '/'), revision.Revision(1+random.IntN(len(log)+5)))})
+				start := revision.Revision(1 + random.IntN(len(log)+5))
+				readers = append(readers, &reader{subscription: b.subscribe(keysOf(key, key[len(key)-1] == '/'), min(start, max(b.frontier, 1)), start)})
 			case action == 1:
 				testkit.Pick(random, readers...).reportProgress()
 			case action < 10:
@@ -112,7 +113,7 @@ func TestHistoryRestsWhileNobodyLags(t *testing.T) {
 			b.Publish([]table.Change{{Key: "/a/1", Revision: b.frontier + 1, Value: make([]byte, 1000)}}, b.frontier+1)
 		}
 	}
-	lagging := b.subscribe(table.Prefix("/a/"), 1)
+	lagging := b.subscribe(table.Prefix("/a/"), 1, 1)
 	publish(2000)
 	require.InDelta(t, limit, b.bytes, 2000)
 	lagging.close()
@@ -134,7 +135,7 @@ func BenchmarkEvents(b *testing.B) {
 		b.Run(fmt.Sprintf("bytes=%d/perCommit=%d/idleWatchers=%d", load.bytes, load.perCommit, load.idleWatchers), func(b *testing.B) {
 			stream, s := load.start(b)
 			b.Run("queued", func(b *testing.B) {
-				sub := s.backend.broadcaster.subscribe(table.Prefix("/registry/pods/ns/"), stream.Revision())
+				sub := s.backend.broadcaster.subscribe(table.Prefix("/registry/pods/ns/"), stream.Revision(), stream.Revision())
 				defer sub.close()
 				buffer := make([]table.Change, 0, takeLimit)
 				load.measure(b, stream, func() int {

@@ -24,7 +24,7 @@ type cursor struct {
 }
 
 func (b *Backend) newCursor(watch engine.Watch, audience history.Audience) *cursor {
-	return &cursor{subscription: b.broadcaster.subscribe(watch.Keys(), watch.After()), watch: watch, audience: audience}
+	return &cursor{subscription: b.broadcaster.subscribe(watch.Keys(), watch.Since(), watch.After()), watch: watch, audience: audience}
 }
 
 // next waits for a delivery with changes or progress. The changes are valid until

@@ -50,7 +50,7 @@ func (b *Backend) CreateWithHooks(config storagebackend.ConfigForResource, newFu
 	return s, factory.DestroyFunc(destroy), nil
 }
 
-// cluster keeps a server from starting on an unfinished import or drop. Other
+// cluster keeps a server from starting on a prefix that is closed. Other
 // failures are left to the stores' own calls, which look at the record again.
 func (b *Backend) cluster(prefix string) (*engine.Cluster, error) {
 	b.mu.Lock()
@@ -60,8 +60,8 @@ func (b *Backend) cluster(prefix string) (*engine.Cluster, error) {
 		return cluster, nil
 	}
 	cluster = b.engine.Cluster(prefix)
-	if unfinished, found := errors.AsType[*engine.UnfinishedError](cluster.Enter(b.running)); found {
-		return nil, unfinished
+	if closed, found := errors.AsType[*engine.ClosedError](cluster.Enter(b.running)); found {
+		return nil, closed
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -16,13 +16,13 @@ func (b *Backend) Ping(ctx context.Context) error {
 	return nil
 }
 
-// Ready returns nil if Spanner answers, watches are not stalled, and no import or
-// drop is unfinished under a store's prefix.
+// Ready returns nil if Spanner answers, watches are not stalled, and no store's
+// cluster is dropped or has an unfinished import.
 func (b *Backend) Ready(ctx context.Context) error {
 	b.mu.Lock()
 	clusters := slices.Collect(maps.Values(b.clusters))
 	b.mu.Unlock()
-	if err := b.engine.Unfinished(ctx, clusters...); err != nil {
+	if err := b.engine.Closed(ctx, clusters...); err != nil {
 		return fmt.Errorf("reading from %s: %w", b.config.Database, err)
 	}
 	return b.servable()

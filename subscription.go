@@ -23,8 +23,9 @@ type subscription struct {
 	keys        table.Range
 	index       map[string]subscriptions
 	filedAs     string
-	start       revision.Revision
 	woken       chan struct{}
+	// since is start, unless that was in the future when the watch was made.
+	since, start revision.Revision
 
 	// position is the revision up to which every matching change has been taken.
 	// Unless unread is set, so has every one up to the frontier.
@@ -54,7 +55,7 @@ func (s *subscription) take(buffer []table.Change) (delivery, error) {
 	b := s.broadcaster
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if s.start < b.lastReset {
+	if s.since < b.lastReset {
 		return delivery{}, table.ErrBelowFloor
 	}
 	next := delivery{changes: buffer}
@@ -66,7 +67,7 @@ func (s *subscription) take(buffer []table.Change) (delivery, error) {
 		for end := min(i+scanLimit, len(b.history)); i < end && len(next.changes) < takeLimit; i++ {
 			change := &b.history[i]
 			s.position = change.Revision
-			if engine.Concerns(change, s.keys) {
+			if engine.Concerns(change, s.keys, s.start) {
 				next.changes = append(next.changes, *change)
 			}
 		}

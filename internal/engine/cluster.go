@@ -45,10 +45,22 @@ func (e *Engine) Cluster(prefix string) *Cluster {
 }
 
 func (c *Cluster) mayClientRead(found records) error {
+	if c.administers {
+		return found.refusal(Record.Unfinished)
+	}
 	if c.tenant != "" && found.at(c.prefix).Root() != c.root {
 		return ErrKeysMoved
 	}
-	return found.refusal(func(a Access) bool { return c.administers || a.allowsReads() })
+	return found.refusal(func(r Record) error {
+		switch {
+		case r.Grant != Granted:
+			return &GrantError{r}
+		case !r.Access.allowsReads():
+			return &AccessError{r}
+		default:
+			return r.Closed()
+		}
+	})
 }
 
 // Root returns what is stored before each key that the cluster's clients name. It is empty without own keys.
@@ -109,7 +121,15 @@ func (c *Cluster) look(ctx context.Context, keys table.Range) (*kv.Heads, floors
 	for _, r := range found {
 		own.began = max(own.began, r.floor())
 	}
-	return heads, own.raisedBy(heads), c.mayRead(found)
+	// A dropped cluster has no keys, so it need not close a range that reaches beyond it.
+	binding := found.where(func(r Record) bool { return r.State != Dropped || governed.Within(r.keys()) == governed })
+	return heads, own.raisedBy(heads), c.mayRead(binding)
+}
+
+// Life returns a revision that stays the same for as long as the cluster's present life lasts, if its keys may be read.
+func (c *Cluster) Life(ctx context.Context) (revision.Revision, error) {
+	_, floors, err := c.look(ctx, table.Single(c.CompactRevKey()))
+	return floors.began, err
 }
 
 // Snapshot is some keys at one revision.
@@ -182,15 +202,15 @@ func (c *Cluster) Size(ctx context.Context) (int64, error) {
 	return c.engine.store.Client().Size(ctx, table.Prefix(c.prefix))
 }
 
-// Unfinished returns an *UnfinishedError if an import or a drop is at work on any of the clusters' keys.
-func (e *Engine) Unfinished(ctx context.Context, clusters ...*Cluster) error {
+// Closed returns a *ClosedError if one of the clusters is closed as a whole. Work on a part of one closes only that part.
+func (e *Engine) Closed(ctx context.Context, clusters ...*Cluster) error {
 	var about []table.Range
 	for _, c := range clusters {
 		about = append(about, c.about...)
 	}
 	heads, err := e.store.Heads(ctx, about...)
 	for i := 0; i < len(clusters) && err == nil; i++ {
-		err = recordsOf(heads.Beside, heads, table.Prefix(clusters[i].prefix)).unfinished()
+		err = recordsOf(heads.Beside, heads, table.Single(clusters[i].prefix)).refusal(Record.Closed)
 	}
 	return err
 }

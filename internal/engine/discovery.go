@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -19,8 +21,8 @@ var landmarks = []string{"namespaces/default", "namespaces/kube-system"}
 // namespaceStarts begin a stored Namespace, in protobuf and in JSON, and no other object.
 var namespaceStarts = []string{"k8s\x00\n\x0f\n\x02v1\x12\tNamespace", `{"kind":"Namespace","apiVersion":"v1"`}
 
-// markedBy returns the prefix of which a key would be a landmark, or "".
-func markedBy(key string) string {
+// MarkedBy returns the prefix of which a key would be a landmark, or "".
+func MarkedBy(key string) string {
 	for _, landmark := range landmarks {
 		if prefix, found := strings.CutSuffix(key, "/"+landmark); found {
 			return prefix + "/"
@@ -33,7 +35,7 @@ func markedBy(key string) string {
 // enough, as a ConfigMap in a namespace "namespaces" can have one that ends like a landmark.
 func provenBy(row *table.Row) string {
 	if slices.ContainsFunc(namespaceStarts, func(start string) bool { return bytes.HasPrefix(row.Value, []byte(start)) }) {
-		return markedBy(row.Key)
+		return MarkedBy(row.Key)
 	}
 	return ""
 }
@@ -51,7 +53,7 @@ func (e *Engine) landmarkAbove(ctx context.Context, at revision.Timestamp, key s
 	found := ""
 	for _, key := range keys {
 		if row := rowOf(rows, key); row != nil {
-			found = cmp.Or(provenBy(row), found, markedBy(key))
+			found = cmp.Or(provenBy(row), found, MarkedBy(key))
 		}
 	}
 	return found, err
@@ -111,7 +113,7 @@ func (i *Inspection) passLooseKeys(ctx context.Context, key string) (segment, ne
 	}
 	rest := table.Prefix(directories[1]).After(key)
 	for row, err := range i.Present.Rows(ctx, rest) {
-		if err != nil || markedBy(row.Key) != "" {
+		if err != nil || MarkedBy(row.Key) != "" {
 			return directories[1], row.Key, err
 		}
 	}
@@ -139,10 +141,37 @@ func (i *Inspection) ServedPrefix(ctx context.Context) (string, error) {
 	return found, err
 }
 
+// TenantNames returns those of the tenants that are in use, and every first segment of a key that could be one's, in order.
+// other is the first key that no tenant could have, or "". The inspection must be of every key.
+func (i *Inspection) TenantNames(ctx context.Context) (names []string, other string, err error) {
+	found := sets.New[string]()
+	for _, r := range i.records {
+		if r.Tenant && r.IsCluster() {
+			found.Insert(r.TenantName())
+		}
+	}
+	for rest := table.Prefix(i.Prefix); ; {
+		first, err := i.Present.First(ctx, rest)
+		if err != nil || first == nil {
+			return sets.List(found), other, err
+		}
+		name := table.FirstSegment(first.Key)
+		if CheckTenantName(name) == nil {
+			found.Insert(name)
+		} else {
+			other = cmp.Or(other, first.Key)
+		}
+		rest = rest.After(first.Key)
+		if name != "" {
+			rest.Start = table.Prefix(TenantPrefix(name)).End
+		}
+	}
+}
+
 // Root returns what is stored before each key that the prefix's clients name, which is empty unless it is within own keys.
 func (i *Inspection) Root() string {
 	for _, r := range i.records.above(i.Prefix) {
-		if r.OwnKeys && r.IsCluster() {
+		if r.OwnKeys {
 			return r.Prefix
 		}
 	}

@@ -136,7 +136,12 @@ func TestUnfinishedWorkOfEarlierReleasesKeepsClientsAwayAndIsTakenOver(t *testin
 			row, err := d.Get(d.Context(), marker.key)
 			require.NoError(d, err)
 			require.Nil(d, row, "its command stops once that is gone")
-			require.NoError(d, work.FinishAbort(d.Context()))
+			if d.Inspect("/a/").Record().State == engine.Dropping {
+				require.NoError(d, work.FinishDrop(d.Context()))
+				d.open("/a/")
+			} else {
+				require.NoError(d, work.FinishAbort(d.Context()))
+			}
 			d.put(d.Engine.Cluster("/a/"), "/a/key")
 		})
 	}

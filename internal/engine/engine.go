@@ -5,9 +5,11 @@
 // A cluster is a key prefix with a Record. There are three ways to hold one:
 //
 //   - A Cluster is a client's. It reaches no key outside its prefix, no revision
-//     below its floor, and nothing while an import or a drop is unfinished.
+//     below its floor, and nothing while its record is closed.
 //   - An Inspection is an operator's. It reads any state, and the past.
-//   - A Work is an import's or a drop's. It writes until another takes over.
+//   - A Work is that of an import, a drop or its undoing. It writes until another takes over.
+//
+// Every change to a record is an event, and one function in life.go says what follows it.
 //
 // No cached record decides who may do what. A read fetches the records that bear on it in the same
 // call as its key or the heads, and a write fetches them in its transaction. So a

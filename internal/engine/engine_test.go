@@ -78,6 +78,12 @@ func (d database) drop(prefix string) {
 	require.NoError(d, work.FinishDrop(d.Context()))
 }
 
+func (d database) open(prefix string) {
+	d.Helper()
+	_, err := d.Inspect(prefix).Open(d.Context())
+	require.NoError(d, err)
+}
+
 // states describes the clusters as `status` lists them.
 func (d database) states() (found []string) {
 	d.Helper()
@@ -125,11 +131,18 @@ func TestClusterReachesNoKeyOutsideItsPrefix(t *testing.T) {
 	})
 }
 
-func TestUnfinishedWorkKeepsEveryClientAwayAtOnce(t *testing.T) {
-	for state, advice := range map[engine.State]string{
-		engine.Importing: "`spannerstore import --abort --prefix /a/`",
-		engine.Dropping:  "`spannerstore drop --prefix /a/`",
-		"moving":         "only a later release",
+func TestClosedRecordKeepsEveryClientAwayAtOnce(t *testing.T) {
+	for record, advice := range map[string]string{
+		`{"state":"importing"}`:            "`spannerstore import --abort --prefix /a/`",
+		`{"state":"dropping"}`:             "`spannerstore drop --prefix /a/`",
+		`{"state":"restoring"}`:            "finish it with `spannerstore restore --prefix /a/`",
+		`{"state":"dropped"}`:              "`spannerstore open --prefix /a/`",
+		`{"state":"moving"}`:               "only a later release",
+		`{"state":"serving","access":"x"}`: "the tenant a is x",
+		`{"state":"serving","began":1}`:    "the record of /a/ is damaged",
+		`{"state":"serv`:                   "the record of /a/ is damaged",
+		`{}`:                               "the record of /a/ is damaged",
+		``:                                 "the record of /a/ is damaged",
 	} {
 		simulate(t, func(d database) {
 			// The prefix itself, one within it, and every prefix.
@@ -137,7 +150,7 @@ func TestUnfinishedWorkKeepsEveryClientAwayAtOnce(t *testing.T) {
 			for _, cluster := range holders {
 				d.put(cluster, "/a/registry/key")
 			}
-			d.connect("command").Claim("/a/", state)
+			d.connect("command").putUnguarded(table.RecordPrefix+"/a/", record)
 			written := len(d.fake.Log())
 			for _, cluster := range holders {
 				for call, err := range calls(d, cluster, "/a/registry/key") {
@@ -145,7 +158,11 @@ func TestUnfinishedWorkKeepsEveryClientAwayAtOnce(t *testing.T) {
 				}
 			}
 			_, err := holders[2].Snapshot(d.Context(), table.Prefix("/"), 0)
-			require.ErrorContains(d, err, advice)
+			if record == `{"state":"dropped"}` {
+				require.NoError(d, err, "a dropped cluster is in nobody else's way")
+			} else {
+				require.ErrorContains(d, err, advice)
+			}
 			require.Len(d, d.fake.Log(), written)
 
 			for call, err := range calls(d, holders[2], "/ab/key") {
@@ -158,6 +175,7 @@ func TestUnfinishedWorkKeepsEveryClientAwayAtOnce(t *testing.T) {
 func TestNoClientSeesAnEarlierLife(t *testing.T) {
 	for name, live := range map[string]func(database) revision.Revision{
 		"dropped": func(d database) revision.Revision {
+			defer d.open("/a/")
 			defer d.drop("/a/")
 			return d.put(d.Engine.Tenant("a"), "/a/registry/secret")
 		},
@@ -188,35 +206,41 @@ func TestNoClientSeesAnEarlierLife(t *testing.T) {
 	}
 }
 
-func TestDropCanBeUndoneUntilTheNameIsUsedAgain(t *testing.T) {
-	simulate(t, func(d database) {
-		past := d.put(d.Engine.Cluster("/a/"), "/a/key")
-		plan := func() engine.Undo {
-			undo, err := d.Inspect("/a/").Undo(d.Context())
+func TestUndoWritesOnlyInTheLifeOfItsPlan(t *testing.T) {
+	for name, interfere := range map[string]func(database){
+		"dropped":  func(d database) { d.drop("/a/") },
+		"reopened": func(d database) { d.drop("/a/"); d.open("/a/") },
+		"restored": func(d database) {
+			d.drop("/a/")
+			require.NoError(d, d.Claim("/a/", engine.Restoring).FinishUndo(d.Context()))
+		},
+		"imported in part": func(d database) { require.NoError(d, d.Claim("/a/part/", engine.Importing).FinishImport(d.Context())) },
+	} {
+		simulate(t, func(d database) {
+			d.put(d.Engine.Cluster("/a/"), "/a/key")
+			stale, err := d.Inspect("/a/").Undo(d.Context())
 			require.NoError(d, err)
-			return undo
-		}
-		apply := func(undo engine.Undo) error {
-			_, batch, err := undo.Begin(d.Context())
+			interfere(d)
+			_, batch, err := stale.Begin(d.Context())
 			require.NoError(d, err)
-			require.NoError(d, batch.Add(d.Context(), putOf("/a/key"), nil))
-			return batch.Flush(d.Context())
-		}
-		d.drop("/a/")
-		require.NoError(d, d.Engine.Cluster("/a/").Enter(d.Context()), "starting a server is no use of the name")
-		require.Empty(d, d.states())
-		undo := plan()
-		require.Less(d, undo.Earliest, past)
-		require.NoError(d, apply(undo))
-		require.Equal(d, []string{"/a/ serving"}, d.states())
+			require.NoError(d, batch.Add(d.Context(), putOf("/a/part/key"), nil))
+			require.ErrorContains(d, batch.Flush(d.Context()), "since the plan was made", name)
+		})
+	}
+}
 
-		stale := plan()
+func TestServerStartsUnlessItsWholeClusterIsClosed(t *testing.T) {
+	simulate(t, func(d database) {
+		cluster := d.Engine.Cluster("/a/")
+		d.put(cluster, "/a/key")
+		work := d.Claim("/a/part/", engine.Importing)
+		require.NoError(d, cluster.Enter(d.Context()))
+		require.NoError(d, d.Engine.Closed(d.Context(), cluster))
+		require.NoError(d, work.FinishAbort(d.Context()))
+
 		d.drop("/a/")
-		require.ErrorContains(d, apply(stale), "since the plan was made")
-		stale = plan()
-		d.put(d.Engine.Cluster("/a/"), "/a/new")
-		require.ErrorContains(d, apply(stale), "since the plan was made")
-		require.Greater(d, plan().Earliest, past)
+		require.ErrorContains(d, cluster.Enter(d.Context()), "has been dropped")
+		require.ErrorContains(d, d.Engine.Closed(d.Context(), cluster), "has been dropped")
 	})
 }
 

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -51,14 +50,10 @@ func (i *Inspection) Within(prefix string) *Inspection { return i.engine.inspect
 func (e *Engine) inspection(prefix string, heads *kv.Heads) *Inspection {
 	i := &Inspection{Past: history.Until(e.store, heads), Prefix: prefix, engine: e, records: recordsOf(heads.Beside, heads, table.Prefix(prefix))}
 	i.Present = i.Present.Within(table.Prefix(prefix))
-	i.beginAfter(i.records.above(prefix))
-	return i
-}
-
-func (i *Inspection) beginAfter(lives records) {
-	for _, r := range lives {
+	for _, r := range i.records.above(prefix) {
 		i.Earliest = max(i.Earliest, r.Began)
 	}
+	return i
 }
 
 // Record returns that of the prefix itself, which is vacant if there is none.
@@ -67,7 +62,10 @@ func (i *Inspection) Record() Record { return i.records.at(i.Prefix) }
 // Records returns all that overlap the prefix, in order.
 func (i *Inspection) Records() []Record { return i.records }
 
-// Unfinished returns those of Records that keep clients away.
+// Above returns those of Records that cover the whole prefix, the widest first.
+func (i *Inspection) Above() []Record { return i.records.above(i.Prefix) }
+
+// Unfinished returns those of Records that wait for a command.
 func (i *Inspection) Unfinished() []Record {
 	return i.records.where(func(r Record) bool { return r.Unfinished() != nil })
 }
@@ -92,49 +90,4 @@ func (i *Inspection) Remove(ctx context.Context, row *table.Row) (kv.Result, err
 		return kv.Result{}, err
 	}
 	return i.holder(func(records) error { return nil }).Write(ctx, kv.Write{Key: row.Key, Expect: row.Revision, Delete: true})
-}
-
-var errAnotherLife = errors.New("the cluster has been dropped, imported or used again since the plan was made")
-
-// Undo is the past of one whole cluster, which may be written back.
-type Undo struct{ *Inspection }
-
-// Undo refuses a prefix that is not that of one cluster's apiservers, or has unfinished work.
-func (i *Inspection) Undo(ctx context.Context) (Undo, error) {
-	if err := i.records.unfinished(); err != nil {
-		return Undo{}, err
-	}
-	// An import into a part of the cluster must not be pruned either.
-	i.beginAfter(i.records)
-	return Undo{i}, i.CheckServed(ctx)
-}
-
-// Begin returns the revision before the undo's first write, and the batch to write
-// with. That takes a drop back, and writes only for as long as the cluster's life lasts.
-func (u Undo) Begin(ctx context.Context) (before revision.Revision, batch *Batch, err error) {
-	store := u.engine.store
-	if err := maintain.PrepareToWrite(ctx, store); err != nil {
-		return 0, nil, err
-	}
-	for _, r := range u.records.where(func(r Record) bool { return r.State == Dropped }) {
-		r.State = Serving
-		// After a conflict, the batch's guard says what has become of the cluster.
-		if _, err := store.Write(ctx, r.replacing()); err != nil {
-			return 0, nil, err
-		}
-	}
-	heads, err := store.Heads(ctx)
-	if err != nil {
-		return 0, nil, err
-	}
-	return heads.Revision, &Batch{cluster: u.holder(u.sameLife)}, nil
-}
-
-func (u Undo) sameLife(above records) error {
-	for _, r := range above {
-		if r.floor() > u.Earliest {
-			return errAnotherLife
-		}
-	}
-	return above.unfinished()
 }

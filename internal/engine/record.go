@@ -2,7 +2,6 @@ package engine
 
 import (
 	"encoding/json"
-	"fmt"
 	"strings"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
@@ -10,26 +9,26 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// State says what may be done under a prefix.
-//
-//	vacant, dropped ── a client's write ──▶ serving ──▶ dropping ──▶ dropped
-//	any of those ──▶ importing ──▶ serving, or vacant if it is aborted
-//	dropped ── a restore ──▶ serving
+// State says what may be done under a prefix. life.go has the ways from one to another.
 type State string
 
-// The states.
+// The states. Clients are served only in the first two.
 const (
 	// Vacant is no cluster. Its record only keeps a floor.
-	Vacant    State = "vacant"
+	Vacant  State = "vacant"
+	Serving State = "serving"
+
 	Importing State = "importing"
-	Serving   State = "serving"
 	Dropping  State = "dropping"
-	// Dropped is empty to clients. An operator can still undo the drop.
-	Dropped State = "dropped"
+	Dropped   State = "dropped"
+	// Restoring is the undoing of a drop.
+	Restoring State = "restoring"
+	// Damaged is never stored. It stands for a row that cannot be decoded.
+	Damaged State = "damaged"
 )
 
-// beginsHere, as a record's Began, stands for the revision of the write that stores it.
-const beginsHere revision.Revision = -1
+// thisWrite, as one of a record's revisions, stands for that of the write which stores it.
+const thisWrite revision.Revision = -1
 
 // Record is the row that says what a key prefix is. Keys under no record are served.
 // Its JSON is part of the stored format.
@@ -39,9 +38,16 @@ type Record struct {
 	State  State  `json:"state"`
 	// Began is the revision at which this life of the prefix began, or zero for the first.
 	Began revision.Revision `json:"began,string,omitzero"`
+	// DroppedAt is when a drop began, until the prefix is opened again. It is zero if a
+	// manager has emptied the tenant, or if the drop was an earlier release's.
+	DroppedAt revision.Revision `json:"droppedAt,string,omitzero"`
+	// RestoredAt is when a drop was last undone in this life. Clients see nothing from before.
+	RestoredAt revision.Revision `json:"restoredAt,string,omitzero"`
 	// Tenant means that a certificate gave the prefix, so the apiservers' own may be longer.
 	Tenant bool `json:"tenant,omitzero"`
 	Settings
+	// Grant is stored within the access, where a server that knows only one of them heeds it too.
+	Grant Grant `json:"-"`
 	// Owner is new each time that a command claims unfinished work.
 	Owner string `json:"owner,omitzero"`
 	Notes
@@ -71,13 +77,28 @@ func (r Record) keys() table.Range { return table.Prefix(r.Prefix) }
 // IsCluster reports whether the prefix is in use.
 func (r Record) IsCluster() bool { return r.State != Vacant && r.State != Dropped }
 
-// Unfinished returns an *UnfinishedError if the record keeps clients away. So does
-// a state that only a later release knows.
-func (r Record) Unfinished() error {
-	if r.State == Serving || !r.IsCluster() {
+// Closed returns a *ClosedError if the state keeps clients away. So does one that only a later release knows.
+func (r Record) Closed() error {
+	if r.State == Vacant || r.State == Serving {
 		return nil
 	}
-	return &UnfinishedError{r}
+	return &ClosedError{r}
+}
+
+// Unfinished is Closed, except that a finished drop needs nothing more done.
+func (r Record) Unfinished() error {
+	if r.State == Dropped {
+		return nil
+	}
+	return r.Closed()
+}
+
+// Undoable reports whether a drop has begun here, and nothing else has used the prefix since.
+func (r Record) Undoable() bool {
+	if r.State != Dropping && r.State != Dropped && r.State != Restoring {
+		return false
+	}
+	return r.DroppedAt == 0 || r.DroppedAt > r.Began
 }
 
 // floor returns the revision before which clients may see nothing under the prefix.
@@ -85,54 +106,38 @@ func (r Record) floor() revision.Revision {
 	if r.State == Dropped {
 		return r.written
 	}
-	return r.Began
+	return max(r.Began, r.RestoredAt)
 }
 
-// UnfinishedError refuses keys that an import or a drop is at work on, and says how to end that.
-type UnfinishedError struct{ Record }
-
-func (e *UnfinishedError) Error() string {
-	switch e.State {
-	case Dropping:
-		return fmt.Sprintf("a drop of %s is unfinished; finish it with `spannerstore drop --prefix %[1]s`", e.Prefix)
-	case Importing:
-		if e.Tenant {
-			return e.explainTenantsImport()
-		}
-		flags := "--prefix " + e.Prefix
-		if e.From != "" && e.From != e.Prefix {
-			flags = "--prefix " + e.From + " --to " + e.Prefix
-		}
-		return fmt.Sprintf("an import into %s is unfinished; run `spannerstore import` again to finish it with %s, "+
-			"or remove it with `spannerstore import --abort --prefix %[1]s`", e.Prefix, flags)
-	default:
-		return fmt.Sprintf("%s is in the state %q, which only a later release of spannerstore knows", e.Prefix, e.State)
-	}
-}
-
-func (e *UnfinishedError) explainTenantsImport() string {
-	again := "spannerstore import` again with --tenant " + e.TenantName()
-	if e.CloneOf != "" {
-		again = fmt.Sprintf("spannerstore tenant clone %s %s` again", e.CloneOf, e.TenantName())
-	}
-	return fmt.Sprintf("an import into %s is unfinished; run `%s to finish it, or remove it with `spannerstore import --abort --prefix %[1]s`", e.Prefix, again)
-}
-
-// decodeRecord takes a row that was damaged by an external write for a floor, which the next client's write replaces.
+// decodeRecord parses a record. If the row is damaged, it returns a record that refuses all clients.
 func decodeRecord(row table.Row) Record {
 	var r Record
 	if err := json.Unmarshal(row.Value, &r); err != nil || r.State == "" {
-		r = Record{State: Vacant, Began: beginsHere}
+		r = Record{State: Damaged}
 	}
-	r.Prefix, r.written = strings.TrimPrefix(row.Key, table.RecordPrefix), row.Revision
-	if r.Began == beginsHere {
-		r.Began = row.Revision
+	r.Prefix = strings.TrimPrefix(row.Key, table.RecordPrefix)
+	r.Access, r.Grant = splitAccess(r.Access)
+	return r.storedAt(row.Revision)
+}
+
+// storedAt returns the record as it reads once a write has stored it.
+func (r Record) storedAt(written revision.Revision) Record {
+	r.written = written
+	for _, field := range []*revision.Revision{&r.Began, &r.DroppedAt, &r.RestoredAt} {
+		if *field == thisWrite {
+			*field = written
+		}
 	}
 	return r
 }
 
+func (r Record) encode() []byte {
+	r.Access = joinAccess(r.Access, r.Grant)
+	value, _ := json.Marshal(r) // Only Follow could fail, and it came from a decoder or an encoder.
+	return value
+}
+
 // replacing returns the write that stores r, if its row is still the one that was read.
 func (r Record) replacing() kv.Write {
-	value, _ := json.Marshal(r) // Only Follow could fail, and it came from a decoder or an encoder.
-	return kv.Write{Key: table.RecordPrefix + r.Prefix, Expect: r.written, Value: value}
+	return kv.Write{Key: table.RecordPrefix + r.Prefix, Expect: r.written, Value: r.encode()}
 }

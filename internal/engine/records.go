@@ -61,10 +61,10 @@ func (rs records) at(prefix string) Record {
 
 func (rs records) anyCluster() bool { return slices.ContainsFunc(rs, Record.IsCluster) }
 
-// unfinished returns the error of the first record that keeps clients away.
-func (rs records) unfinished() error {
+// refusal returns the first error that check finds.
+func (rs records) refusal(check func(Record) error) error {
 	for _, r := range rs {
-		if err := r.Unfinished(); err != nil {
+		if err := check(r); err != nil {
 			return err
 		}
 	}

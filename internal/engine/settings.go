@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
@@ -10,7 +11,8 @@ import (
 // ErrKeysMoved refuses a call of a tenant's Cluster that is wrong about own keys. LookUpTenant gives the right one.
 var ErrKeysMoved = errors.New("the tenant has been set up anew")
 
-// Settings are what an operator has chosen for a tenant. Their JSON is part of the stored format.
+// Settings are what an operator has chosen for a tenant. They outlast every import,
+// drop and call of a manager. Their JSON is part of the stored format.
 type Settings struct {
 	// OwnKeys gives the tenant a whole key space, each key of which is stored after the tenant's prefix.
 	OwnKeys bool        `json:"ownKeys,omitzero"`
@@ -18,31 +20,85 @@ type Settings struct {
 	Quota   usage.Quota `json:"quota,omitzero"`
 }
 
-// Access says what a tenant's clients may do. It outlasts a drop, so that clients
-// which are still running cannot begin a new life. One that is unknown allows nothing.
+// Access is what an operator lets clients do with a tenant's keys. One that is unknown allows nothing.
 type Access string
 
-// The kinds of access. The last two are set through etcd's Auth API, and keep only the tenant itself away.
+// The kinds of access.
 const (
 	Full      Access = ""
 	ReadOnly  Access = "read-only"
 	Suspended Access = "suspended"
-	// Ungranted is a user that has no role, and Removed one that has been deleted.
-	Ungranted Access = "ungranted"
-	Removed   Access = "removed"
 )
 
 func (a Access) allowsReads() bool { return a == Full || a == ReadOnly }
 
-// ByAuth reports whether the access was withheld through etcd's Auth API.
-func (a Access) ByAuth() bool { return a == Ungranted || a == Removed }
+// Grant is what a manager has said of a tenant through etcd's Auth API. It does not bind the manager itself.
+type Grant string
 
-// Shown returns the one word for a tenant's state and access.
-func (r Record) Shown() string {
-	if r.State == Serving && r.Access != Full {
-		return string(r.Access)
+// The grants.
+const (
+	Granted Grant = ""
+	// Ungranted is a user that has no role, and Removed one that has been deleted.
+	Ungranted Grant = "ungranted"
+	Removed   Grant = "removed"
+)
+
+// joinAccess returns the stored form of both, which is either one alone or the two with a comma between.
+func joinAccess(access Access, grant Grant) Access {
+	return Access(strings.Trim(string(access)+","+string(grant), ","))
+}
+
+func splitAccess(stored Access) (Access, Grant) {
+	for _, grant := range []Grant{Ungranted, Removed} {
+		if rest, found := strings.CutSuffix(string(stored), string(grant)); found && (rest == "" || strings.HasSuffix(rest, ",")) {
+			return Access(strings.TrimSuffix(rest, ",")), grant
+		}
 	}
-	return string(r.State)
+	return stored, Granted
+}
+
+// Saved is what an export keeps of a record. Its JSON is part of the export's format.
+type Saved struct {
+	Prefix string `json:"prefix"`
+	Tenant bool   `json:"tenant,omitzero"`
+	Settings
+	Grant Grant `json:"grant,omitzero"`
+	// Closed means that the export has none of the prefix's keys, and that its clients must not begin anew.
+	Closed bool `json:"closed,omitzero"`
+}
+
+// Saved returns what an export keeps of the record.
+func (r Record) Saved() Saved {
+	return Saved{Prefix: r.Prefix, Tenant: r.Tenant, Settings: r.Settings, Grant: r.Grant, Closed: r.Closed() != nil}
+}
+
+// Check refuses what no export would hold.
+func (s Saved) Check() error {
+	name := strings.Trim(s.Prefix, "/")
+	if !strings.HasPrefix(s.Prefix, "/") || !strings.HasSuffix(s.Prefix, "/") || s.Tenant && s.Prefix != TenantPrefix(name) {
+		return fmt.Errorf("%.200q is no prefix", s.Prefix)
+	}
+	if s.Tenant {
+		return CheckTenantName(name)
+	}
+	return nil
+}
+
+// Shown returns the tenant's state, or what limits it while it is serving.
+func (r Record) Shown() string {
+	switch {
+	case r.State == Serving && r.Access != Full:
+		return string(r.Access)
+	case r.State == Serving && r.Grant != Granted:
+		return string(r.Grant)
+	default:
+		return string(r.State)
+	}
+}
+
+// TakesWrites reports whether the prefix's own clients may write.
+func (r Record) TakesWrites() bool {
+	return r.Closed() == nil && r.Access == Full && r.Grant == Granted
 }
 
 // Root returns what is stored before each key that the prefix's clients name.
@@ -53,19 +109,16 @@ func (r Record) Root() string {
 	return ""
 }
 
-// AccessError refuses a call that a tenant's access does not allow.
+// AccessError refuses a call that an operator has forbidden.
 type AccessError struct{ Record }
 
 func (e *AccessError) Error() string {
 	return fmt.Sprintf("the tenant %s is %s", e.TenantName(), e.Access)
 }
 
-// refusal returns the error of the first record whose access is not allowed.
-func (rs records) refusal(allowed func(Access) bool) error {
-	for _, r := range rs {
-		if !allowed(r.Access) {
-			return &AccessError{r}
-		}
-	}
-	return rs.unfinished()
+// GrantError refuses a tenant that its manager has not let in.
+type GrantError struct{ Record }
+
+func (e *GrantError) Error() string {
+	return fmt.Sprintf("the tenant %s is %s", e.TenantName(), e.Grant)
 }

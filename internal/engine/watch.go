@@ -59,6 +59,10 @@ func (w Watch) Keys() table.Range { return w.keys }
 // After returns the revision above which the watch starts.
 func (w Watch) After() revision.Revision { return w.after }
 
+// Since returns the revision above which a change can end the watch. A watch that
+// starts in the future still belongs to the life in which it was given.
+func (w Watch) Since() revision.Revision { return min(w.after, w.Current) }
+
 // FirstChange returns the lowest revision that the floors known so far let a watch of these keys start at.
 func (w Watch) FirstChange() revision.Revision { return w.lastFloors().firstChange() }
 
@@ -72,7 +76,7 @@ type Replay struct {
 
 // NewReplay returns a replay of the watch's changes, and of those that close it.
 func (w Watch) NewReplay(audience history.Audience) *Replay {
-	wanted := func(change *table.Change) bool { return Concerns(change, w.keys) }
+	wanted := func(change *table.Change) bool { return Concerns(change, w.keys, w.after) }
 	return &Replay{w, w.cluster.engine.feed.NewReplay(wanted, history.Reader{Audience: audience, Tenant: w.cluster.tenant})}
 }
 
@@ -84,22 +88,28 @@ func (r *Replay) Next(ctx context.Context, from, to revision.Revision, buffer []
 	return r.replay.Next(ctx, from, to, buffer)
 }
 
-// Concerns reports whether a watch of keys must hear of a change: it is to one of them, or closes them.
-func Concerns(change *table.Change, keys table.Range) bool {
+// Concerns reports whether a watch of keys, which starts above a revision, must hear
+// of a change: it is to one of them, or closes them.
+func Concerns(change *table.Change, keys table.Range, after revision.Revision) bool {
 	if closed, closes := Closes(change); closes {
 		return closed.Overlaps(keys)
 	}
-	return keys.Contains(change.Key)
+	return change.Revision > after && keys.Contains(change.Key)
 }
 
-// Closes returns the keys on which a change begins an import, a drop or a suspension, or gives
-// them other names. Their watches end there, so that none sees unfinished work or crosses into another life.
+// Closes returns the keys whose watches a change ends: it closes or opens their prefix, takes
+// their clients' reads away, or gives them other names. So no watch sees unfinished work or another life.
 func Closes(change *table.Change) (keys table.Range, closes bool) {
 	if change.Kind == table.Deleted || !strings.HasPrefix(change.Key, table.RecordPrefix) {
 		return table.Range{}, false
 	}
-	now, before := decodeRecord(table.Row{Key: change.Key, Value: change.Value}), decodeRecord(table.Row{Value: change.Previous})
-	return now.keys(), before.isOpen() && !now.isOpen() || now.OwnKeys != before.OwnKeys
+	now, before := decodeRecord(table.Row{Key: change.Key, Value: change.Value}), Record{State: Vacant}
+	if change.Kind == table.Updated {
+		before = decodeRecord(table.Row{Value: change.Previous})
+	}
+	firstUse := before.State == Vacant && now.State == Serving
+	withdrawn := before.allowsReads() && !now.allowsReads()
+	return now.keys(), now.State != before.State && !firstUse || withdrawn || now.OwnKeys != before.OwnKeys
 }
 
-func (r Record) isOpen() bool { return r.Unfinished() == nil && r.Access.allowsReads() }
+func (r Record) allowsReads() bool { return r.Access.allowsReads() && r.Grant == Granted }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -17,7 +18,7 @@ import (
 // ErrTakenOver is wrapped by the error of every call of a Work that has been superseded.
 var ErrTakenOver = errors.New("another command has taken over")
 
-// Work is an import or a drop. Its Cluster is the prefix and the work's ledger.
+// Work is an import, a drop or its undoing. Its Cluster is the prefix and the work's ledger.
 //
 // Invariant: each of its writes is guarded by the record's owner. So once another
 // command has claimed the prefix, not even a commit that is in flight has any effect.
@@ -30,28 +31,33 @@ type Work struct {
 
 // Claim begins work on the prefix, or takes over that which the inspection saw. It
 // fails with ErrTakenOver if the prefix has changed hands since.
-func (i *Inspection) Claim(ctx context.Context, state State, notes Notes) (*Work, error) {
+func (i *Inspection) Claim(ctx context.Context, work State, notes Notes) (*Work, error) {
+	return i.ClaimWithSettings(ctx, work, notes, nil)
+}
+
+// ClaimWithSettings is Claim for an import whose file may describe the prefix.
+func (i *Inspection) ClaimWithSettings(ctx context.Context, work State, notes Notes, saved *Saved) (*Work, error) {
 	if err := i.OtherWork(); err != nil {
 		return nil, err
 	}
 	seen, store := i.Record(), i.engine.store
-	w := &Work{record: seen, before: seen}
-	if !seen.IsCluster() {
-		// The settings were those of an earlier life.
-		w.record.Tenant, w.record.Settings = false, Settings{}
+	claimed, err := next(seen, begin{work: work, owner: rand.Text(), notes: notes, saved: saved})
+	if err != nil {
+		return nil, err
 	}
-	w.record.State, w.record.Owner, w.record.Notes = state, rand.Text(), notes
-	w.Cluster = i.holder(w.owns)
-	w.private = append(tenantRows(strings.Trim(i.Prefix, "/")), w.Ledger(), table.Single(table.RecordPrefix+i.Prefix), table.Single(w.record.marker().Key))
 	if err := maintain.PrepareToWrite(ctx, store); err != nil {
 		return nil, err
 	}
-	claim := w.record.replacing()
+	claim := claimed.replacing()
 	claim.Expect = kv.AnyRevision
 	claim.Guard = seen.inSameHands()
-	if _, err := store.Write(ctx, claim); err != nil {
+	result, err := store.Write(ctx, claim)
+	if err != nil {
 		return nil, err
 	}
+	w := &Work{record: claimed.storedAt(result.Revision), before: seen}
+	w.Cluster = i.holder(w.owns)
+	w.private = append(tenantRows(seen.TenantName()), w.Ledger(), table.Prefix(table.RecordPrefix), table.Single(w.record.marker().Key))
 	return w, w.keepOthersAway(ctx)
 }
 
@@ -73,7 +79,7 @@ func (r Record) inSameHands() kv.Guard {
 
 // OtherWork returns the error of unfinished work that overlaps the prefix, and is not on the prefix itself.
 func (i *Inspection) OtherWork() error {
-	return i.records.where(func(r Record) bool { return r.Prefix != i.Prefix }).unfinished()
+	return i.records.where(func(r Record) bool { return r.Prefix != i.Prefix }).refusal(Record.Unfinished)
 }
 
 func (w *Work) keepOthersAway(ctx context.Context) error {
@@ -110,10 +116,10 @@ func (w *Work) owns(above records) error {
 
 func superseded(now Record) error {
 	outcome := map[State]string{
-		Importing: "is importing into it or aborting that", Dropping: "is dropping it",
+		Importing: "is importing into it or aborting that", Dropping: "is dropping it", Restoring: "is undoing its drop",
 		Serving: "has opened it to apiservers", Dropped: "has dropped it", Vacant: "has ended the work",
 	}[now.State]
-	return fmt.Errorf("%w %s, and %s, so this one writes nothing more", ErrTakenOver, now.Prefix, outcome)
+	return fmt.Errorf("%w %s, and %s, so this one writes nothing more", ErrTakenOver, now.Prefix, cmp.Or(outcome, "has changed its record"))
 }
 
 // Check returns an error that wraps ErrTakenOver if the work has been superseded.
@@ -141,22 +147,35 @@ func (w *Work) NewBatch() *Batch { return &Batch{cluster: w.Cluster} }
 
 // Save replaces the notes. No earlier write of the work takes effect after it, not even one whose outcome was unknown.
 func (w *Work) Save(ctx context.Context, notes Notes) error {
-	next := w.record
-	next.Notes = notes
-	return w.store(ctx, next)
+	return w.store(ctx, saveNotes{notes: notes})
 }
 
-func (w *Work) store(ctx context.Context, r Record) error {
-	write := r.replacing()
+func (w *Work) store(ctx context.Context, e event) error {
+	after, err := next(w.record, e)
+	if err != nil {
+		return err
+	}
+	write := after.replacing()
 	write.Expect = kv.AnyRevision
-	_, err := w.Write(ctx, write)
+	_, err = w.Write(ctx, write)
 	return err
 }
 
-// FinishImport opens the prefix to clients, at no revision from before.
-func (w *Work) FinishImport(ctx context.Context) error {
-	if w.record.Tenant {
-		return w.end(ctx, w.tenantsNextLife())
+// Beside is a prefix that an import bears on, other than the one that it has claimed.
+type Beside struct {
+	// Seen is its record when the import was planned.
+	Seen Record
+	// Filled means that the import writes keys there.
+	Filled bool
+	// Saved is nil unless the import's file describes the prefix.
+	Saved *Saved
+}
+
+// FinishImport opens the prefix to clients, at no revision from before. The records beside it
+// are stored first, so that no tenant is served without its settings.
+func (w *Work) FinishImport(ctx context.Context, beside ...Beside) error {
+	if err := w.storeBeside(ctx, beside); err != nil {
+		return err
 	}
 	now, err := w.engine.Inspect(ctx, w.prefix)
 	if err != nil {
@@ -166,46 +185,50 @@ func (w *Work) FinishImport(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	next := Record{State: Serving, Began: beginsHere}
-	if around != w.prefix {
-		// The prefix may be a part of a cluster, or hold several. It is only their floor.
-		next.State = Vacant
-	}
-	return w.end(ctx, next)
+	return w.end(ctx, finish{oneCluster: around == w.prefix})
 }
 
-// FinishAbort ends an import that has deleted its rows, whose revisions no client will see.
-func (w *Work) FinishAbort(ctx context.Context) error {
-	if w.record.Tenant {
-		return w.end(ctx, w.tenantsNextLife())
-	}
-	return w.end(ctx, Record{State: Vacant, Began: beginsHere})
-}
-
-func (w *Work) tenantsNextLife() Record {
-	return Record{State: Serving, Began: beginsHere, Tenant: true, Settings: w.record.Settings}
-}
-
-// FinishDrop ends a drop that has deleted every object. What a tenant kept outside its prefix goes too.
-func (w *Work) FinishDrop(ctx context.Context) error {
-	for _, row := range tenantRows(strings.Trim(w.prefix, "/")) {
-		if _, err := w.Write(ctx, kv.Write{Key: row.Start, Expect: kv.AnyRevision, Delete: true}); err != nil {
+func (w *Work) storeBeside(ctx context.Context, beside []Beside) error {
+	batch := w.NewBatch()
+	for _, other := range beside {
+		after, err := next(other.Seen, importedBeside{filled: other.Filled, saved: other.Saved})
+		if err != nil {
+			return err
+		}
+		if after.sameAs(other.Seen) {
+			continue
+		}
+		if err := batch.Add(ctx, after.replacing(), after.checkStored); err != nil {
 			return err
 		}
 	}
-	return w.end(ctx, Record{State: Dropped, Began: w.record.Began, Tenant: w.record.Tenant, Settings: w.record.Settings})
+	return batch.Flush(ctx)
 }
+
+// FinishAbort ends an import that has deleted its rows.
+func (w *Work) FinishAbort(ctx context.Context) error { return w.end(ctx, abort{}) }
+
+// FinishDrop ends a drop that has deleted every object. What a tenant kept outside its prefix goes too.
+func (w *Work) FinishDrop(ctx context.Context) error {
+	if err := w.deleteTenantRows(ctx); err != nil {
+		return err
+	}
+	return w.end(ctx, finish{})
+}
+
+// FinishUndo ends the undoing of a drop that has written every object back.
+func (w *Work) FinishUndo(ctx context.Context) error { return w.end(ctx, finish{}) }
 
 // Withdraw takes back a claim that began the work, before it has written an object. One that took over stays.
 func (w *Work) Withdraw(ctx context.Context) error {
 	if w.before.Unfinished() != nil {
 		return nil
 	}
-	return w.end(context.WithoutCancel(ctx), w.before)
+	return w.end(context.WithoutCancel(ctx), withdraw{before: w.before})
 }
 
 // end replaces the record late, so that a crash leaves work that can be resumed, with its ledger.
-func (w *Work) end(ctx context.Context, next Record) error {
+func (w *Work) end(ctx context.Context, e event) error {
 	ledger, err := w.Snapshot(ctx, w.Ledger(), 0)
 	if err != nil {
 		return err
@@ -220,8 +243,7 @@ func (w *Work) end(ctx context.Context, next Record) error {
 	if _, err := w.Write(ctx, kv.Write{Key: w.record.marker().Key, Expect: kv.AnyRevision, Delete: true}); err != nil {
 		return err
 	}
-	next.Prefix = w.prefix
-	if err := w.store(ctx, next); err != nil {
+	if err := w.store(ctx, e); err != nil {
 		return err
 	}
 	_, err = w.engine.store.WriteAll(ctx, deletes)

@@ -18,7 +18,7 @@ import (
 var errRecordDue = errors.New("the cluster's record must be written first")
 
 // Write is kv.Store's, if the records above the key allow it when it commits.
-// A client's first write under a prefix makes its record, or begins its next life.
+// A client's first write under a prefix makes its record.
 func (c *Cluster) Write(ctx context.Context, w kv.Write) (kv.Result, error) {
 	w, err := c.guarded(w)
 	if err != nil {
@@ -96,44 +96,45 @@ func (c *Cluster) mayClientWrite(above records) error {
 	if err := c.mayClientRead(above); err != nil {
 		return err
 	}
-	if err := above.refusal(func(a Access) bool { return a == Full || c.administers && a.ByAuth() }); err != nil {
-		return err
+	for _, r := range above {
+		if r.Access != Full {
+			return &AccessError{r}
+		}
 	}
-	if len(c.recordsDue(above)) > 0 {
+	due, err := c.recordsDue(above)
+	if len(due) > 0 {
 		return errRecordDue
 	}
-	return nil
+	return err
 }
 
 // recordsDue returns the records that must be stored before a client writes under those above.
-func (c *Cluster) recordsDue(above records) (due records) {
+func (c *Cluster) recordsDue(above records) (due records, err error) {
+	if c.prefix != "" && !slices.ContainsFunc(above, func(r Record) bool { return r.Prefix == c.prefix }) {
+		above = append(slices.Clip(above), above.at(c.prefix))
+	}
 	for _, r := range above {
-		if r.State == Dropped {
-			// The name is being used again, so the drop can no longer be undone.
-			r.State, r.Began = Vacant, r.floor()
-			due = append(due, r)
+		after, err := next(r, clientWrite{own: r.Prefix == c.prefix, tenant: c.tenant != "", administers: c.administers})
+		if err != nil {
+			return nil, err
+		}
+		if after.State != r.State || after.Tenant != r.Tenant {
+			due = append(due, after)
 		}
 	}
-	own := above.at(c.prefix)
-	if own.State == Vacant && c.prefix != "" || own.State == Serving && c.tenant != "" && !own.Tenant {
-		own.State, own.Tenant = Serving, c.tenant != ""
-		due = append(due, own)
-	}
-	return due
+	return due, nil
 }
 
-// Enter is for a server that starts on the prefix. It returns an *UnfinishedError, or
-// makes the record so that no write has to wait for that. It leaves a drop undoable.
+// Enter is for a server that starts on the prefix. It returns a *ClosedError, or
+// makes the record so that no write has to wait for that.
 func (c *Cluster) Enter(ctx context.Context) error {
 	heads, err := c.engine.store.Heads(ctx, c.about...)
 	if err != nil {
 		return err
 	}
-	found := recordsOf(heads.Beside, heads, table.Prefix(c.prefix))
-	above := found.above(c.prefix)
-	dropped := slices.ContainsFunc(above, func(r Record) bool { return r.State == Dropped })
 	// A new database stays at revision 1 until a client writes, as a new etcd does.
-	if err := found.unfinished(); err != nil || dropped || heads.Revision == 1 {
+	above := recordsOf(heads.Beside, heads, table.Single(c.prefix))
+	if err := above.refusal(Record.Closed); err != nil || heads.Revision == 1 {
 		return err
 	}
 	return c.storeRecordsDue(ctx, above)
@@ -154,7 +155,11 @@ func (c *Cluster) record(ctx context.Context, key string) error {
 
 // storeRecordsDue takes a conflict to mean that another has been quicker.
 func (c *Cluster) storeRecordsDue(ctx context.Context, above records) error {
-	for _, r := range c.recordsDue(above) {
+	due, err := c.recordsDue(above)
+	if err != nil {
+		return err
+	}
+	for _, r := range due {
 		if _, err := c.engine.store.Write(ctx, r.replacing()); err != nil {
 			return err
 		}

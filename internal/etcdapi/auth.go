@@ -2,6 +2,7 @@ package etcdapi
 
 import (
 	"context"
+	"slices"
 
 	"go.etcd.io/etcd/api/v3/authpb"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -23,9 +24,9 @@ type auth struct {
 
 var errOtherRole = unimplemented("a role other than a tenant's own, which has the name of its user and may read and write /NAME/")
 
-func isUser(r engine.Record) bool { return r.Tenant && r.IsCluster() && r.Access != engine.Removed }
+func isUser(r engine.Record) bool { return r.Tenant && r.IsCluster() && r.Grant != engine.Removed }
 
-func isRole(r engine.Record) bool { return isUser(r) && r.Access != engine.Ungranted }
+func isRole(r engine.Record) bool { return isUser(r) && r.Grant == engine.Granted }
 
 // find returns a tenant that is wanted, or else missing.
 func (a *auth) find(ctx context.Context, name string, wanted func(engine.Record) bool, missing error) (*engine.Inspection, error) {
@@ -71,9 +72,12 @@ func (a *auth) UserAdd(ctx context.Context, request *pb.AuthUserAddRequest) (*pb
 	if err := engine.CheckTenantName(request.Name); err != nil {
 		return nil, refuse(codes.InvalidArgument, err.Error())
 	}
+	if slices.Contains(a.options.AdminNames, request.Name) {
+		return nil, refuse(codes.InvalidArgument, request.Name+" is an administrator's name, whose certificate reaches every tenant; give the tenant another")
+	}
 	found, err := a.find(ctx, request.Name, func(r engine.Record) bool { return !isUser(r) }, refusal{rpctypes.ErrGRPCUserAlreadyExist})
 	if err == nil {
-		_, err = found.AddTenant(ctx, engine.Settings{Access: engine.Ungranted})
+		err = found.SetGrant(ctx, engine.Ungranted)
 	}
 	return &pb.AuthUserAddResponse{Header: a.lastHeader()}, err
 }
@@ -92,14 +96,14 @@ func (a *auth) UserList(ctx context.Context, _ *pb.AuthUserListRequest) (*pb.Aut
 	return &pb.AuthUserListResponse{Header: a.lastHeader(), Users: users}, err
 }
 
-// UserGrantRole lets a tenant in, unless an operator has suspended it.
+// UserGrantRole lets a tenant in, as far as an operator allows.
 func (a *auth) UserGrantRole(ctx context.Context, request *pb.AuthUserGrantRoleRequest) (*pb.AuthUserGrantRoleResponse, error) {
 	if request.User != request.Role {
 		return nil, errOtherRole
 	}
 	found, err := a.user(ctx, request.User)
 	if err == nil && !isRole(found.Record()) {
-		_, err = found.SetTenant(ctx, engine.Full, found.Record().Quota)
+		err = found.SetGrant(ctx, engine.Granted)
 	}
 	return &pb.AuthUserGrantRoleResponse{Header: a.lastHeader()}, err
 }
@@ -108,7 +112,7 @@ func (a *auth) UserGrantRole(ctx context.Context, request *pb.AuthUserGrantRoleR
 func (a *auth) UserDelete(ctx context.Context, request *pb.AuthUserDeleteRequest) (*pb.AuthUserDeleteResponse, error) {
 	found, err := a.user(ctx, request.Name)
 	if err == nil {
-		err = found.RemoveTenant(ctx)
+		err = found.SetGrant(ctx, engine.Removed)
 	}
 	return &pb.AuthUserDeleteResponse{Header: a.lastHeader()}, err
 }
@@ -148,7 +152,7 @@ func (a *auth) RoleList(ctx context.Context, _ *pb.AuthRoleListRequest) (*pb.Aut
 func (a *auth) RoleDelete(ctx context.Context, request *pb.AuthRoleDeleteRequest) (*pb.AuthRoleDeleteResponse, error) {
 	found, err := a.role(ctx, request.Role)
 	if err == nil {
-		_, err = found.SetTenant(ctx, engine.Ungranted, found.Record().Quota)
+		err = found.SetGrant(ctx, engine.Ungranted)
 	}
 	return &pb.AuthRoleDeleteResponse{Header: a.lastHeader()}, err
 }

@@ -68,13 +68,12 @@ func (c *call) turnAway(err error) error {
 }
 
 func (c *call) classify(err error) (reason, error) {
-	var withheld *engine.AccessError
 	switch {
 	case errors.Is(err, engine.ErrOutside):
 		return reasonPermission, c.outside()
-	case errors.Is(err, errNotAdministrator), errors.As(err, &strangerError{}), errors.As(err, &withheld) && withheld.Access.ByAuth():
+	case errors.Is(err, errNotAdministrator), errors.As(err, &strangerError{}), errors.As(err, new(*engine.GrantError)):
 		return reasonPermission, rpctypes.ErrGRPCPermissionDenied
-	case withheld != nil, errors.As(err, new(*engine.UnfinishedError)), errors.Is(err, engine.ErrKeysMoved):
+	case errors.As(err, new(*engine.AccessError)), errors.As(err, new(*engine.ClosedError)), errors.Is(err, engine.ErrKeysMoved):
 		return reasonState, status.Error(codes.FailedPrecondition, err.Error())
 	case errors.Is(err, usage.ErrNoSpace):
 		return reasonSpace, rpctypes.ErrGRPCNoSpace

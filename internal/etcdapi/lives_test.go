@@ -1,8 +1,11 @@
 package etcdapi_test
 
 import (
+	"context"
 	"fmt"
+	"os"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -13,6 +16,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/transfer"
+	"github.com/spannerstore/spannerstore/internal/usage"
 )
 
 func (c *cluster) drop(prefix string) {
@@ -20,6 +24,11 @@ func (c *cluster) drop(prefix string) {
 	plan, err := transfer.PlanDrop(c.Context(), command.Inspect(prefix))
 	require.NoError(c, err)
 	require.NoError(c, transfer.Drop(c.Context(), command.Engine, plan, 0, progress.Silent{}))
+}
+
+func (c *cluster) open(prefix string) {
+	_, err := c.command().Inspect(prefix).Open(c.Context())
+	require.NoError(c, err)
 }
 
 // halfImport returns an import that has written one key, and that key's revision.
@@ -35,6 +44,7 @@ func TestNextHolderOfANameSeesNothingOfTheLast(t *testing.T) {
 	for name, live := range map[string]func(*cluster, *clientv3.Client) int64{
 		"dropped": func(c *cluster, client *clientv3.Client) int64 {
 			c.put(client, "compact_rev_key", "old secret")
+			defer c.open("/blue/")
 			defer c.drop("/blue/")
 			return c.put(client, secret, "old secret")
 		},
@@ -88,12 +98,53 @@ func TestWatchOfTheLastHolderDoesNotCrossIntoTheNextLife(t *testing.T) {
 		ending := blue.Watch(c.Context(), "/blue/", clientv3.WithPrefix(), clientv3.WithRev(c.put(blue, "/blue/a", "")+1))
 		lasting := green.Watch(c.Context(), "/green/", clientv3.WithPrefix(), clientv3.WithRev(c.put(green, "/green/a", "")+1))
 		c.drop("/blue/")
+		c.open("/blue/")
 		c.put(blue, "/blue/next", "")
 		ended := c.next(ending)
 		require.ErrorIs(c, ended.Err(), rpctypes.ErrCompacted)
 		require.Empty(c, ended.Events)
 		c.put(green, "/green/b", "")
 		c.events(lasting, 1)
+	})
+}
+
+func TestWatchFromTheFutureEndsWithItsLife(t *testing.T) {
+	for _, historyBytes := range []int64{0, 1} {
+		simulate(t, func(c *cluster) {
+			c.historyBytes = historyBytes
+			r := c.start(withTenants)
+			blue, green := c.client("blue", r), c.client("green", r)
+			c.put(green, "/green/a", "")
+			ahead := c.put(blue, "/blue/a", "") + int64(5*time.Second)
+			ending := blue.Watch(c.Context(), "/blue/", clientv3.WithPrefix(), clientv3.WithRev(ahead))
+			lasting := green.Watch(c.Context(), "/green/", clientv3.WithPrefix(), clientv3.WithRev(ahead))
+			c.put(green, "/green/too early", "")
+			c.setBlue(engine.Suspended, usage.Quota{})
+			c.drop("/blue/")
+			c.addTenant("blue", engine.Settings{})
+			time.Sleep(6 * time.Second)
+
+			c.put(blue, "/blue/secret", "the next holder's")
+			ended := c.next(ending)
+			require.Empty(c, ended.Events)
+			require.ErrorIs(c, ended.Err(), rpctypes.ErrCompacted)
+			c.put(green, "/green/b", "")
+			require.Equal(c, "/green/b", string(c.events(lasting, 1)[0].Kv.Key))
+		})
+	}
+}
+
+func TestSnapshotHoldsNothingOfTheNextLife(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		slowExport := func(_ context.Context, _, path string) error {
+			c.drop("/blue/")
+			c.addTenant("blue", engine.Settings{})
+			return os.WriteFile(path, []byte("the next holder's"), 0o600)
+		}
+		blue := c.client("blue", c.start(spannerstore.EtcdConfig{Tenants: true, Export: slowExport}))
+		c.put(blue, "/blue/a", "")
+		_, err := blue.SnapshotWithVersion(c.Context())
+		require.ErrorContains(c, err, "set up anew")
 	})
 }
 

@@ -1,6 +1,7 @@
 package etcdapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -10,6 +11,7 @@ import (
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
@@ -76,9 +78,10 @@ func (s *service) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_Snapshot
 		return errTooMany
 	}
 	defer c.tenant.snapshots.Release(1)
-	// The export is an operator's, and would read a suspended tenant too.
-	if err := c.withKeys(ctx, func() error {
-		_, err := c.keys.Get(ctx, c.keys.CompactRevKey())
+	// The export is an operator's, and would read a suspended tenant or the name's next holder too.
+	var life revision.Revision
+	if err := c.withKeys(ctx, func() (err error) {
+		life, err = c.keys.Life(ctx)
 		return err
 	}); err != nil {
 		return err
@@ -94,6 +97,9 @@ func (s *service) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_Snapshot
 	path := filepath.Join(directory, "snapshot.db")
 	if err := s.options.Export(ctx, c.keys.Prefix(), path); err != nil {
 		return err
+	}
+	if now, err := c.keys.Life(ctx); err != nil || now != life {
+		return cmp.Or(err, engine.ErrKeysMoved)
 	}
 	return sendFile(path, stream)
 }

@@ -1,8 +1,10 @@
 package etcdapi_test
 
 import (
+	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -123,20 +125,77 @@ func TestAuthNeitherLiftsASuspensionNorWidensARole(t *testing.T) {
 		r, ctx := c.start(withAdministrator), c.Context()
 		admin, blue := c.client("root", r), c.client("blue", r)
 		c.kamajiSetsUp(admin, "blue")
-		secret := c.put(blue, "/blue/secret", "")
-		c.setBlue(engine.Suspended, usage.Quota{})
-		succeeds(admin.UserGrantRole(ctx, "blue", "blue"))(c)
-		for _, client := range []*clientv3.Client{blue, admin} {
-			require.ErrorContains(c, fails(client.Put(ctx, "/blue/a", "")), "suspended")
-		}
 		require.ErrorContains(c, fails(admin.RoleAdd(ctx, "green")), "has the name of its user")
 		require.ErrorContains(c, fails(admin.RoleGrantPermission(ctx, "blue", "/", "0", clientv3.PermissionType(clientv3.PermReadWrite))), "a tenant's own")
 
+		quota := usage.Quota{Bytes: 1 << 20}
+		c.setBlue(engine.Suspended, quota)
+		for name, attempt := range map[string]func(){
+			"granted again": func() {},
+			"role deleted":  func() { succeeds(admin.RoleDelete(ctx, "blue"))(c) },
+			"user deleted": func() {
+				succeeds(admin.UserDelete(ctx, "blue"))(c)
+				c.kamajiSetsUp(admin, "blue")
+			},
+		} {
+			attempt()
+			succeeds(admin.UserGrantRole(ctx, "blue", "blue"))(c)
+			for _, client := range []*clientv3.Client{blue, admin} {
+				require.ErrorContains(c, fails(client.Put(ctx, "/blue/a", "")), "suspended", name)
+			}
+			require.Equal(c, quota, c.command().Inspect("/blue/").Record().Quota, name)
+		}
+
+		// Nor does an operator grant a role.
 		succeeds(admin.RoleDelete(ctx, "blue"))(c)
+		c.setBlue(engine.Full, quota)
+		require.ErrorIs(c, fails(blue.Put(ctx, "/blue/a", "")), rpctypes.ErrPermissionDenied)
+	})
+}
+
+func TestManagerReusesOnlyANameThatItRemoved(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		r, ctx := c.start(withAdministrator), c.Context()
+		admin, blue := c.client("root", r), c.client("blue", r)
+		c.kamajiSetsUp(admin, "blue")
+		secret := c.put(blue, "/blue/secret", "")
 		succeeds(admin.Delete(ctx, "/blue/", clientv3.WithPrefix()))(c)
 		succeeds(admin.UserDelete(ctx, "blue"))(c)
+		c.put(admin, "/blue/moved-in", "")
 		c.kamajiSetsUp(admin, "blue")
 		require.ErrorIs(c, fails(blue.Get(ctx, "/blue/secret", clientv3.WithRev(secret))), rpctypes.ErrCompacted)
+
+		c.drop("/blue/")
+		require.ErrorContains(c, fails(admin.UserAddWithOptions(ctx, "blue", "", &clientv3.UserAddOptions{NoPassword: true})), "has been dropped")
+		require.ErrorContains(c, fails(admin.Put(ctx, "/blue/a", "")), "has been dropped")
+	})
+}
+
+func TestUserAddRefusesAnAdministratorsName(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		admin := c.client("root", c.start(withAdministrator))
+		require.ErrorContains(c, fails(admin.UserAddWithOptions(c.Context(), "root", "", &clientv3.UserAddOptions{NoPassword: true})), "an administrator's name")
+		require.Empty(c, succeeds(admin.UserList(c.Context()))(c).Users)
+	})
+}
+
+func TestCancelledUserDeleteCanBeMadeAgain(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		admin, cut := c.client("root", c.start(withAdministrator)), 0
+		for limit := time.Duration(0); limit < 200*ms; limit += 4 * ms {
+			name := fmt.Sprint("tenant-", limit)
+			c.kamajiSetsUp(admin, name)
+			ctx, cancel := context.WithTimeout(c.Context(), limit)
+			_, err := admin.UserDelete(ctx, name)
+			cancel()
+			time.Sleep(100 * ms)
+			if err != nil && fails(admin.UserGet(c.Context(), name)) == nil {
+				cut++
+				succeeds(admin.UserDelete(c.Context(), name))(c)
+			}
+			require.Equal(c, engine.Dropped, c.command().Inspect("/"+name+"/").Record().State, limit)
+		}
+		require.Greater(c, cut, 5)
 	})
 }
 

@@ -39,6 +39,8 @@ type Reader struct {
 	index       *spool.Map
 	revision    int64
 	checksummed bool
+	exported    bool
+	manifest    []byte
 }
 
 // Open checks and indexes the file at path: one that etcdctl snapshot
@@ -106,6 +108,7 @@ func (r *Reader) buildIndex(ctx context.Context, snapshot *bolt.Tx, reporter pro
 			return fmt.Errorf("it is damaged at revision %d: %w", revision.Main, err)
 		}
 		reporter.Advance(1)
+		r.exported = mvcc.IsTombstone(revisionKey) && string(version.Key) == exportKey
 		switch {
 		case len(version.Key) == 0: // What etcdutl's --bump-revision leaves.
 			return nil
@@ -123,11 +126,19 @@ func (r *Reader) buildIndex(ctx context.Context, snapshot *bolt.Tx, reporter pro
 	if compacted := snapshot.Bucket(etcdschema.Meta.Name()).Get(etcdschema.ScheduledCompactKeyName); compacted != nil {
 		r.revision = max(r.revision, mvcc.BytesToRev(compacted).Main)
 	}
+	if ours := snapshot.Bucket(manifestBucket); ours != nil {
+		r.manifest = bytes.Clone(ours.Get(mvcc.RevToBytes(mvcc.Revision{Main: r.revision}, mvcc.NewRevBytes())))
+	}
 	return nil
 }
 
 // Revision is the snapshot's current revision.
 func (r *Reader) Revision() int64 { return r.revision }
+
+// Manifest returns what SetManifest stored, and whether a Writer made the file. One of an earlier release has no manifest.
+func (r *Reader) Manifest() (text []byte, exported bool) {
+	return r.manifest, r.exported || len(r.manifest) > 0
+}
 
 // Checksummed reports whether the file ended in a checksum, which matched.
 // A copy of member/snap/db has none.

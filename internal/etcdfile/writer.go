@@ -18,18 +18,26 @@ import (
 // tombstoneMark follows the revision of a delete. etcd does not export it.
 const tombstoneMark = 't'
 
+// exportKey is deleted at the last revision of every file that a Writer has made.
+const exportKey = "spannerstore-export"
+
+// manifestBucket is ours, and etcd passes over it. It holds the manifest under the file's revision. An etcd
+// that is restored from the file keeps the bucket, but its later snapshots have other revisions.
+var manifestBucket = []byte("spannerstore")
+
 // Writer builds a database in etcd's snapshot format, in an unlinked file.
 //
 // It records no storage version, like one from before etcd 3.6, so that old and
 // new releases both accept it.
 type Writer struct {
-	file  *spool.File
-	added int64
+	file     *spool.File
+	added    int64
+	manifest []byte
 }
 
 // NewWriter starts a snapshot in a directory, or in TMPDIR. The caller must call Close.
 func NewWriter(directory string) (*Writer, error) {
-	var buckets [][]byte
+	buckets := [][]byte{manifestBucket}
 	for _, bucket := range etcdschema.AllBuckets {
 		buckets = append(buckets, bucket.Name())
 	}
@@ -62,6 +70,9 @@ func (w *Writer) Add(entry table.Row, revision int64) error {
 	})
 }
 
+// SetManifest stores text that describes the keys, and is none of them.
+func (w *Writer) SetManifest(text []byte) { w.manifest = text }
+
 func (w *Writer) putMessage(bucket, key []byte, message proto.Message) error {
 	encoded, err := proto.Marshal(message)
 	if err != nil {
@@ -76,7 +87,7 @@ func (w *Writer) Finish(revision int64, out io.Writer) error {
 	at := mvcc.RevToBytes(mvcc.Revision{Main: revision}, mvcc.NewRevBytes())
 	// etcdutl takes the revision from the last record, for its status and for
 	// --bump-revision. A delete supplies one without adding a key.
-	tombstone := &mvccpb.KeyValue{Key: []byte("spannerstore-export")}
+	tombstone := &mvccpb.KeyValue{Key: []byte(exportKey)}
 	if err := w.putMessage(etcdschema.Key.Name(), append(at, tombstoneMark), tombstone); err != nil {
 		return err
 	}
@@ -84,6 +95,9 @@ func (w *Writer) Finish(revision int64, out io.Writer) error {
 		if err := w.file.Put(etcdschema.Meta.Name(), key, at); err != nil {
 			return err
 		}
+	}
+	if err := w.file.Put(manifestBucket, at, w.manifest); err != nil {
+		return err
 	}
 	hash := sha256.New()
 	if _, err := w.file.WriteTo(io.MultiWriter(out, hash)); err != nil {

@@ -28,7 +28,7 @@ func Abort(ctx context.Context, database *engine.Engine, under string, reporter 
 	}
 	target := all.Within(prefix)
 	// Rows are about to go, so it keeps no checkpoint for a follower to go on from.
-	d, err := claimDestination(ctx, target, target.Record().Notes, nil)
+	d, err := claimDestination(ctx, target, target.Record().Notes, nil, nil)
 	if err != nil {
 		return AbortResult{}, err
 	}

@@ -60,6 +60,10 @@ func (c *checkpoint) note(key string, entry *table.Row) {
 		return
 	}
 	c.Witness, c.Witnessed = []byte(key), fingerprintOf(key, entry.Value)
+	c.noteHeartbeat(key, entry)
+}
+
+func (c *checkpoint) noteHeartbeat(key string, entry *table.Row) {
 	directory := key[:strings.LastIndex(key, "/")+1]
 	heartbeat := entry.TTL > 0 && slices.ContainsFunc(heartbeatDirectories, func(name string) bool {
 		// The Events of a namespace with such a name have a TTL too.

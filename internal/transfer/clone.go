@@ -64,12 +64,12 @@ func Clone(ctx context.Context, database *engine.Engine, options CloneOptions) (
 			return CloneResult{}, err
 		}
 	}
-	resumes, err := prepareCopy(ctx, database, options, original.Record())
+	prepared, err := prepareCopy(ctx, database, options, original.Record())
 	if err != nil {
 		return CloneResult{}, err
 	}
 	imported, err := Import(ctx, database, source, ImportOptions{
-		Tenant: options.To, Restart: resumes, Progress: options.Progress, cloneOf: options.From,
+		Tenant: options.To, Restart: prepared.State == engine.Importing, Progress: options.Progress, cloneOf: options.From, cloneInto: prepared.Began,
 	})
 	return CloneResult{Contents: imported.Contents, Time: original.Now(), EtcdPrefix: served}, err
 }
@@ -96,35 +96,34 @@ func inspectOriginal(ctx context.Context, database *engine.Engine, options Clone
 	return then, err
 }
 
-// prepareCopy reports whether an unfinished clone of the same original is there.
-func prepareCopy(ctx context.Context, database *engine.Engine, options CloneOptions, original engine.Record) (resumes bool, err error) {
+// prepareCopy returns the record of a tenant that has no keys, or an unfinished clone of the same original.
+func prepareCopy(ctx context.Context, database *engine.Engine, options CloneOptions, original engine.Record) (engine.Record, error) {
 	target, err := database.InspectTenant(ctx, options.To)
 	if err != nil {
-		return false, err
+		return engine.Record{}, err
 	}
 	found := target.Record()
 	if found.State == engine.Importing && found.CloneOf == options.From {
-		return true, nil
+		return found, nil
 	}
 	if found.State == engine.Dropped {
-		return false, fmt.Errorf("%s has been dropped, which can still be undone; to use the name again, run `spannerstore tenant add %[1]s --own-keys` first", options.To)
+		return found, fmt.Errorf("%s has been dropped; to use the name again, run `spannerstore tenant add %[1]s --own-keys` first", options.To)
 	}
 	if err := found.Unfinished(); err != nil {
-		return false, err
+		return found, err
 	}
 	first, err := target.Present.First(ctx, clusterKeys)
 	switch {
 	case err != nil:
-		return false, err
+		return found, err
 	case first != nil:
-		return false, fmt.Errorf("the tenant %s has keys already; choose another name, or drop it first", options.To)
+		return found, fmt.Errorf("the tenant %s has keys already; choose another name, or drop it first", options.To)
 	case found.OwnKeys:
-		return false, nil
+		return found, nil
 	case found.IsCluster():
-		return false, fmt.Errorf("the tenant %s has no own keys, which a copy needs; choose another name", options.To)
+		return found, fmt.Errorf("the tenant %s has no own keys, which a copy needs; choose another name", options.To)
 	}
-	_, err = target.AddTenant(ctx, engine.Settings{OwnKeys: true, Quota: original.Quota})
-	return false, err
+	return target.AddTenant(ctx, engine.Settings{OwnKeys: true, Quota: original.Quota})
 }
 
 func withProgress(rows entries, stage string, reporter progress.Reporter) entries {

@@ -48,9 +48,9 @@ type destination struct {
 }
 
 // claimDestination begins an import, or takes over the one that target shows.
-func claimDestination(ctx context.Context, target *engine.Inspection, notes engine.Notes, follow *checkpoint) (d *destination, err error) {
+func claimDestination(ctx context.Context, target *engine.Inspection, notes engine.Notes, follow *checkpoint, saved *engine.Saved) (d *destination, err error) {
 	d = &destination{notes: notes, follow: follow}
-	if d.Work, err = target.Claim(ctx, engine.Importing, d.encodedNotes()); err != nil {
+	if d.Work, err = target.ClaimWithSettings(ctx, engine.Importing, d.encodedNotes(), saved); err != nil {
 		return nil, err
 	}
 	return d, d.open(ctx)

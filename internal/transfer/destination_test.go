@@ -154,7 +154,7 @@ func TestUnfinishedImportOfTheFirstRelease(t *testing.T) {
 
 func TestLedgerFollowsTheObjectsAndNotTheirChanges(t *testing.T) {
 	ctx, store := t.Context(), newFakeStore(t)
-	d, err := claimDestination(ctx, store.Inspect("/registry/"), engine.Notes{}, nil)
+	d, err := claimDestination(ctx, store.Inspect("/registry/"), engine.Notes{}, nil, nil)
 	require.NoError(t, err)
 	steady, changing := &table.Row{Key: "/registry/steady"}, &table.Row{Key: "/registry/changing"}
 	d.ledger.add(steady)

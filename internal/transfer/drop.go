@@ -27,7 +27,7 @@ type DropPlan struct {
 // PlanDrop reads the objects of target, which must be one whole cluster.
 func PlanDrop(ctx context.Context, target *engine.Inspection) (DropPlan, error) {
 	for _, work := range target.Unfinished() {
-		if work.Prefix != target.Prefix || work.State != engine.Dropping {
+		if work.Prefix != target.Prefix || work.State != engine.Dropping && work.State != engine.Restoring {
 			return DropPlan{}, work.Unfinished()
 		}
 	}
@@ -46,6 +46,9 @@ func PlanDrop(ctx context.Context, target *engine.Inspection) (DropPlan, error) 
 		plan.Bytes += int64(len(row.Key) + len(row.Value))
 		plan.newest = max(plan.newest, row.Revision)
 	}
+	if plan.Objects == 0 && target.Record().State == engine.Dropped {
+		return DropPlan{}, fmt.Errorf("there are no objects left to drop: %w", target.Record().Closed())
+	}
 	if plan.Objects == 0 && !target.Record().IsCluster() {
 		return DropPlan{}, fmt.Errorf("there are no objects under %s; `spannerstore status` lists the clusters", plan.Prefix)
 	}
@@ -55,7 +58,7 @@ func PlanDrop(ctx context.Context, target *engine.Inspection) (DropPlan, error) 
 // Drop deletes what was planned, once nothing has written there for as long as
 // quiet. After a failure a new plan resumes it; until then no apiserver starts on the prefix.
 func Drop(ctx context.Context, database *engine.Engine, plan DropPlan, quiet time.Duration, reporter progress.Reporter) error {
-	if plan.target.Record().Access != engine.Full {
+	if !plan.target.Record().TakesWrites() {
 		// Its clients cannot write, so there is nothing to listen for.
 		quiet = 0
 	}

@@ -49,8 +49,8 @@ type ExportResult struct {
 	LeftOut []string `json:"leftOut,omitempty"`
 }
 
-// Export writes the objects under a prefix, as they were at one moment, to a
-// file in etcd's snapshot format. The file appears, or replaces the one at path,
+// Export writes the objects under a prefix and their tenants' settings, as they were at one
+// moment, to a file in etcd's snapshot format. The file appears, or replaces the one at path,
 // only when it is complete. The database is only read, at low priority.
 func Export(ctx context.Context, database *engine.Engine, path string, options ExportOptions) (ExportResult, error) {
 	if err := checkReplaceable(path); err != nil {
@@ -81,6 +81,10 @@ func export(ctx context.Context, database *engine.Engine, scratch string, option
 	result := ExportResult{Time: target.Now()}
 	total, err := target.Present.Count(ctx, table.Prefix(options.Prefix))
 	for _, work := range target.Unfinished() {
+		// The objects of an import are still in its source, and those of a drop are meant to go.
+		if work.State != engine.Importing && work.State != engine.Dropping {
+			return ExportResult{}, fmt.Errorf("the export would not be whole: %w", work.Unfinished())
+		}
 		count, countErr := target.Present.Count(ctx, table.Prefix(work.Prefix))
 		total, err = total-count, cmp.Or(err, countErr)
 		result.LeftOut = append(result.LeftOut, work.Prefix)
@@ -89,7 +93,9 @@ func export(ctx context.Context, database *engine.Engine, scratch string, option
 	case err != nil:
 		return ExportResult{}, err
 	case total <= 0 && result.LeftOut != nil:
-		return ExportResult{}, fmt.Errorf("there is nothing whole to export: %w", target.Unfinished()[0].Unfinished())
+		return ExportResult{}, fmt.Errorf("%w that are whole to export: %w", ErrNothingToExport, target.Unfinished()[0].Unfinished())
+	case total == 0 && target.Record().State == engine.Dropped:
+		return ExportResult{}, fmt.Errorf("%w to export: %w", ErrNothingToExport, target.Record().Closed())
 	case total == 0:
 		return ExportResult{}, fmt.Errorf("%w under %s to export; check --database, --prefix and --at", ErrNothingToExport, options.Prefix)
 	}
@@ -130,6 +136,19 @@ func export(ctx context.Context, database *engine.Engine, scratch string, option
 	return result, err
 }
 
+// TenantNames returns the name of each tenant at a time, or now if that is zero. Any first segment of a
+// key counts, as a tenant needs no record. other is a key that no tenant could have, or "".
+func TenantNames(ctx context.Context, database *engine.Engine, at time.Time) (names []string, other string, err error) {
+	all, err := database.Inspect(ctx, "/")
+	if err == nil {
+		all, err = inspectAt(ctx, all, at)
+	}
+	if err != nil {
+		return nil, "", err
+	}
+	return all.TenantNames(ctx)
+}
+
 // inspectAt takes the zero time for now.
 func inspectAt(ctx context.Context, now *engine.Inspection, at time.Time) (*engine.Inspection, error) {
 	if at.IsZero() {
@@ -154,6 +173,7 @@ func timeLeft(row table.Row, inspected *engine.Inspection) time.Duration {
 func (r *ExportResult) addRows(ctx context.Context, file *etcdfile.Writer, target *engine.Inspection, options ExportOptions) error {
 	named := strings.TrimPrefix(target.Prefix, target.Root())
 	keys := selection{from: target.Prefix, to: cmp.Or(options.To, named), moved: options.To != "" && options.To != named}
+	file.SetManifest(encodeManifest(target, keys))
 	found := newTally()
 	for row, err := range target.Present.All(ctx) {
 		if err != nil {

@@ -85,7 +85,7 @@ func (j *importJob) startFollowing(ctx context.Context, etcd *etcdsource.Reader)
 	if followed != nil && !j.Restart {
 		return j.resumeFollowing(ctx, followed)
 	}
-	contents, err := j.survey(ctx, now)
+	contents, _, err := j.survey(ctx, now)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +102,7 @@ func (j *importJob) resumeFollowing(ctx context.Context, followed *checkpoint) (
 	if newer := now.Record(); newer.Owner == found.Owner {
 		followed = checkpointOf(newer)
 	}
-	return claimDestination(ctx, j.target, found.Notes, followed)
+	return claimDestination(ctx, j.target, found.Notes, followed, nil)
 }
 
 // never is a revision that no source reaches.
@@ -173,7 +173,7 @@ func (m *mirror) copyAll(ctx context.Context, now *etcdsource.Reader) error {
 	noted := func(yield func(table.Row, error) bool) {
 		for entry, err := range m.keys.entries(ctx, now) {
 			if err == nil {
-				next.note(m.keys.from+entry.Key[len(m.keys.to):], &entry)
+				next.note(m.keys.original(entry.Key), &entry)
 			}
 			if !yield(entry, err) {
 				return

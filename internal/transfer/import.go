@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
@@ -16,23 +15,35 @@ import (
 
 // ImportOptions configure Import and Follow.
 type ImportOptions struct {
-	// Prefix selects the keys. It starts and ends with a slash.
+	// Prefix selects the keys. It starts and ends with a slash. Without it, an import that would leave out a key is refused.
 	Prefix string
-	// To, if it is set, replaces Prefix in each key.
+	// To, if it is set, replaces Prefix in each key. Prefix then defaults to /registry/.
 	To string
-	// Tenant, if it is set, gets the keys, under the names that To or Prefix gives them. It must have none yet.
+	// Tenant, if it is set, gets the keys. It must have none yet. Without own keys, they move under its prefix.
 	Tenant string
 	// Restart lets this source replace an unfinished import of another.
-	Restart  bool
+	Restart bool
+	// Rehearsal lets Import read a source that is in use, and so miss its later writes.
+	Rehearsal bool
+	// Confirm asks the operator. If it is nil, the answer is no.
+	Confirm func(question string) bool
+	// Inform, unless it is nil, tells the operator something.
+	Inform   func(note string)
 	Progress progress.Reporter
 
-	cloneOf string
+	// cloneOf is the tenant that is the source, if one is. cloneInto then began the life of Tenant that the copy is meant for.
+	cloneOf   string
+	cloneInto revision.Revision
 }
 
 // ImportResult describes a finished import.
 type ImportResult struct {
 	// Contents are what was verified.
 	Contents
+	// Prefix is the start of the source's keys that were taken, and To what replaced it, if anything did.
+	Prefix  string  `json:"prefix"`
+	To      string  `json:"to,omitempty"`
+	Skipped Skipped `json:"skipped"`
 	// Written is below Objects if an earlier import had written some or all of them.
 	Written int64 `json:"written"`
 	// Revision is the database's revision at the end.
@@ -47,7 +58,7 @@ type ImportResult struct {
 // Import copies the keys under a prefix from source into a database that has
 // none there, verifies them, and makes the prefix's clients list again. It writes
 // nothing until it has read the whole source once. After any failure, the same
-// call resumes; until then no apiserver serves the prefix.
+// call resumes; until then no apiserver serves the prefix. A running source must not be in use.
 //
 // If Follow has been mirroring the source, Import applies only the rest.
 func Import(ctx context.Context, database *engine.Engine, source Source, options ImportOptions) (ImportResult, error) {
@@ -55,22 +66,29 @@ func Import(ctx context.Context, database *engine.Engine, source Source, options
 	if err != nil {
 		return ImportResult{}, err
 	}
-	if etcd, live := source.(*etcdsource.Reader); live {
+	etcd, live := source.(*etcdsource.Reader)
+	if live {
 		if followed, err := job.followed(ctx, etcd); err != nil {
 			return ImportResult{}, err
 		} else if followed != nil {
 			return job.cutOver(ctx, etcd, followed)
 		}
 	}
-	contents, err := job.survey(ctx, source)
+	contents, heartbeats, err := job.survey(ctx, source)
 	if err != nil {
 		return ImportResult{}, err
+	}
+	mustBeIdle := live && !job.Rehearsal
+	if mustBeIdle {
+		job.Progress.Begin("listening for apiservers", -1)
+		if _, err := job.checkIdle(ctx, etcd, heartbeats); err != nil {
+			return ImportResult{}, advise(err, "stop every apiserver and run this again, or import with --follow. For a copy that may lack writes, add --rehearsal")
+		}
 	}
 	result := ImportResult{Contents: contents, SourceRevision: source.Revision()}
 	d, err := job.claim(ctx, source, contents, nil)
 	if errors.Is(err, errAlreadyImported) {
-		result.Revision = database.LastHeads().Revision
-		return result, nil
+		return job.report(ctx, result)
 	}
 	if err != nil {
 		return ImportResult{}, err
@@ -83,6 +101,11 @@ func Import(ctx context.Context, database *engine.Engine, source Source, options
 	if err != nil {
 		return ImportResult{}, d.unfinished(ctx, err)
 	}
+	if mustBeIdle {
+		if _, err := job.checkUnwritten(ctx, etcd, etcd.Revision()); err != nil {
+			return ImportResult{}, unfinished(ctx, d.Work, err, "the import is unfinished: stop every apiserver, and run it again with --restart")
+		}
+	}
 	result.Kept = kept
 	return job.finish(ctx, d, result)
 }
@@ -91,81 +114,71 @@ var errAlreadyImported = errors.New("the database already holds these objects, f
 
 type importJob struct {
 	ImportOptions
-	keys     selection
 	database *engine.Engine
-	// target is the prefix as the command first saw it. If it changes hands after that, the command is superseded.
-	target *engine.Inspection
+	file     manifest
+	// taken is the start of the source's keys that are imported. keys may say the same with a longer prefix.
+	taken   string
+	keys    selection
+	skipped Skipped
+	// named is the stored prefix that the options name, and target the part of it that is claimed, both as
+	// the command first saw them. If target changes hands after that, the command is superseded.
+	named, target *engine.Inspection
+	// saved are the file's records that the import brings, in order.
+	saved  []engine.Saved
+	beside []engine.Beside
 }
 
-func newImportJob(ctx context.Context, database *engine.Engine, source Source, options ImportOptions) (j *importJob, err error) {
-	to := cmp.Or(options.To, options.Prefix)
-	j = &importJob{ImportOptions: options, keys: selection{from: options.Prefix, to: to, moved: to != options.Prefix}, database: database}
-	if options.Tenant != "" {
-		return j, j.aimAtTenant(ctx)
+func (j *importJob) inform(format string, args ...any) {
+	if j.Inform != nil {
+		j.Inform(fmt.Sprintf(format, args...))
 	}
-	if j.target, err = database.Inspect(ctx, to); err != nil {
-		return nil, err
-	}
-	if root := j.target.Root(); root != "" {
-		return nil, fmt.Errorf("%s belongs to a tenant with own keys; import into it with --tenant", root)
-	}
-	if j.keys == (selection{from: "/", to: "/"}) && j.target.Record().Unfinished() == nil {
-		// An import of everything from a source with one cluster leaves the rest of the database free.
-		common, err := commonPrefix(ctx, source, j.target.Unfinished())
-		if err != nil {
-			return nil, err
-		}
-		j.keys, j.target = selection{from: common, to: common}, j.target.Within(common)
-	}
-	return j, j.target.OtherWork()
-}
-
-// aimAtTenant claims the whole tenant, so that its record and its settings stay the one that its clients read.
-func (j *importJob) aimAtTenant(ctx context.Context) (err error) {
-	if j.target, err = j.database.InspectTenant(ctx, j.Tenant); err != nil {
-		return err
-	}
-	if !j.target.Record().IsCluster() {
-		return fmt.Errorf("there is no tenant %s; add it with `spannerstore tenant add`", j.Tenant)
-	}
-	j.keys.to = j.target.Root() + j.keys.to
-	if !strings.HasPrefix(j.keys.to, j.target.Prefix) {
-		return fmt.Errorf("%s is outside the tenant, whose keys are under %s", j.keys.to, j.target.Prefix)
-	}
-	return j.target.OtherWork()
 }
 
 func (j *importJob) finish(ctx context.Context, d *destination, result ImportResult) (ImportResult, error) {
-	if err := d.FinishImport(ctx); err != nil {
+	if err := d.FinishImport(ctx, j.beside...); err != nil {
 		return ImportResult{}, d.unfinished(ctx, err)
 	}
-	heads, err := j.database.Heads(ctx)
-	if err != nil {
+	result.Written = d.written
+	return j.report(ctx, result)
+}
+
+func (j *importJob) report(ctx context.Context, result ImportResult) (ImportResult, error) {
+	if err := j.informOfSettings(ctx); err != nil {
 		return ImportResult{}, err
 	}
-	result.Written, result.Revision = d.written, heads.Revision
+	result.Prefix, result.Skipped, result.Revision = cmp.Or(j.taken, "/"), j.skipped, j.database.LastHeads().Revision
+	if j.keys.moved {
+		result.To = cmp.Or(j.To, j.keys.to)
+	}
 	return result, nil
 }
 
 // survey reads the source through, to find whatever would stop the import halfway.
-func (j *importJob) survey(ctx context.Context, source Source) (Contents, error) {
+// It also returns the directories in which apiservers announce themselves.
+func (j *importJob) survey(ctx context.Context, source Source) (_ Contents, heartbeats []string, _ error) {
 	j.Progress.Begin("checking", -1)
-	found := newTally()
+	found, clusters, seen := newTally(), newSourceClusters(j.file), checkpoint{}
+	// Whoever holds the prefix that is named will reach every key.
+	mustBeOne := j.cloneOf == "" && (j.Tenant != "" || j.keys.moved)
 	for entry, err := range j.keys.entries(ctx, source) {
 		if err != nil {
-			return Contents{}, err
+			return Contents{}, nil, err
 		}
 		found.add(entry.Key, entry.Value)
+		seen.noteHeartbeat(j.keys.original(entry.Key), &entry)
+		if mustBeOne {
+			clusters.add(j.keys.original(entry.Key))
+		}
 		j.Progress.Advance(1)
 	}
 	if found.objects > 0 {
-		return found.contents(), nil
+		return found.contents(), seen.Heartbeats, clusters.checkOne(j.Prefix)
 	}
-	other, err := firstKey(ctx, source)
+	other, err := firstKey(ctx, source, "/")
 	if other != "" {
-		return Contents{}, fmt.Errorf("the source has no keys under %s, but has others, such as %.200q; check --prefix", j.Prefix, other)
+		return Contents{}, nil, fmt.Errorf("the source has no keys under %s, but has others, such as %.200q; check --prefix", j.taken, other)
 	}
-	return Contents{}, cmp.Or(err, errors.New("the source holds no Kubernetes keys"))
+	return Contents{}, nil, cmp.Or(err, errors.New("the source holds no Kubernetes keys"))
 }
 
 // claim starts an import of a surveyed source, or takes over one that may be resumed with it.
@@ -175,7 +188,9 @@ func (j *importJob) claim(ctx context.Context, source Source, contents Contents,
 	var err error
 	switch {
 	case found.Unfinished() == nil:
-		err = j.checkEmpty(ctx, source, contents)
+		if err = j.checkEmpty(ctx, source, contents); err == nil {
+			err = j.confirm(ctx)
+		}
 	case found.State != engine.Importing:
 		err = found.Unfinished()
 	case found.Checksum == contents.Checksum:
@@ -194,7 +209,7 @@ func (j *importJob) claim(ctx context.Context, source Source, contents Contents,
 	if follow == nil {
 		notes.Checksum = contents.Checksum
 	}
-	d, err := claimDestination(ctx, j.target, notes, follow)
+	d, err := claimDestination(ctx, j.target, notes, follow, j.savedAt(found.Prefix))
 	switch {
 	case err != nil:
 		return nil, err

@@ -170,7 +170,7 @@ func TestImportKeepsKeysValuesAndTTLs(t *testing.T) {
 
 	again, err := Import(t.Context(), store.Engine, source, registry)
 	require.NoError(t, err)
-	require.Equal(t, ImportResult{Contents: result.Contents, Revision: result.Revision, SourceRevision: source.Revision()}, again)
+	require.Equal(t, ImportResult{Contents: result.Contents, Prefix: "/registry/", Skipped: result.Skipped, Revision: result.Revision, SourceRevision: source.Revision()}, again)
 	require.Equal(t, state.Revision, heads(t, store).Revision)
 }
 

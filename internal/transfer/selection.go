@@ -32,9 +32,12 @@ type selection struct {
 	moved bool
 }
 
-// firstKey returns the first key that starts with a slash, or "".
-func firstKey(ctx context.Context, source Source) (string, error) {
-	for entry, err := range source.Entries(ctx, "/") {
+// moving returns the selection for keys whose stored names are those that apiservers use.
+func moving(from, to string) selection { return selection{from: from, to: to, moved: from != to} }
+
+// firstKey returns the first key under a prefix, or "".
+func firstKey(ctx context.Context, source Source, prefix string) (string, error) {
+	for entry, err := range source.Entries(ctx, prefix) {
 		return entry.Key, err
 	}
 	return "", nil
@@ -48,7 +51,7 @@ func commonPrefix(ctx context.Context, source Source, unfinished []engine.Record
 			return work.Prefix, err
 		}
 	}
-	first, err := firstKey(ctx, source)
+	first, err := firstKey(ctx, source, "/")
 	segment, _, nested := strings.Cut(strings.TrimPrefix(first, "/"), "/")
 	// A newline would end the prefix in a ledger's key.
 	if !nested || strings.Contains(segment, "\n") {
@@ -78,6 +81,18 @@ func countOutside(ctx context.Context, source Source, outer, inner table.Range) 
 }
 
 func (s selection) rename(key string) string { return s.to + strings.TrimPrefix(key, s.from) }
+
+// original returns the source's name for a stored key.
+func (s selection) original(key string) string { return s.from + strings.TrimPrefix(key, s.to) }
+
+// fills reports whether any of the source's keys will be stored under a prefix.
+func (s selection) fills(ctx context.Context, source Source, prefix string) (bool, error) {
+	if !strings.HasPrefix(prefix, s.to) {
+		return strings.HasPrefix(s.to, prefix), nil
+	}
+	first, err := firstKey(ctx, source, s.original(prefix))
+	return first != "", err
+}
 
 // admit returns an entry under its new key, unless it could not be stored or read there.
 func (s selection) admit(entry table.Row) (table.Row, error) {
@@ -111,6 +126,9 @@ func (s selection) checkPortable(entry table.Row) error {
 func (s selection) entries(ctx context.Context, source Source) entries {
 	return func(yield func(table.Row, error) bool) {
 		for entry, err := range source.Entries(ctx, s.from) {
+			if entry.Key == compactionKey {
+				continue
+			}
 			if err == nil {
 				entry, err = s.admit(entry)
 			}
@@ -127,8 +145,8 @@ type Skipped struct {
 	WithoutSlash  int64 `json:"withoutLeadingSlash"`
 }
 
-// CountSkipped leaves out the compaction keys, which every cluster has and none needs.
-func CountSkipped(ctx context.Context, source Source, prefix string) (Skipped, error) {
+// countSkipped leaves out the compaction keys, which every cluster has and none needs.
+func countSkipped(ctx context.Context, source Source, prefix string) (Skipped, error) {
 	outside, outsideErr := countOutside(ctx, source, clusterKeys, table.Prefix(prefix))
 	slashless, slashlessErr := countOutside(ctx, source, table.Range{}, clusterKeys)
 	compactions, compactionsErr := source.Count(ctx, table.Prefix(compactionKey))

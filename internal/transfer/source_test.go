@@ -16,7 +16,7 @@ func TestSkippedKeysAreCounted(t *testing.T) {
 	}
 	for _, source := range []Source{etcdtest.OpenSource(t, etcd.URL), etcdtest.OpenSnapshot(t, etcd.Save(t))} {
 		for prefix, want := range map[string]Skipped{"/registry/": {OutsidePrefix: 4, WithoutSlash: 4}, "/": {WithoutSlash: 4}} {
-			skipped, err := CountSkipped(t.Context(), source, prefix)
+			skipped, err := countSkipped(t.Context(), source, prefix)
 			require.NoError(t, err)
 			require.Equal(t, want, skipped)
 		}

@@ -64,7 +64,9 @@ func TestSupersededDropSparesTheNextCluster(t *testing.T) {
 	fill(t, store, next)
 	err := Drop(t.Context(), store.Engine, planDrop(t, store), 0, &hook{phase: "deleting", after: 1, run: func() {
 		require.NoError(t, Drop(t.Context(), store.Engine, planDrop(t, store), 0, progress.Silent{}))
-		_, err := Import(t.Context(), store.Engine, sourceOf(t, next), registry)
+		confirmed := registry
+		confirmed.Confirm = func(string) bool { return true }
+		_, err := Import(t.Context(), store.Engine, sourceOf(t, next), confirmed)
 		require.NoError(t, err)
 	}})
 	require.ErrorIs(t, err, engine.ErrTakenOver)

@@ -81,8 +81,15 @@ func noSuchCluster(prefix string, others []string) error {
 	if len(others) == 0 {
 		return fmt.Errorf("there are no objects under %s, nor under any other prefix", prefix)
 	}
-	if more := len(others) - mostClustersNamed; more > 0 {
-		others = append(others[:mostClustersNamed:mostClustersNamed], english.Plural(more, "more prefix", "more prefixes")+" that `spannerstore status` lists")
+	return fmt.Errorf("there are no objects under %s, but there are under %s: name one with --prefix",
+		prefix, strings.Join(firstFew(others, "`spannerstore status`"), ", "))
+}
+
+// firstFew cuts a list of prefixes short, and says what lists the rest.
+func firstFew(prefixes []string, lister string) []string {
+	more := len(prefixes) - mostClustersNamed
+	if more <= 0 {
+		return prefixes
 	}
-	return fmt.Errorf("there are no objects under %s, but there are under %s: name one with --prefix", prefix, strings.Join(others, ", "))
+	return append(prefixes[:mostClustersNamed:mostClustersNamed], english.Plural(more, "more prefix", "more prefixes")+" that "+lister+" lists")
 }

@@ -61,10 +61,15 @@ func TestRestoreUndoesADropUntilTheNameIsUsedAgain(t *testing.T) {
 	o.run(restore...)
 	require.Equal(t, before, keysIn(o.run("ls", "/")))
 
+	// A drop that was stopped in time can be undone too.
 	server.Claim("/team/a/", engine.Dropping)
 	o.fails("`spannerstore drop --prefix /team/a/`", restore...)
 	o.fails("`spannerstore drop --prefix /team/a/`", "import", "--abort")
+	o.run("restore", "--prefix", "/team/a", "--yes")
+	require.Equal(t, before, keysIn(o.run("ls", "/")))
+
 	o.run(drop...)
+	o.run("open", "--prefix", "/team/a", "--yes")
 	_, err := server.Engine.Cluster("/team/a/").Write(t.Context(), kv.Write{Key: "/team/a/another/cluster"})
 	require.NoError(t, err)
 	o.fails("the earliest usable time is", restore...)

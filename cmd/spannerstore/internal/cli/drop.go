@@ -17,7 +17,7 @@ const heartbeatPeriod = 15 * time.Second
 type dropReport struct{ transfer.DropPlan }
 
 func (r dropReport) text() string {
-	return fmt.Sprintf("Dropped %d objects (%s) under %s.\n", r.Objects, byteSize(r.Bytes), r.Prefix)
+	return fmt.Sprintf("Dropped %d objects (%s) under %s, which stays closed. To undo it: spannerstore restore --prefix %[3]s\n", r.Objects, byteSize(r.Bytes), r.Prefix)
 }
 
 func newDrop(g *globals) *cobra.Command {
@@ -27,11 +27,11 @@ func newDrop(g *globals) *cobra.Command {
 		Long: `Delete every object of one cluster, and nothing of the others in the database.
 
 It refuses a cluster that is being served, which it tells by the leases that
-kube-apiserver renews. A suspended tenant is dropped at once, and stays locked.
-If it is interrupted, the same command resumes it, and until then no apiserver
-starts on the prefix.
+kube-apiserver renews. A suspended tenant is dropped at once. If it is
+interrupted, the same command resumes it.
 
-"spannerstore restore" can undo a drop until the prefix is written to again.`,
+No client is served on the prefix afterwards. "spannerstore restore" undoes the
+drop, and "spannerstore open" or an import begins a new cluster there.`,
 		Example: `  spannerstore export team-a.db --prefix /team-a
   spannerstore drop --prefix /team-a`,
 		Args:              takes(0, 0),
@@ -45,11 +45,7 @@ starts on the prefix.
 	quiet := cmd.Flags().Duration("quiet-for", heartbeatPeriod, "how long the cluster must have gone unwritten")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
-			found, err := locate(cmd, database, *prefix, true)
-			if err != nil {
-				return err
-			}
-			cluster, err := database.Inspect(cmd.Context(), found.prefix.String())
+			cluster, err := inspectWhole(cmd, database, *prefix)
 			if err != nil {
 				return err
 			}

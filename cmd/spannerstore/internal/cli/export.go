@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
@@ -50,9 +51,9 @@ func newExport(g *globals) *cobra.Command {
 		Long: `Write a consistent snapshot in etcd's format, while apiservers run.
 
 "spannerstore import" and "etcdutl snapshot restore" both accept the file, the
-latter once it is uncompressed. It is private to its owner, and appears, or
-replaces FILE, only when it is complete. With - the snapshot goes to standard
-output, and the report to standard error.`,
+latter once it is uncompressed. It holds the tenants' settings too. It is private
+to its owner, and appears, or replaces FILE, only when it is complete. With - the
+snapshot goes to standard output, and the report to standard error.`,
 		Example: `  spannerstore export backup.db
   spannerstore export - --gzip | gcloud storage cp - gs://backups/cluster.db.gz
 
@@ -102,6 +103,9 @@ func (c *exportCommand) run(cmd *cobra.Command, args []string) error {
 		if err != nil {
 			return err
 		}
+		if err := checkTenantIsWhole(cmd, found); err != nil {
+			return err
+		}
 		return c.export(cmd, database, found.prefix.String(), path)
 	})
 	if err != nil && path == "-" {
@@ -109,6 +113,28 @@ func (c *exportCommand) run(cmd *cobra.Command, args []string) error {
 		return fmt.Errorf("%w; no whole snapshot was written to standard output", err)
 	}
 	return err
+}
+
+// checkTenantIsWhole refuses to leave out a tenant's keys, unless --prefix says which to take.
+func checkTenantIsWhole(cmd *cobra.Command, found place) error {
+	if found.tenant == nil || cmd.Flags().Changed("prefix") {
+		return nil
+	}
+	all, taken := table.Prefix(found.tenant.Prefix), table.Prefix(found.prefix.String())
+	for _, keys := range []table.Range{{Start: all.Start, End: taken.Start}, {Start: taken.End, End: all.End}} {
+		if keys.Empty() {
+			continue
+		}
+		other, err := found.tenant.Present.First(cmd.Context(), keys)
+		if err != nil {
+			return err
+		}
+		if other != nil {
+			return fmt.Errorf("--to renames only the apiservers' keys, and the tenant has others, such as %s; leave out --to, or add --prefix %s to take those alone",
+				printable(other.Key), strings.TrimPrefix(found.prefix.String(), found.root()))
+		}
+	}
+	return nil
 }
 
 // writeSnapshot sends the snapshot to a file, or else to standard output, where no report may then go.
@@ -121,15 +147,24 @@ func writeSnapshot(cmd *cobra.Command, database *engine.Engine, path string, opt
 	return transfer.ExportTo(cmd.Context(), database, stdout, options)
 }
 
+// time returns what --at says, or the zero time.
+func (c *exportCommand) time(cmd *cobra.Command, database *engine.Engine) (time.Time, error) {
+	heads, err := database.Heads(cmd.Context())
+	if err != nil {
+		return time.Time{}, err
+	}
+	return c.at.resolve(heads.ReadAt.Time()), nil
+}
+
 func (c *exportCommand) export(cmd *cobra.Command, database *engine.Engine, prefix, path string) error {
 	started := time.Now()
-	state, err := database.Heads(cmd.Context())
+	at, err := c.time(cmd, database)
 	if err != nil {
 		return err
 	}
 	progress := newProgress(cmd.ErrOrStderr())
 	result, err := writeSnapshot(cmd, database, path, transfer.ExportOptions{
-		Prefix: prefix, To: c.to.String(), At: c.at.resolve(state.ReadAt.Time()), Gzip: c.gzip, Progress: progress,
+		Prefix: prefix, To: c.to.String(), At: at, Gzip: c.gzip, Progress: progress,
 	})
 	progress.End()
 	if err != nil {

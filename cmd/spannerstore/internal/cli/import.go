@@ -23,12 +23,12 @@ const passwordVariable = "ETCDCTL_PASSWORD" //nolint:gosec // It is a name.
 
 type importCommand struct {
 	*globals
-	out                    *output
-	prefix                 *keyPrefix
-	to                     keyPrefix
-	tenant                 string
-	source                 etcdsource.Config
-	restart, abort, follow bool
+	out                                    *output
+	prefix                                 *keyPrefix
+	to                                     keyPrefix
+	tenant                                 string
+	source                                 etcdsource.Config
+	restart, abort, follow, rehearsal, yes bool
 }
 
 func newImport(g *globals) *cobra.Command {
@@ -40,13 +40,17 @@ func newImport(g *globals) *cobra.Command {
 
 FILE comes from "etcdctl snapshot save" or "spannerstore export", or is a copy of
 member/snap/db. It may be packed with gzip or zip, and - is standard input. Keys,
-values and TTLs are kept; deleted keys and old versions are not. The database
-must hold nothing else under the prefix.
+values and TTLs are kept, and so are the tenants' settings in an export. Deleted
+keys and old versions are not. The database must hold nothing else under the
+prefix. Keys are left out only if --prefix says which to take.
+
+It asks before it imports into a part of a cluster, or over a dropped one.
 
 No apiserver serves the prefix until the import has finished. If it is
 interrupted, the same command resumes it. It never changes a row that it did
 not write.
 
+A running source must not be in use, unless you add --follow or --rehearsal.
 With --follow it copies, verifies, and then mirrors the source while the cluster
 runs. Once the apiservers are stopped, the same command without --follow applies
 the rest and finishes.`,
@@ -79,7 +83,10 @@ the rest and finishes.`,
 	flags.StringVar(&c.source.Password, "password", "", "the user's password (default $"+passwordVariable+", which other users cannot see)")
 	flags.BoolVar(&c.restart, "restart", false, "replace an unfinished import of other data")
 	flags.BoolVar(&c.abort, "abort", false, "remove an unfinished import, and all that it wrote")
+	flags.BoolVar(&c.rehearsal, "rehearsal", false, "copy a source that is in use, although the copy will lack its later writes")
+	flags.BoolVarP(&c.yes, "yes", "y", false, "do not ask first")
 	cmd.MarkFlagsRequiredTogether("cert", "key")
+	cmd.MarkFlagsMutuallyExclusive("rehearsal", "follow")
 	for _, other := range []string{"from-etcd", "restart", "follow"} {
 		cmd.MarkFlagsMutuallyExclusive("abort", other)
 	}
@@ -88,10 +95,7 @@ the rest and finishes.`,
 
 type importReport struct {
 	transfer.ImportResult
-	Prefix  string           `json:"prefix"`
-	To      string           `json:"to,omitempty"`
-	Tenant  string           `json:"tenant,omitempty"`
-	Skipped transfer.Skipped `json:"skipped"`
+	Tenant string `json:"tenant,omitempty"`
 	// Missed counts the writes to a running source after the revision that was imported.
 	Missed  int64   `json:"missedWrites"`
 	Seconds float64 `json:"seconds"`
@@ -127,16 +131,11 @@ func (c *importCommand) run(cmd *cobra.Command, args []string) error {
 	if c.follow && len(c.source.Endpoints) == 0 {
 		return errors.New("only a running etcd or kine can be followed; give --from-etcd URL in place of FILE")
 	}
-	if c.to != "" && !cmd.Flags().Changed("prefix") {
-		*c.prefix = defaultCluster
-	}
+	c.tenant = namedTenant(cmd)
 	ctx, progress := cmd.Context(), newProgress(cmd.ErrOrStderr())
 	var result report
 	err := c.withEngine(ctx, func(database *engine.Engine) (err error) {
 		defer progress.End()
-		if err := c.aimAtTenant(cmd, database); err != nil {
-			return err
-		}
 		switch {
 		case c.abort:
 			aborted, err := transfer.Abort(ctx, database, c.destination(), progress)
@@ -157,22 +156,6 @@ func (c *importCommand) run(cmd *cobra.Command, args []string) error {
 	return c.out.print(cmd, result)
 }
 
-// aimAtTenant moves a cluster under the prefix of a tenant that has no own keys.
-func (c *importCommand) aimAtTenant(cmd *cobra.Command, database *engine.Engine) error {
-	if c.tenant = namedTenant(cmd); c.tenant == "" {
-		return nil
-	}
-	tenant, err := inspectTenant(cmd, database, c.tenant)
-	if err != nil || tenant.Record().OwnKeys || c.to != "" || strings.HasPrefix(c.prefix.String(), tenant.Prefix) {
-		return err
-	}
-	if !cmd.Flags().Changed("prefix") {
-		*c.prefix = defaultCluster
-	}
-	c.to = keyPrefix(tenant.Prefix)
-	return nil
-}
-
 // destination is the start of the keys that the import claims.
 func (c *importCommand) destination() string {
 	if c.tenant != "" {
@@ -181,8 +164,20 @@ func (c *importCommand) destination() string {
 	return string(cmp.Or(c.to, *c.prefix))
 }
 
-func (c *importCommand) options(progress progressDisplay) transfer.ImportOptions {
-	return transfer.ImportOptions{Prefix: c.prefix.String(), To: c.to.String(), Tenant: c.tenant, Restart: c.restart, Progress: progress}
+func (c *importCommand) options(cmd *cobra.Command, progress progressDisplay) transfer.ImportOptions {
+	options := transfer.ImportOptions{To: c.to.String(), Tenant: c.tenant, Restart: c.restart, Rehearsal: c.rehearsal, Progress: progress}
+	if cmd.Flags().Changed("prefix") {
+		options.Prefix = c.prefix.String()
+	}
+	options.Confirm = func(question string) bool {
+		progress.End()
+		return c.yes || confirm(cmd, question)
+	}
+	options.Inform = func(note string) {
+		progress.End()
+		cmd.PrintErrf("Note: %s.\n", note)
+	}
+	return options
 }
 
 func (c *importCommand) load(cmd *cobra.Command, database *engine.Engine, args []string, progress progressDisplay) (report, error) {
@@ -196,8 +191,8 @@ func (c *importCommand) load(cmd *cobra.Command, database *engine.Engine, args [
 	if file, ok := source.(*etcdfile.Reader); ok && !file.Checksummed() {
 		cmd.PrintErrln("Note: the file has no checksum to verify, which is normal for a copy of member/snap/db.")
 	}
-	done := importReport{Prefix: c.prefix.String(), To: c.to.String(), Tenant: c.tenant, Skipped: c.warnOfSkipped(cmd, source)}
-	done.ImportResult, err = transfer.Import(ctx, database, source, c.options(progress))
+	done := importReport{Tenant: c.tenant}
+	done.ImportResult, err = transfer.Import(ctx, database, source, c.options(cmd, progress))
 	if errors.Is(err, etcdsource.ErrCompacted) {
 		err = fmt.Errorf("%w. The source is in use: import with --follow, or from a snapshot", err)
 	}
@@ -207,7 +202,9 @@ func (c *importCommand) load(cmd *cobra.Command, database *engine.Engine, args [
 	progress.End()
 	warnOfKept(cmd, done.Kept)
 	if etcd, ok := source.(*etcdsource.Reader); ok {
-		done.Missed = c.warnOfMissed(cmd, etcd, done.SourceRevision)
+		if done.Missed, err = c.countMissed(cmd, etcd, done.ImportResult); err != nil {
+			return nil, err
+		}
 	}
 	// Only an etcd whose revision was bumped by hand can be ahead of the clock.
 	if done.SourceRevision > int64(database.Now().Add(time.Second).Last()) {
@@ -217,31 +214,19 @@ func (c *importCommand) load(cmd *cobra.Command, database *engine.Engine, args [
 	return done, nil
 }
 
-func (c *importCommand) warnOfSkipped(cmd *cobra.Command, source transfer.Source) transfer.Skipped {
-	skipped, err := transfer.CountSkipped(cmd.Context(), source, c.prefix.String())
-	if err != nil {
-		cmd.PrintErrf("Warning: keys outside %s are not imported, and could not be counted: %v\n", c.prefix, err)
+// countMissed looks at the source once more, for a writer that came as the import finished. Only a rehearsal may lack writes.
+func (c *importCommand) countMissed(cmd *cobra.Command, etcd *etcdsource.Reader, done transfer.ImportResult) (int64, error) {
+	missed, _, err := etcd.WritesSince(cmd.Context(), done.Prefix, done.SourceRevision)
+	lacks := fmt.Sprintf("the database lacks %s to the source after revision %d", english.Plural(int(missed), "write", ""), done.SourceRevision)
+	switch {
+	case missed > 0 && !c.rehearsal:
+		return 0, fmt.Errorf("the import has finished, but %s; stop every apiserver, drop the copy, and import again", lacks)
+	case missed > 0:
+		cmd.PrintErrf("Note: %s.\n", lacks)
+	case err != nil:
+		cmd.PrintErrf("Note: the writes to the source after revision %d could not be counted: %v.\n", done.SourceRevision, err)
 	}
-	if skipped.OutsidePrefix > 0 {
-		cmd.PrintErrf("Warning: the import leaves out %s outside %s.\n", english.Plural(int(skipped.OutsidePrefix), "key", ""), c.prefix)
-	}
-	if skipped.WithoutSlash > 0 {
-		cmd.PrintErrf("Warning: the import leaves out %s with no leading slash. Another program may be using that etcd.\n",
-			english.Plural(int(skipped.WithoutSlash), "key", ""))
-	}
-	return skipped
-}
-
-func (c *importCommand) warnOfMissed(cmd *cobra.Command, etcd *etcdsource.Reader, imported int64) int64 {
-	const advice = "Unless this is a rehearsal, drop the copy, and import again with --follow or with the apiservers stopped."
-	missed, _, err := etcd.WritesSince(cmd.Context(), c.prefix.String(), imported)
-	if err != nil {
-		cmd.PrintErrf("Warning: the source may have been written after revision %d, and the writes could not be counted: %v. %s\n", imported, err, advice)
-	} else if missed > 0 {
-		cmd.PrintErrf("Warning: the source was written meanwhile, and the database lacks %s after revision %d. %s\n",
-			english.Plural(int(missed), "write", ""), imported, advice)
-	}
-	return missed
+	return missed, nil
 }
 
 func warnOfKept(cmd *cobra.Command, kept transfer.Kept) {

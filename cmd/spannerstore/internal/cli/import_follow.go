@@ -35,9 +35,8 @@ func (c *importCommand) mirror(cmd *cobra.Command, database *engine.Engine, prog
 		return nil, err
 	}
 	defer etcd.Close()
-	c.warnOfSkipped(cmd, etcd)
 	lines := &lagLines{cmd: cmd, progress: progress}
-	err = transfer.Follow(cmd.Context(), database, etcd, c.options(progress), lines)
+	err = transfer.Follow(cmd.Context(), database, etcd, c.options(cmd, progress), lines)
 	takenOver := errors.Is(err, engine.ErrTakenOver)
 	if !takenOver && cmd.Context().Err() == nil {
 		return nil, err

@@ -2,10 +2,13 @@ package cli
 
 import (
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore"
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 type restoreCommand struct {
@@ -16,7 +19,7 @@ type restoreCommand struct {
 
 func newRestore(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "restore --at TIME (-n NAMESPACE | --all | RESOURCE [NAME] | /KEY)",
+		Use:   "restore [--at TIME] [-n NAMESPACE | --all | RESOURCE [NAME] | /KEY]",
 		Short: "Bring objects back to an earlier state, while the cluster runs",
 		Long: `Undo what people and tools did since a time, and leave what the cluster did:
 revive what was deleted, and revert what was changed. It shows the plan and asks,
@@ -25,12 +28,18 @@ then makes ordinary writes past the apiserver: no admission or audit applies.
 It never changes a live object's UID or status, and writes only what today's
 apiservers can read. What it cannot show to be safe it skips, with the reason.
 An object that changes after the plan is skipped too, and only then is the exit
-code 1. It is safe to run again, and prints the revision that undoes it.`,
+code 1. It is safe to run again, and prints the revision that undoes it.
+
+For a cluster that has been dropped, it undoes the drop and needs no other flag.
+Every key that has not expired returns, and only then are clients served.`,
 		Example: `  spannerstore restore --at 20m -n shop
   spannerstore restore --at 2026-03-01T09:30:00Z cm settings -n shop --diff
 
   # Rewind the cluster, and delete what is newer
-  spannerstore restore --at 1.5h --all --prune --dry-run`,
+  spannerstore restore --at 1.5h --all --prune --dry-run
+
+  # Undo a drop
+  spannerstore restore --tenant blue`,
 		Args: takes(0, 2),
 	}
 	c := &restoreCommand{selector: addListSelector(cmd, g), out: addOutput(cmd, formatText)}
@@ -44,11 +53,15 @@ code 1. It is safe to run again, and prints the revision that undoes it.`,
 	cmd.Flags().BoolVarP(&c.yes, "yes", "y", false, "do not ask first")
 	cmd.Flags().BoolVar(&c.dryRun, "dry-run", false, "show the plan and change nothing")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if c.all && (len(args) > 0 || c.namespace != "") {
+			return errors.New("--all is the whole cluster, and takes no resource or namespace")
+		}
+		if dropped, err := c.undoIfDropped(cmd, args); dropped || err != nil {
+			return err
+		}
 		switch {
 		case !c.from.given():
-			return errors.New("say how far to go back, as in --at 20m; `spannerstore history` shows what changed when")
-		case c.all && (len(args) > 0 || c.namespace != ""):
-			return errors.New("--all is the whole cluster, and takes no resource or namespace")
+			return errors.New("the cluster is not dropped, so say how far to go back, as in --at 20m; `spannerstore history` shows what changed when")
 		case !c.all && len(args) == 0 && c.namespace == "":
 			return errors.New("say what to restore: -n NAMESPACE, RESOURCE [NAME], or --all for the whole cluster")
 		}
@@ -60,4 +73,21 @@ code 1. It is safe to run again, and prints the revision that undoes it.`,
 		})
 	}
 	return cmd
+}
+
+// leaveOutParts keeps a restore away from the parts of a cluster whose past is not the cluster's.
+func leaveOutParts(cmd *cobra.Command, request *restore.Request, parts []string) error {
+	for _, part := range parts {
+		keys := table.Prefix(part)
+		if request.Keys.Within(keys) == request.Keys {
+			return fmt.Errorf("%s has been imported or dropped since that time, so it cannot go back to it", printable(part))
+		}
+		if !keys.Overlaps(request.Keys) {
+			continue
+		}
+		cmd.PrintErrf("Note: the keys under %s are left as they are, as they have been imported or dropped since that time.\n", printable(part))
+		selects := request.Selects
+		request.Selects = func(key string) bool { return !keys.Contains(key) && selects(key) }
+	}
+	return nil
 }

@@ -69,6 +69,9 @@ func (c *restoreCommand) run(cmd *cobra.Command, cluster *engine.Inspection, nam
 	if err != nil {
 		return err
 	}
+	if err := leaveOutParts(cmd, &request, undo.PartsOutOfReach(request.At)); err != nil {
+		return err
+	}
 	plan, err := restore.NewPlan(cmd.Context(), undo.Past, request)
 	if err != nil {
 		return err

@@ -41,6 +41,8 @@ type dataStatus struct {
 	Elsewhere     int64          `json:"objectsUnderOtherPrefixes"`
 	ExpiryBacklog int            `json:"expiryBacklog"`
 	Clusters      []clusterUsage `json:"clusters"`
+	// Dropped are the prefixes that stay closed until a command opens them.
+	Dropped []string `json:"dropped,omitempty"`
 }
 
 type clusterUsage struct {
@@ -67,7 +69,7 @@ func (r statusReport) text() string {
 	if r.Data != nil {
 		facts = append(facts, "Revision:\t"+r.Data.Current.String(), "Floor:\t"+r.Data.Floor.String(),
 			fmt.Sprintf("Expiry backlog:\t%d", r.Data.ExpiryBacklog))
-		usage = r.Data.usageTable() + r.Data.clusterTable()
+		usage = r.Data.usageTable() + r.Data.clusterTable() + r.Data.droppedList()
 	}
 	verdict := "No problems found."
 	if len(r.Problems) > 0 {
@@ -103,6 +105,17 @@ func (d *dataStatus) clusterTable() string {
 		lines = append(lines, fmt.Sprintf("%s\t%d\t%s\t%s", printable(cluster.Prefix), cluster.Objects, byteSize(cluster.Bytes), cluster.State))
 	}
 	return "\n" + columns(lines...)
+}
+
+func (d *dataStatus) droppedList() string {
+	var shown []string
+	for _, prefix := range d.Dropped {
+		shown = append(shown, printable(prefix))
+	}
+	if shown == nil {
+		return ""
+	}
+	return "\nDropped, and closed to clients: " + strings.Join(firstFew(shown, "-o json"), ", ") + "\n"
 }
 
 // wrongPrefix returns the problem of a prefix that has no objects while others do, if that is so.
@@ -217,6 +230,11 @@ func (d *dataStatus) countObjects(ctx context.Context, all *engine.Inspection) e
 			return err
 		}
 		d.addCluster(usage)
+	}
+	for _, record := range all.Records() {
+		if record.State == engine.Dropped && record.Grant != engine.Removed {
+			d.Dropped = append(d.Dropped, record.Prefix)
+		}
 	}
 	resources, err := storedResources(ctx, all.Present, d.Prefix)
 	if err != nil {

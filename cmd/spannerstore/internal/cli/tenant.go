@@ -122,12 +122,17 @@ func newTenantAdd(g *globals) *cobra.Command {
 With --own-keys it has a whole key space, so its apiservers need no --etcd-prefix.
 Otherwise it reaches the keys under /NAME/, as it would without this command.
 
-Adding a tenant that has been dropped ends the time in which that can be undone.`,
+Adding a tenant that has been dropped begins it anew, with the settings given
+here. That ends the chance to undo the drop, so the command asks first.`,
 		Example: `  spannerstore tenant add blue --own-keys --quota 8Gi --write-quota 500`,
 	}
 	var settings engine.Settings
 	cmd.Flags().BoolVar(&settings.OwnKeys, "own-keys", false, "give the tenant a whole key space")
+	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
 	g.changeTenant(cmd, &settings, func(tenant *engine.Inspection) (engine.Record, error) {
+		if err := confirmNewLife(cmd, tenant.Record(), "Add it anew, with only the settings given here?", *yes); err != nil {
+			return engine.Record{}, err
+		}
 		return tenant.AddTenant(cmd.Context(), settings)
 	})
 	return cmd

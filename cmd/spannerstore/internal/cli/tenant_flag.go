@@ -71,6 +71,15 @@ func locate(cmd *cobra.Command, database *engine.Engine, prefix keyPrefix, whole
 	return p, err
 }
 
+// inspectWhole looks at what --prefix names, or else at all the keys of --tenant.
+func inspectWhole(cmd *cobra.Command, database *engine.Engine, prefix keyPrefix) (*engine.Inspection, error) {
+	found, err := locate(cmd, database, prefix, true)
+	if err != nil {
+		return nil, err
+	}
+	return database.Inspect(cmd.Context(), found.prefix.String())
+}
+
 // root is what is stored before each key that the cluster's apiservers name.
 func (p place) root() string {
 	if p.tenant == nil {

@@ -71,7 +71,7 @@ stored, and are some seconds old. A tenant has none until a replica has counted 
 			report := tenantsReport{Tenants: []tenantReport{}}
 			for _, t := range tenants {
 				// A manager that has removed a tenant does not want it back.
-				if t.IsCluster() || t.Access != engine.Removed {
+				if t.IsCluster() || t.Grant != engine.Removed {
 					report.Tenants = append(report.Tenants, tenantReport{settingsOf(t.Record), t.Usage, t.Reported})
 				}
 			}

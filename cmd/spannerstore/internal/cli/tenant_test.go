@@ -108,24 +108,18 @@ func TestTenantMovesInIsClonedAndMovesOut(t *testing.T) {
 	require.Equal(t, []string{filepath.Join(dir, "blue.db"), filepath.Join(dir, "staging.db")}, files)
 	require.Equal(t, want, restoredFrom(t, files[1]))
 	require.Equal(t, want, savedAndRestored(t, clientv3.Config{Endpoints: []string{h.url}, TLS: h.authority.Config("staging"), Logger: zap.NewNop()}))
-	h.fails("binds it to its key", "export", files[0], "--tenant", "blue", "--to", "/other")
-
-	// A whole backup has no records, and `tenant add` makes them again.
-	whole, next := filepath.Join(dir, "whole.db"), newHost(t)
-	h.run("export", whole)
-	next.run("import", whole)
-	next.run("tenant", "add", "staging", "--own-keys")
-	require.Equal(t, want, contentsOf(t, next.client("staging"), ""))
+	h.fails("the tenant has others, such as /blue//bootstrap/abc", "export", files[0], "--tenant", "blue", "--to", "/other")
+	h.fails("binds it to its key", "export", files[0], "--tenant", "blue", "--prefix", "/registry", "--to", "/other")
 
 	h.run("tenant", "set", "blue", "--state", "suspended")
 	h.run("drop", "--tenant", "blue", "--yes", "--quiet-for", "1h")
 	require.Regexp(t, `blue +dropped +own .*\nempty +serving +/empty/ .*\nstaging +serving +own .* 8.0 GiB`, h.run("tenant", "ls"))
-	h.fails("can still be undone", "tenant", "clone", "staging", "blue")
+	h.fails("has been dropped", "tenant", "clone", "staging", "blue")
 	h.run("restore", "--tenant", "blue", "--all", "--at", fmt.Sprint(then), "--yes")
 	require.Contains(t, h.run("get", "pods", "web", "--tenant", "blue"), "nodeName: worker")
 	require.Regexp(t, `blue +suspended +own `, h.run("tenant", "ls"))
 	h.run("drop", "--tenant", "blue", "--yes")
-	h.run("tenant", "add", "blue", "--own-keys")
+	h.run("tenant", "add", "blue", "--own-keys", "--yes")
 	h.fails("given to somebody else", "tenant", "clone", "blue", "stolen", "--at", fmt.Sprint(then))
 }
 

@@ -83,7 +83,8 @@ func TestExportPipesIntoImport(t *testing.T) {
 	require.Contains(t, stderr, "Exported 10 objects")
 
 	piped := operator{t: t, database: o.database, input: stream}
-	stdout, stderr, err := piped.try("import", "-", "--to", "clone")
+	piped.fails("would leave out 1 key outside /registry/", "import", "-", "--to", "clone")
+	stdout, stderr, err := piped.try("import", "-", "--prefix", "registry", "--to", "clone")
 	require.NoError(t, err)
 	require.Contains(t, stdout, "Imported 9 objects")
 	require.Contains(t, stderr, "leaves out 1 key outside /registry/")
@@ -138,18 +139,19 @@ func (o operator) runWith(ctx context.Context, stderr *onOutput, args ...string)
 	return out.String()
 }
 
-func TestImportCountsWhatItLeavesBehind(t *testing.T) {
+func TestRehearsalCountsWhatItLeavesBehind(t *testing.T) {
 	etcd, o := etcdtest.Start(t), operator{t: t, database: spannertest.NewDatabase(t)}
 	for _, key := range []string{"/registry/a", "/registry/b", "/calico/a", "/calico/b", "/registry2/a", "cilium/a", "compact_rev_key"} {
 		etcd.Set(t, key, "value")
 	}
+	o.fails("would leave out 1 key with no leading slash", "import", "--from-etcd", etcd.URL)
 	stderr := &onOutput{text: "checking", run: func() {
 		etcd.Set(t, "/registry/late", "value")
 		etcd.Set(t, "/calico/late", "not the cluster's")
 		_, err := etcd.Delete(t.Context(), "/registry/a")
 		require.NoError(t, err)
 	}}
-	report := parse[importReport](t, o.runWith(t.Context(), stderr, "import", "--from-etcd", etcd.URL, "--prefix", "/registry", "-o", "json"))
+	report := parse[importReport](t, o.runWith(t.Context(), stderr, "import", "--from-etcd", etcd.URL, "--prefix", "/registry", "--rehearsal", "-o", "json"))
 	require.EqualValues(t, 2, report.Missed)
 	require.Equal(t, transfer.Skipped{OutsidePrefix: 3, WithoutSlash: 1}, report.Skipped)
 	for _, warning := range []string{"the database lacks 2 writes", "3 keys outside /registry/", "1 key with no leading slash"} {

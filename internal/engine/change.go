@@ -1,0 +1,142 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+
+	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/maintain"
+	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/usage"
+)
+
+// This file has the changes to a record that take one write, and so leave nothing unfinished.
+
+// Open begins a new life on a prefix that is dropped, or whose record is damaged.
+func (i *Inspection) Open(ctx context.Context) (Record, error) {
+	if i.Record().State == Damaged {
+		if err := i.checkKeysFit(ctx, false); err != nil {
+			return i.Record(), err
+		}
+	}
+	return i.change(ctx, open{})
+}
+
+// AddTenant makes the inspected prefix a tenant's, with the keys that it has. If it is dropped or
+// damaged, that begins a new life. It changes nothing if the tenant has these settings already.
+func (i *Inspection) AddTenant(ctx context.Context, settings Settings) (Record, error) {
+	if err := i.OtherWork(); err != nil {
+		return i.Record(), err
+	}
+	if err := i.checkKeysFit(ctx, settings.OwnKeys); err != nil {
+		return i.Record(), err
+	}
+	return i.change(ctx, addTenant{settings: settings})
+}
+
+// checkKeysFit refuses to hide a tenant's keys from it. Where no record says so, two slashes tell own keys.
+func (i *Inspection) checkKeysFit(ctx context.Context, ownKeys bool) error {
+	r := i.Record()
+	first, err := i.Present.First(ctx, r.keys())
+	if err != nil || first == nil || r.Tenant && ownKeys == r.OwnKeys {
+		return err
+	}
+	own, err := i.Present.First(ctx, table.Prefix(i.Prefix+"/"))
+	switch {
+	case err != nil:
+		return err
+	case own != nil && !ownKeys && !r.Tenant:
+		return fmt.Errorf("%s holds own keys; add its tenant with `spannerstore tenant add %s --own-keys`", i.Prefix, r.TenantName())
+	case ownKeys && own != nil, !ownKeys && !r.Tenant:
+		return nil
+	default:
+		return fmt.Errorf("%s holds keys already, so whether they are own keys cannot change; `spannerstore tenant clone` makes a copy that has own keys", i.Prefix)
+	}
+}
+
+// SetTenant changes the access and the quota of the inspected tenant, which need not have
+// a record yet. Once it has returned, no write that they forbid is applied anywhere.
+func (i *Inspection) SetTenant(ctx context.Context, access Access, quota usage.Quota) (Record, error) {
+	return i.change(ctx, setTenant{access: access, quota: quota})
+}
+
+// SetGrant is a manager's SetTenant. A tenant that is removed with no keys left is dropped too.
+func (i *Inspection) SetGrant(ctx context.Context, grant Grant) error {
+	if grant == Removed {
+		return i.remove(ctx)
+	}
+	_, err := i.change(ctx, setGrant{grant: grant})
+	return err
+}
+
+// remove removes the tenant in its last write, so that a call which is cut short can be made again.
+func (i *Inspection) remove(ctx context.Context) error {
+	if _, err := i.change(ctx, setGrant{grant: Ungranted}); err != nil {
+		return err
+	}
+	// Nothing of the tenant's own can be written any more.
+	now, err := i.engine.Inspect(ctx, i.Prefix)
+	if err != nil {
+		return err
+	}
+	seen := now.Record()
+	if seen.Grant != Ungranted || seen.Began != i.Record().Began {
+		return seen.errChanged()
+	}
+	first, err := now.Present.First(ctx, seen.keys())
+	if err != nil {
+		return err
+	}
+	if first == nil {
+		unchanged := now.holder(func(above records) error {
+			if above.at(seen.Prefix).written != seen.written {
+				return seen.errChanged()
+			}
+			return nil
+		})
+		unchanged.private = tenantRows(seen.TenantName())
+		if err := unchanged.deleteTenantRows(ctx); err != nil {
+			return err
+		}
+	}
+	_, err = now.change(ctx, setGrant{grant: Removed, empty: first == nil})
+	return err
+}
+
+// change stores what follows an event, but only over the record that was inspected.
+func (i *Inspection) change(ctx context.Context, e event) (Record, error) {
+	seen := i.Record()
+	around := i.records.above(i.Prefix).where(func(r Record) bool { return r.Prefix != i.Prefix })
+	if err := around.refusal(Record.Unfinished); err != nil {
+		return seen, err
+	}
+	after, err := next(seen, e)
+	if err != nil || after.sameAs(seen) {
+		return seen, err
+	}
+	if i.engine.feed == nil {
+		if err := maintain.PrepareToWrite(ctx, i.engine.store); err != nil {
+			return seen, err
+		}
+	}
+	result, err := i.engine.store.Write(ctx, after.replacing())
+	if err != nil {
+		return seen, err
+	}
+	return after.storedAt(result.Revision), after.checkStored(result)
+}
+
+func (r Record) sameAs(other Record) bool { return bytes.Equal(r.encode(), other.encode()) }
+
+// checkStored takes the result of the write that replacing returned.
+func (r Record) checkStored(result kv.Result) error {
+	if !result.Applied {
+		return r.errChanged()
+	}
+	return nil
+}
+
+func (r Record) errChanged() error {
+	return fmt.Errorf("the record of %s has changed since it was read, so nothing was written to it; look at it, and try again", r.Prefix)
+}

@@ -1,0 +1,48 @@
+package engine
+
+import "fmt"
+
+// ClosedError refuses keys whose record keeps clients away, and says how to end that.
+type ClosedError struct{ Record }
+
+func (e *ClosedError) Error() string {
+	switch e.State {
+	case Importing:
+		return fmt.Sprintf("an import into %s is unfinished; %s, or remove it with `spannerstore import --abort --prefix %[1]s`", e.Prefix, e.howToFinishImport())
+	case Dropping:
+		return fmt.Sprintf("a drop of %s is unfinished; finish it with `spannerstore drop --prefix %[1]s`, or undo it with `spannerstore restore %s`", e.Prefix, e.Flag())
+	case Restoring:
+		return fmt.Sprintf("the undoing of the drop of %s is unfinished; finish it with `spannerstore restore %s`, or give it up with `spannerstore drop %[2]s`", e.Prefix, e.Flag())
+	case Dropped:
+		if !e.Undoable() {
+			return fmt.Sprintf("%s has been dropped; begin a new cluster there with `spannerstore open %s`", e.Prefix, e.Flag())
+		}
+		return fmt.Sprintf("%s has been dropped; undo that with `spannerstore restore %s`, or begin a new cluster there with `spannerstore open %[2]s`", e.Prefix, e.Flag())
+	case Damaged:
+		return fmt.Sprintf("the record of %s is damaged, so no client is served there; replace it with `spannerstore open --prefix %[1]s`, "+
+			"or for a tenant with `spannerstore tenant add` and its settings", e.Prefix)
+	default:
+		return fmt.Sprintf("%s is in the state %q, which only a later release of spannerstore knows", e.Prefix, e.State)
+	}
+}
+
+func (r Record) howToFinishImport() string {
+	switch {
+	case r.CloneOf != "":
+		return fmt.Sprintf("run `spannerstore tenant clone %s %s` again to finish it", r.CloneOf, r.TenantName())
+	case r.Tenant && r.From != r.Prefix:
+		return fmt.Sprintf("run `spannerstore import` again with %s to finish it", r.Flag())
+	case r.From != "" && r.From != r.Prefix:
+		return fmt.Sprintf("run `spannerstore import` again to finish it with --prefix %s --to %s", r.From, r.Prefix)
+	default:
+		return "run `spannerstore import` again to finish it with --prefix " + r.Prefix
+	}
+}
+
+// Flag returns how a command is told of the record's prefix.
+func (r Record) Flag() string {
+	if r.Tenant {
+		return "--tenant " + r.TenantName()
+	}
+	return "--prefix " + r.Prefix
+}

@@ -1,0 +1,87 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spannerstore/spannerstore/internal/history"
+	"github.com/spannerstore/spannerstore/internal/maintain"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+var errAnotherLife = errors.New("the cluster has been dropped, imported or used again since the plan was made")
+
+// Undo is the past of one whole cluster that is open, which may be written back.
+type Undo struct{ *Inspection }
+
+// Undo refuses a prefix that is not that of one cluster's apiservers, or is closed.
+func (i *Inspection) Undo(ctx context.Context) (Undo, error) {
+	if err := i.records.above(i.Prefix).refusal(Record.Closed); err != nil {
+		return Undo{}, err
+	}
+	return Undo{i}, i.CheckServed(ctx)
+}
+
+// PartsOutOfReach returns the prefixes within the cluster that cannot go back to a
+// revision, as they are closed or have been imported since.
+func (u Undo) PartsOutOfReach(at revision.Revision) (prefixes []string) {
+	for _, r := range u.records {
+		if len(r.Prefix) > len(u.Prefix) && (r.Closed() != nil || r.Began > at) {
+			prefixes = append(prefixes, r.Prefix)
+		}
+	}
+	return prefixes
+}
+
+// Begin returns the revision before the undo's first write, and the batch to write
+// with. That writes only for as long as the life lasts in which the plan was made.
+func (u Undo) Begin(ctx context.Context) (before revision.Revision, batch *Batch, err error) {
+	if err := maintain.PrepareToWrite(ctx, u.engine.store); err != nil {
+		return 0, nil, err
+	}
+	heads, err := u.engine.store.Heads(ctx)
+	if err != nil {
+		return 0, nil, err
+	}
+	return heads.Revision, &Batch{cluster: u.holder(u.sameLife)}, nil
+}
+
+func (u Undo) sameLife(above records) error {
+	for _, r := range above {
+		if r.floor() > u.Heads.Revision {
+			return errAnotherLife
+		}
+	}
+	return above.refusal(Record.Closed)
+}
+
+// BeforeDrop returns the dropped prefix's keys at a revision before the drop, or
+// with zero at the last one. The caller closes the state.
+func (i *Inspection) BeforeDrop(ctx context.Context, at revision.Revision) (*history.State, revision.Revision, error) {
+	r := i.Record()
+	switch {
+	case !r.Undoable() || r.DroppedAt != 0 && r.DroppedAt <= i.Earliest:
+		return nil, 0, fmt.Errorf("the drop of %s cannot be undone, as an import has used the prefix since; `spannerstore import` brings back an export", r.Prefix)
+	case at == 0 && r.DroppedAt == 0:
+		return nil, 0, fmt.Errorf("%s was emptied by its manager or dropped by an earlier release, so give --at with a time before that; "+
+			"`spannerstore history %s` shows when it was", r.Prefix, r.Flag())
+	case at == 0:
+		at = r.DroppedAt - 1
+	}
+	recordKey := table.RecordPrefix + r.Prefix
+	state, err := i.StateAt(ctx, at, func(key string) bool { return key == recordKey || r.keys().Contains(key) })
+	if err != nil {
+		return nil, 0, err
+	}
+	then, err := state.Get(ctx, recordKey)
+	if err == nil && then != nil && decodeRecord(then.Row).Closed() != nil {
+		err = fmt.Errorf("the drop of %s had begun by that time; give an earlier one, or leave out --at for the moment before the drop", r.Prefix)
+	}
+	if err != nil {
+		state.Close()
+		return nil, 0, err
+	}
+	return state, at, nil
+}
