@@ -4,10 +4,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"path"
 	"slices"
 	"strings"
 
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -44,12 +44,7 @@ func (c *Cluster) Write(ctx context.Context, w kv.Write) (kv.Result, error) {
 	}
 }
 
-// isLease also takes in the keys by which apiservers announce themselves, which have no
-// namespace. It reads a key from its end, as the cluster's prefix may not be known.
-func isLease(key string) bool {
-	parent := path.Dir(key)
-	return strings.HasSuffix(path.Dir(parent), "/leases") || strings.HasSuffix(parent, "/masterleases") || strings.HasSuffix(parent, "/peerserverleases")
-}
+func isLease(key string) bool { return kubekeys.KindOf(key) == kubekeys.Lease }
 
 // HoldAnswer follows an update of key, and returns once a watch cache is likely to have it: the
 // one on this server if cachedHere, and otherwise one on another. No controller waits for a lease's event.

@@ -102,7 +102,7 @@ func (a *Account) Apply(change *table.Change) {
 	}
 }
 
-func (a *Account) shareOf(key string) share { return shareOf(resourceOf(key[len(a.prefix):])) }
+func (a *Account) shareOf(key string) share { return shareOf(key[len(a.prefix):]) }
 
 // BeginCount returns a tally for the rows at a time. No later change may have been applied yet.
 func (a *Account) BeginCount(at revision.Timestamp) *Tally {

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"time"
+
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 )
 
 var (
@@ -45,11 +47,12 @@ const (
 	shares
 )
 
-func shareOf(resource string) share {
-	switch resource {
-	case "events":
+// shareOf takes a key without its tenant's prefix.
+func shareOf(key string) share {
+	switch kubekeys.KindOf(key) {
+	case kubekeys.Event:
 		return events
-	case "leases", "masterleases", "peerserverleases":
+	case kubekeys.Lease:
 		return leases
 	default:
 		return ordinary

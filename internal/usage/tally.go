@@ -61,7 +61,7 @@ func amountOf(key string, valueBytes int) Amount {
 func (t *Tally) change(key string, before, after int) {
 	was, is := amountOf(key, before), amountOf(key, after)
 	growth, resource := Amount{is.Objects - was.Objects, is.Bytes - was.Bytes}, resourceOf(key[len(t.prefix):])
-	s := shareOf(resource)
+	s := shareOf(key[len(t.prefix):])
 	t.shares[s] = t.shares[s].plus(growth)
 	t.addToResource(resource, growth)
 	if after >= largeValue {
