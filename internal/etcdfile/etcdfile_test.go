@@ -14,6 +14,7 @@ import (
 	"testing"
 	"testing/iotest"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	bolt "go.etcd.io/bbolt"
 	etcdschema "go.etcd.io/etcd/server/v3/storage/schema"
@@ -39,6 +40,14 @@ func TestSnapshotYieldsCurrentKeysOnly(t *testing.T) {
 		require.Equal(t, revision, reader.Revision())
 		require.Equal(t, want, etcdtest.Collect(t, reader, "/registry/"))
 	}
+
+	// etcd's own file is longer than its pages.
+	own, err := os.ReadFile(etcd.DBPath)
+	require.NoError(t, err)
+	piped, err := etcdfile.Read(t.Context(), "a pipe", bytes.NewReader(own), progress.Silent{})
+	require.NoError(t, err)
+	require.Equal(t, want, etcdtest.Collect(t, piped, "/registry/"))
+	require.NoError(t, piped.Close())
 
 	bumped := etcdtest.Start(t, etcdtest.Restored(t, saved, 1000))
 	reader := etcdtest.OpenSnapshot(t, bumped.Save(t))
@@ -103,6 +112,8 @@ func TestPackedAndStreamedSnapshotsReadAlike(t *testing.T) {
 		"k3s":           zipped(t, map[string][]byte{"etcd-snapshot-server-1767225600": saved}),
 		"macOS":         zipped(t, map[string][]byte{"backup/": nil, "backup/snapshot.db": saved, "__MACOSX/backup/._snapshot.db": []byte("attributes")}),
 		"packed twice":  gzipped(t, zipped(t, map[string][]byte{"snapshot.db": saved})),
+		"stored":        stored(t, saved),
+		"zip of a gzip": zipped(t, map[string][]byte{"snapshot.db.gz": gzipped(t, saved)}),
 		"gzip in parts": append(gzipped(t, saved[:100]), gzipped(t, saved[100:])...),
 	} {
 		streamed, err := etcdfile.Read(t.Context(), name, iotest.HalfReader(bytes.NewReader(content)), progress.Silent{})
@@ -115,6 +126,60 @@ func TestPackedAndStreamedSnapshotsReadAlike(t *testing.T) {
 		require.NoError(t, err)
 		require.Empty(t, left, "a killed import would leave a copy of the Secrets behind")
 		require.NoError(t, streamed.Close())
+	}
+}
+
+// stored returns a zip archive that does not compress its one file.
+func stored(t *testing.T, content []byte) []byte {
+	t.Helper()
+	var buffer bytes.Buffer
+	archive := zip.NewWriter(&buffer)
+	member, err := archive.CreateHeader(&zip.FileHeader{Name: "snapshot.db", Method: zip.Store})
+	require.NoError(t, err)
+	_, err = member.Write(content)
+	require.NoError(t, errors.Join(err, archive.Close()))
+	return buffer.Bytes()
+}
+
+func TestWhatDoesNotStartAsASnapshotIsNeverWrittenOut(t *testing.T) {
+	good, err := os.ReadFile(etcdtest.WriteSnapshot(t, etcdtest.Numbered("/registry/", 1, 50)))
+	require.NoError(t, err)
+	zeros := make([]byte, 2<<20)
+	onlySignature := slices.Concat(good[:24], zeros)
+	paths := map[string]string{}
+	for name, content := range map[string][]byte{
+		"gzip of bbolt's signature": gzipped(t, gzipped(t, onlySignature)),
+		"zip of bbolt's signature":  zipped(t, map[string][]byte{"a": onlySignature}),
+		"gzip of zip's signature":   gzipped(t, gzipped(t, slices.Concat([]byte("PK\x03\x04"), zeros))),
+		"gzip of a zip of zeros":    gzipped(t, stored(t, zeros)),
+		"zip of a zip of zeros":     zipped(t, map[string][]byte{"a": stored(t, zeros)}),
+		"gzip of hidden files":      gzipped(t, zipped(t, map[string][]byte{".a": good})),
+	} {
+		paths[name] = etcdtest.WriteFile(t, content)
+	}
+	paths["bbolt's signature"] = etcdtest.WriteFile(t, onlySignature)
+	// Any attempt to write there gives another error.
+	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "absent"))
+
+	const cause = "not an etcd snapshot|truncated or damaged|no file at its start"
+	for name, path := range paths {
+		_, err := etcdfile.Open(t.Context(), path, progress.Silent{})
+		assert.Regexp(t, cause, err, name)
+		content, err := os.ReadFile(path)
+		require.NoError(t, err)
+		_, err = etcdfile.Read(t.Context(), "a pipe", bytes.NewReader(content), progress.Silent{})
+		assert.Regexp(t, cause, err, name+", piped")
+	}
+}
+
+func TestUnpackingEndsNearTheSizeThatTheSnapshotStates(t *testing.T) {
+	good, err := os.ReadFile(etcdtest.WriteSnapshot(t, etcdtest.Numbered("/registry/", 1, 50)))
+	require.NoError(t, err)
+	for name, start := range map[string][]byte{"plain": good, "zip": stored(t, good)} {
+		rest := &io.LimitedReader{R: endless{func() {}}, N: 200 << 20}
+		_, err = etcdfile.Read(t.Context(), name, io.MultiReader(bytes.NewReader(start), rest), progress.Silent{})
+		require.Greater(t, rest.N, int64(130<<20), name)
+		require.ErrorContains(t, err, "far more than the snapshot at its start", name)
 	}
 }
 

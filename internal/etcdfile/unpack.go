@@ -3,6 +3,7 @@ package etcdfile
 import (
 	"archive/zip"
 	"bufio"
+	"bytes"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -20,6 +21,8 @@ const (
 	mostLayers = 3
 	// mostUnpackedBytes is eight times the size above which etcd warns.
 	mostUnpackedBytes = 64 << 30
+	// spareBytes may follow a snapshot's last page. etcd grows its own file 16 MiB ahead.
+	spareBytes = 64 << 20
 )
 
 var (
@@ -46,32 +49,44 @@ func openUnpacked(ctx context.Context, path string) (*os.File, error) {
 }
 
 // unpack copies the bbolt file in a stream to an unlinked file. It goes by content, not by name.
+// It writes nothing unless the stream starts as a snapshot, and then little more than that says it has.
 func unpack(ctx context.Context, stream io.Reader, layers int) (*os.File, error) {
+	start, err := io.ReadAll(io.LimitReader(stream, startBytes))
+	if err != nil {
+		return nil, damaged(err)
+	}
+	size, err := statedSize(start, layers)
+	if err != nil {
+		return nil, err
+	}
+	if size > mostUnpackedBytes {
+		return nil, errors.New("it unpacks to more than the limit of 64 GiB; unpack it yourself, and import that file")
+	}
+	return copyInnermost(ctx, io.MultiReader(bytes.NewReader(start), stream), layers, int64(size)+spareBytes)
+}
+
+func copyInnermost(ctx context.Context, stream io.Reader, layers int, mostBytes int64) (*os.File, error) {
 	buffered := bufio.NewReader(stream)
 	header, err := buffered.Peek(headerSize)
 	switch {
 	case err != nil && !errors.Is(err, io.EOF):
 		return nil, damaged(err)
-	case boltSignature.matches(header):
-		return copyToFile(ctx, buffered)
 	case layers > 0 && gzipSignature.matches(header):
 		inner, err := gzip.NewReader(buffered)
 		if err != nil {
 			return nil, damaged(err)
 		}
-		return unpack(ctx, inner, layers-1)
+		return copyInnermost(ctx, inner, layers-1, mostBytes)
 	case layers > 0 && zipSignature.matches(header):
-		return unzip(ctx, buffered, layers-1)
-	case layers < mostLayers:
-		return nil, fmt.Errorf("once unpacked, %w", notASnapshot(header))
+		return unzip(ctx, buffered, layers-1, mostBytes)
 	default:
-		return nil, notASnapshot(header)
+		return copyToFile(ctx, buffered, mostBytes)
 	}
 }
 
-func unzip(ctx context.Context, stream io.Reader, layers int) (*os.File, error) {
+func unzip(ctx context.Context, stream io.Reader, layers int, mostBytes int64) (*os.File, error) {
 	// The list of members is at the end.
-	file, err := copyToFile(ctx, stream)
+	file, err := copyToFile(ctx, stream, mostBytes)
 	if err != nil {
 		return nil, err
 	}
@@ -86,8 +101,7 @@ func unzip(ctx context.Context, stream io.Reader, layers int) (*os.File, error) 
 	}
 	var members []*zip.File
 	for _, member := range archive.File {
-		// macOS adds hidden files to every archive.
-		if !member.FileInfo().IsDir() && !strings.HasPrefix(path.Base(member.Name), ".") {
+		if mayBeSnapshot(member.Name) {
 			members = append(members, member)
 		}
 	}
@@ -99,17 +113,22 @@ func unzip(ctx context.Context, stream io.Reader, layers int) (*os.File, error) 
 		return nil, damaged(err)
 	}
 	defer inner.Close()
-	return unpack(ctx, inner, layers)
+	return copyInnermost(ctx, inner, layers, mostBytes)
 }
 
-func copyToFile(ctx context.Context, stream io.Reader) (*os.File, error) {
+// mayBeSnapshot is false for a zip archive's directories, and for the hidden files that macOS adds.
+func mayBeSnapshot(member string) bool {
+	return !strings.HasSuffix(member, "/") && !strings.HasPrefix(path.Base(member), ".")
+}
+
+func copyToFile(ctx context.Context, stream io.Reader, mostBytes int64) (*os.File, error) {
 	file, err := spool.CreateUnlinked("")
 	if err != nil {
 		return nil, spool.Explain(err)
 	}
 	// Closing the file ends the copy.
 	stop := context.AfterFunc(ctx, func() { _ = file.Close() })
-	size, err := io.Copy(file, io.LimitReader(stream, mostUnpackedBytes+1))
+	size, err := io.Copy(file, io.LimitReader(stream, mostBytes+1))
 	if !stop() {
 		return nil, ctx.Err()
 	}
@@ -119,8 +138,8 @@ func copyToFile(ctx context.Context, stream io.Reader) (*os.File, error) {
 		err = spool.Explain(err)
 	case err != nil:
 		err = damaged(err)
-	case size > mostUnpackedBytes:
-		err = errors.New("it unpacks to more than the limit of 64 GiB; unpack it yourself, and import that file")
+	case size > mostBytes:
+		err = errors.New("it holds far more than the snapshot at its start; unpack it yourself, and import the snapshot's file")
 	}
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
