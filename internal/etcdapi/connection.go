@@ -1,10 +1,7 @@
 package etcdapi
 
 import (
-	"context"
 	"crypto/tls"
-	"errors"
-	"io"
 	"maps"
 	"net"
 	"slices"
@@ -39,11 +36,7 @@ func (s *Server) accept(raw net.Conn) (*connection, error) {
 	c := &connection{Conn: raw, server: s, closed: make(chan struct{})}
 	var state *tls.ConnectionState
 	if secured, ok := raw.(*tls.Conn); ok {
-		if err := secured.HandshakeContext(context.Background()); err != nil {
-			// A load balancer's probe only connects.
-			if !errors.Is(err, io.EOF) && s.draining.Err() == nil {
-				s.refusals.note(c, reasonTLS, err)
-			}
+		if err := c.handshake(secured); err != nil {
 			return nil, err
 		}
 		c.secured, state = secured, new(secured.ConnectionState())

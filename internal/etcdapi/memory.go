@@ -23,6 +23,8 @@ const (
 	connectionBytes = 48 << 10
 	callBytes       = 20 << 10
 	watchBytes      = 12 << 10
+	// handshakeBytes is a buffer that has grown for the longest chain of certificates that TLS takes.
+	handshakeBytes = 512 << 10
 	// smallMessage is the most that callBytes covers.
 	smallMessage = 4 << 10
 	// windowBytes is what a client may send on a call that is not being read.
@@ -31,6 +33,9 @@ const (
 	rowBytes      = table.MaxValueBytes + table.MaxKeyBytes
 	pageBytes     = kv.PageBytes + 2*table.MaxValueBytes
 	snapshotBytes = 32 << 20
+
+	// More handshakes at once would only make each one slower.
+	mostHandshakes = 200
 
 	// engineBytes is left for the program, the commits in flight, the feed and replays.
 	engineBytes = 128 << 20
@@ -46,6 +51,8 @@ type pools struct {
 	standing, requests, answers *budget.Pool
 	// spool is on disk.
 	spool *budget.Pool
+	// handshakes is for the connections that have yet to show a certificate.
+	handshakes *budget.Connections
 }
 
 // accounts are one tenant's part in each pool.
@@ -62,13 +69,15 @@ func newPools(options Options, historyBytes int64) pools {
 		}
 		return budget.NewPool(bytes, min(tenants, bytes/2))
 	}
+	handshakes := min(usable/32/handshakeBytes, mostHandshakes)
 	// An eighth of a share is left for the copies that Spanner's client makes.
 	// Most tenants are idle, so the replica needs more standing memory in proportion than a busy tenant does.
 	return pools{
-		standing: pool(usable*3/4, share/2),
-		requests: pool(usable/16, share/8),
-		answers:  pool(usable*3/16, share/4),
-		spool:    budget.NewPool(spoolBytes, tenantSpoolBytes),
+		standing:   pool(usable*3/4-handshakes*handshakeBytes, share/2),
+		requests:   pool(usable/16, share/8),
+		answers:    pool(usable*3/16, share/4),
+		spool:      budget.NewPool(spoolBytes, tenantSpoolBytes),
+		handshakes: budget.NewConnections(int(handshakes), handshakePatience),
 	}
 }
 

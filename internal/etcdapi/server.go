@@ -4,8 +4,8 @@
 // served exactly is refused as Unimplemented, by name. docs/endpoint.md lists each
 // difference. A server keeps nothing that another needs, so replicas do not talk.
 //
-// A connection is charged to its certificate's tenant in connection.go. A call is admitted in
-// calls.go, and its messages are charged in receive.go and send.go, from the pools of memory.go.
+// A connection is let in by handshakes.go, and charged to its certificate's tenant in connection.go. A call is
+// admitted in calls.go, and its messages are charged in receive.go and send.go, from the pools of memory.go.
 // keys.go turns its keys into stored ones, and the tenant's cluster confines those.
 package etcdapi
 
@@ -41,11 +41,8 @@ const (
 	DefaultMaxWatches      = 20_000
 )
 
-const (
-	// maxHeaderBytes is within callBytes.
-	maxHeaderBytes   = 8 << 10
-	handshakeTimeout = 20 * time.Second
-)
+// maxHeaderBytes is within callBytes.
+const maxHeaderBytes = 8 << 10
 
 // Options are spannerstore.EtcdConfig, which documents them.
 type Options struct {
@@ -173,7 +170,7 @@ func New(backend Backend, options Options) *Server {
 
 // Serve answers on listener until Drain or Close, which close it. It then returns nil.
 func (s *Server) Serve(listener net.Listener) error {
-	if err := s.grpc.Serve(listener); !errors.Is(err, grpc.ErrServerStopped) {
+	if err := s.grpc.Serve(handshakeListener{listener, s}); !errors.Is(err, grpc.ErrServerStopped) {
 		return err
 	}
 	return nil

@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"time"
 
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -31,7 +32,8 @@ func newSorter(server *Server) *sorter {
 
 func (s *sorter) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, error) {
 	// gRPC cannot stop while a silent connection is here.
-	defer context.AfterFunc(s.server.draining, func() { _ = raw.Close() })()
+	keepOnDrain := context.AfterFunc(s.server.draining, func() { _ = raw.Close() })
+	defer keepOnDrain()
 	conn, err := s.server.accept(raw)
 	if err != nil {
 		return nil, nil, err
@@ -44,12 +46,26 @@ func (s *sorter) ServerHandshake(raw net.Conn) (net.Conn, credentials.AuthInfo, 
 	if string(start) == http2Start {
 		return conn, conn, nil
 	}
+	keepOnDrain()
+	return nil, nil, s.handToHTTP(conn)
+}
+
+// handToHTTP waits for the connection's end. As soon as the handshake returns, gRPC
+// clears the connection's deadlines, which by then would be the HTTP server's.
+func (s *sorter) handToHTTP(conn *connection) error {
+	if err := conn.SetDeadline(time.Time{}); err != nil {
+		return errors.Join(err, conn.Close())
+	}
 	select {
 	case s.http1 <- conn:
-		return nil, nil, credentials.ErrConnDispatched
 	case <-s.closed:
-		return nil, nil, errors.Join(net.ErrClosed, conn.Close())
+		return errors.Join(net.ErrClosed, conn.Close())
 	}
+	select {
+	case <-conn.closed:
+	case <-s.server.draining.Done():
+	}
+	return credentials.ErrConnDispatched
 }
 
 func (s *sorter) Accept() (net.Conn, error) {
