@@ -62,11 +62,11 @@ type Config struct {
 
 // Open connects to a source.
 func Open(ctx context.Context, source Config) (*Reader, error) {
-	config, err := clientv3.NewClientConfig(&clientv3.ConfigSpec{Endpoints: source.Endpoints, Secure: &source.Security}, zap.NewNop())
+	security, err := tlsConfig(source.Security)
 	if err != nil {
 		return nil, fmt.Errorf("loading the TLS files for etcd: %w", err)
 	}
-	config.Logger = zap.NewNop()
+	config := clientv3.Config{Endpoints: source.Endpoints, TLS: security, Logger: zap.NewNop()}
 	if source.User != "" {
 		// The client signs in at once, and would wait for ever.
 		config.Username, config.Password, config.DialTimeout = source.User, source.Password, keepAlive
@@ -77,7 +77,7 @@ func Open(ctx context.Context, source Config) (*Reader, error) {
 	reconnect := backoff.DefaultConfig
 	reconnect.MaxDelay = 2 * time.Second
 	config.DialOptions = append(config.DialOptions, grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: keepAlive}))
-	client, err := clientv3.New(*config)
+	client, err := clientv3.New(config)
 	if err != nil {
 		return nil, fmt.Errorf("connecting to etcd: %w", err)
 	}

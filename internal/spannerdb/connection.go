@@ -13,6 +13,8 @@ import (
 	"cloud.google.com/go/spanner/omni"
 	"github.com/spf13/pflag"
 	"google.golang.org/api/option"
+
+	"github.com/spannerstore/spannerstore/internal/pemfile"
 )
 
 const (
@@ -107,7 +109,7 @@ func (c Connection) clientOptions(own []option.ClientOption) ([]option.ClientOpt
 		options = append(options, option.WithEndpoint(address))
 	}
 	if c.Omni {
-		transport, err := omni.ConnectionOptions(c.PlainText, c.CAFile, c.CertFile, c.KeyFile)
+		transport, err := c.omniTransport()
 		if err != nil {
 			return nil, fmt.Errorf("reading the TLS files for Spanner Omni: %w", err)
 		}
@@ -115,4 +117,20 @@ func (c Connection) clientOptions(own []option.ClientOption) ([]option.ClientOpt
 		options = append(options, option.WithoutAuthentication())
 	}
 	return append(options, own...), nil
+}
+
+// omniTransport refuses a file that would lose a block, since Spanner's client insists on reading the files itself.
+func (c Connection) omniTransport() ([]option.ClientOption, error) {
+	if _, err := pemfile.ClientConfig(c.CAFile, c.CertFile, c.KeyFile); err != nil {
+		return nil, err
+	}
+	for _, path := range []string{c.CAFile, c.CertFile, c.KeyFile} {
+		if path == "" {
+			continue
+		}
+		if err := pemfile.CheckTidy(path); err != nil {
+			return nil, err
+		}
+	}
+	return omni.ConnectionOptions(c.PlainText, c.CAFile, c.CertFile, c.KeyFile)
 }
