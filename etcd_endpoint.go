@@ -61,6 +61,9 @@ func (e *EtcdEndpoint) Serve(listener net.Listener) error { return e.server.Serv
 // OperatorHandler serves the health checks and the metrics, which Serve withholds from tenants.
 func (e *EtcdEndpoint) OperatorHandler() http.Handler { return e.server.OperatorHandler() }
 
+// HealthHandler serves only the health checks, and does not say why one fails. It is safe for anyone to reach.
+func (e *EtcdEndpoint) HealthHandler() http.Handler { return e.server.HealthHandler() }
+
 // Disconnect ends each open TLS connection for which check returns an error, such as that of a revoked certificate.
 func (e *EtcdEndpoint) Disconnect(check func(tls.ConnectionState) error) { e.server.Disconnect(check) }
 

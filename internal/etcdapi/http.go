@@ -18,6 +18,9 @@ var errShuttingDown = errors.New("the server is shutting down")
 // OperatorHandler serves the HTTP paths with nothing withheld, for a port that tenants cannot reach.
 func (s *Server) OperatorHandler() http.Handler { return s.handler(true) }
 
+// HealthHandler serves the HTTP paths that anyone may see.
+func (s *Server) HealthHandler() http.Handler { return s.handler(false) }
+
 // handler keeps the metrics and the causes of failures for the operator, as both can tell of other tenants.
 func (s *Server) handler(forOperator bool) http.Handler {
 	notReady := func(r *http.Request) string {

@@ -143,10 +143,13 @@ func (o *serveOptions) serve(ctx context.Context, endpoint *spannerstore.EtcdEnd
 	for _, listener := range listeners.clients {
 		serving.Go(func() error { return endpoint.Serve(listener) })
 	}
-	operator := &http.Server{Handler: endpoint.OperatorHandler(), ReadHeaderTimeout: 10 * time.Second, IdleTimeout: time.Minute}
+	var metricsServers []*http.Server
+	connections := newMetricsConnections()
 	for _, listener := range listeners.metrics {
+		server := newMetricsServer(ending, o.metricsHandler(listener, endpoint), connections)
+		metricsServers = append(metricsServers, server)
 		serving.Go(func() error {
-			if err := operator.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 				return err
 			}
 			return nil
@@ -163,7 +166,11 @@ func (o *serveOptions) serve(ctx context.Context, endpoint *spannerstore.EtcdEnd
 	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), o.endpoint.DrainDelay+o.drainTimeout)
 	defer cancel()
 	endpoint.Drain(draining)
-	return errors.Join(operator.Close(), serving.Wait())
+	var err error
+	for _, server := range metricsServers {
+		err = errors.Join(err, server.Close())
+	}
+	return errors.Join(err, serving.Wait())
 }
 
 // exportTo has a connection of its own, so that no request waits behind its scan.

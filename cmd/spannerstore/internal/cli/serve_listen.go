@@ -12,19 +12,24 @@ import (
 	"syscall"
 
 	"github.com/spf13/pflag"
+	"k8s.io/klog/v2"
 )
 
 // listening is the flags that say where to serve, and to whom. They have etcd's names.
 type listening struct {
 	clientURLs, metricsURLs []string
-	allowPlainText          bool
+	allowAnyone             bool
+	insecureMetrics         bool
 	tls                     serverTLS
 }
 
 func (l *listening) addFlags(flags *pflag.FlagSet) {
 	flags.StringSliceVar(&l.clientURLs, "listen-client-urls", []string{"http://127.0.0.1:2379"}, "where to serve clients, as http, https, unix or unixs URLs")
-	flags.StringSliceVar(&l.metricsURLs, "listen-metrics-urls", nil, "where else to serve /metrics and the health checks, which show no keys or values")
-	flags.BoolVar(&l.allowPlainText, "allow-plain-text", false, "serve clients over http off loopback, where whoever can connect can read and write every key")
+	flags.StringSliceVar(&l.metricsURLs, "listen-metrics-urls", nil, "where else to serve the health checks and, to the operator, /metrics")
+	flags.BoolVar(&l.allowAnyone, "insecure-allow-anyone", false, "serve clients without certificates beyond loopback, so that whoever can connect reads and writes every key")
+	flags.BoolVar(&l.insecureMetrics, "insecure-metrics", false, "show /metrics, which name every tenant, to whoever can connect to --listen-metrics-urls")
+	flags.Bool("allow-plain-text", false, "has no effect: see --insecure-allow-anyone")
+	flags.Lookup("allow-plain-text").Hidden = true
 	l.tls.addFlags(flags)
 }
 
@@ -59,7 +64,7 @@ func (l *listening) validate(tenants bool) error {
 	if len(l.clientURLs) == 0 {
 		return errors.New("--listen-client-urls is empty")
 	}
-	if tenants && l.tls.info.TrustedCAFile == "" {
+	if tenants && l.tls.trustedCAFile == "" {
 		return errors.New("--tenants needs client certificates: set --trusted-ca-file, --cert-file and --key-file")
 	}
 	anySecure := false
@@ -70,19 +75,22 @@ func (l *listening) validate(tenants bool) error {
 			return err
 		case !a.secure && tenants:
 			return fmt.Errorf("--tenants cannot tell who connects to %s: use https", text)
-		case !a.secure && !a.local && !l.allowPlainText:
-			return fmt.Errorf("%s is plain text off loopback, where whoever can connect can read every Secret: use https, or pass --allow-plain-text", text)
+		case !a.local && !l.checksCertificates(a) && !l.allowAnyone:
+			return fmt.Errorf("whoever can connect to %s could read and write every Secret: use https with --trusted-ca-file, or pass --insecure-allow-anyone", text)
 		}
 		anySecure = anySecure || a.secure
 	}
-	if !anySecure && l.tls.info.TrustedCAFile != "" {
+	if !anySecure && l.tls.trustedCAFile != "" {
 		return errors.New("--trusted-ca-file would check nobody, as --listen-client-urls has no https URL")
 	}
 	return l.tls.validate()
 }
 
+func (l *listening) checksCertificates(a address) bool { return a.secure && l.tls.trustedCAFile != "" }
+
 type listeners struct {
-	clients, metrics []net.Listener
+	clients []net.Listener
+	metrics []metricsListener
 	// clientURLs have the ports that the system chose.
 	clientURLs []string
 }
@@ -95,43 +103,46 @@ func (l *listening) open(ctx context.Context) (_ *listeners, err error) {
 		}
 	}()
 	for _, text := range l.clientURLs {
-		listener, bound, err := l.listen(ctx, "--listen-client-urls", text)
+		listener, a, err := l.listen(ctx, "--listen-client-urls", text)
 		if err != nil {
 			return nil, err
 		}
-		opened.clients, opened.clientURLs = append(opened.clients, listener), append(opened.clientURLs, bound)
+		opened.clients = append(opened.clients, listener)
+		opened.clientURLs = append(opened.clientURLs, a.scheme+"://"+listener.Addr().String())
 	}
 	for _, text := range l.metricsURLs {
-		listener, _, err := l.listen(ctx, "--listen-metrics-urls", text)
+		listener, a, err := l.listen(ctx, "--listen-metrics-urls", text)
 		if err != nil {
 			return nil, err
 		}
-		opened.metrics = append(opened.metrics, listener)
+		opened.metrics = append(opened.metrics, metricsListener{listener, a.local})
+		if !a.local && !l.checksCertificates(a) && !l.insecureMetrics {
+			klog.InfoS("Serving only the health checks, since anyone can connect and --insecure-metrics is not set", "url", text)
+		}
 	}
 	return opened, nil
 }
 
-func (l *listening) listen(ctx context.Context, flagName, text string) (listener net.Listener, bound string, err error) {
-	a, err := parseAddress(flagName, text)
-	if err != nil {
-		return nil, "", err
+func (l *listening) listen(ctx context.Context, flagName, text string) (listener net.Listener, a address, err error) {
+	if a, err = parseAddress(flagName, text); err != nil {
+		return nil, a, err
 	}
 	var config *tls.Config
 	if a.secure {
 		if config, err = l.tls.reloading(); err != nil {
-			return nil, "", fmt.Errorf("%s: %w", text, err)
+			return nil, a, fmt.Errorf("%s: %w", text, err)
 		}
 	}
 	if a.network == "unix" {
 		removeDeadSocket(ctx, a.place)
 	}
 	if listener, err = new(net.ListenConfig).Listen(ctx, a.network, a.place); err != nil {
-		return nil, "", err
+		return nil, a, err
 	}
 	if a.secure {
 		listener = tls.NewListener(listener, config)
 	}
-	return listener, a.scheme + "://" + listener.Addr().String(), nil
+	return listener, a, nil
 }
 
 // removeDeadSocket clears what a killed replica left. If anything else is at path, listening fails and says so.
@@ -148,7 +159,10 @@ func removeDeadSocket(ctx context.Context, path string) {
 
 // close is harmless for a listener that its server has closed.
 func (l *listeners) close() {
-	for _, listener := range append(l.clients, l.metrics...) {
+	for _, listener := range l.clients {
+		_ = listener.Close()
+	}
+	for _, listener := range l.metrics {
 		_ = listener.Close()
 	}
 }

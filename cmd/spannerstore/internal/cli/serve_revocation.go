@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"crypto/x509/pkix"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/spannerstore/spannerstore/internal/pause"
+	"github.com/spannerstore/spannerstore/internal/pemfile"
 )
 
 // revocationPoll is how long a revoked certificate can keep its open connections.
@@ -55,23 +57,19 @@ func (r *revocations) reload() error {
 
 // parseRevocations takes one list in DER, or any number in PEM.
 func parseRevocations(text []byte) (map[certificateID]bool, error) {
-	var lists [][]byte
-	for block, rest := pem.Decode(bytes.TrimPrefix(text, []byte("\ufeff"))); block != nil; block, rest = pem.Decode(rest) {
-		if block.Type != "X509 CRL" {
-			return nil, fmt.Errorf("it holds a %s", block.Type)
-		}
-		lists = append(lists, block.Bytes)
-	}
-	// The decoder passes over a block that is damaged or cut short, which would let its certificates back in.
-	if begun := bytes.Count(text, []byte("-----BEGIN")); begun != len(lists) {
-		return nil, fmt.Errorf("only %d of its %d blocks are whole", len(lists), begun)
-	}
-	if lists == nil {
-		lists = [][]byte{text}
+	const listType = "X509 CRL"
+	blocks, err := pemfile.Decode(text)
+	if errors.Is(err, pemfile.ErrNotPEM) {
+		blocks = []*pem.Block{{Type: listType, Bytes: text}}
+	} else if err != nil {
+		return nil, err
 	}
 	revoked := map[certificateID]bool{}
-	for _, der := range lists {
-		list, err := x509.ParseDERCRL(der) //nolint:staticcheck // Its successor refuses version 1, which `openssl ca -gencrl` can write.
+	for _, block := range blocks {
+		if block.Type != listType {
+			return nil, fmt.Errorf("it holds a %s", block.Type)
+		}
+		list, err := x509.ParseDERCRL(block.Bytes) //nolint:staticcheck // Its successor refuses version 1, which `openssl ca -gencrl` can write.
 		if err != nil {
 			return nil, err
 		}

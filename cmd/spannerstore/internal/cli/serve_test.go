@@ -25,7 +25,7 @@ import (
 func TestServeRefusesBadFlagsBeforeItListens(t *testing.T) {
 	o := operator{t: t, database: "projects/test/instances/test/databases/unused"}
 	for flags, message := range map[string]string{
-		"--listen-client-urls=http://192.0.2.1:2379":                      "--allow-plain-text",
+		"--listen-client-urls=http://192.0.2.1:2379":                      "--insecure-allow-anyone",
 		"--listen-client-urls=127.0.0.1:2379":                             "write http://IP:PORT",
 		"--listen-client-urls=http://127.0.0.1":                           "write http://IP:PORT",
 		"--listen-client-urls=":                                           "is empty",
@@ -42,7 +42,7 @@ func TestServeRefusesBadFlagsBeforeItListens(t *testing.T) {
 		o.fails(message, append([]string{"serve"}, strings.Fields(flags)...)...)
 	}
 	for _, allowed := range []*listening{
-		{clientURLs: []string{"http://192.0.2.1:2379"}, allowPlainText: true},
+		{clientURLs: []string{"http://192.0.2.1:2379"}, allowAnyone: true},
 		{clientURLs: []string{"http://localhost:2379", "http://[::1]:2379", "unix:///run/etcd.sock"}},
 	} {
 		require.NoError(t, allowed.validate(false))
@@ -172,4 +172,23 @@ func savedAndRestored(t *testing.T, config clientv3.Config) map[string]string {
 		values[string(found.Key)] = string(found.Value)
 	}
 	return values
+}
+
+func TestServeKeepsToItsVersionsAndSuites(t *testing.T) {
+	authority := certs.NewAuthority()
+	only := func(version uint16, suites ...uint16) *tls.Config {
+		config := authority.Config("client")
+		config.MinVersion, config.MaxVersion, config.CipherSuites = version, version, suites
+		return config
+	}
+	url := serveTLS(t, authority, t.TempDir())
+	require.NoError(t, askReadiness(url, only(tls.VersionTLS12)))
+	require.NoError(t, askReadiness(url, only(tls.VersionTLS13)))
+
+	url = serveTLS(t, authority, t.TempDir(), "--tls-min-version=TLS1.3")
+	require.Error(t, askReadiness(url, only(tls.VersionTLS12)))
+
+	url = serveTLS(t, authority, t.TempDir(), "--tls-max-version=TLS1.2", "--cipher-suites=TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384")
+	require.Error(t, askReadiness(url, only(tls.VersionTLS13)))
+	require.Error(t, askReadiness(url, only(tls.VersionTLS12, tls.TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256)))
 }

@@ -3,7 +3,6 @@ package cli
 import (
 	"bytes"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"slices"
@@ -12,47 +11,55 @@ import (
 
 	"github.com/spf13/pflag"
 	"go.etcd.io/etcd/client/pkg/v3/tlsutil"
-	"go.etcd.io/etcd/client/pkg/v3/transport"
 	"golang.org/x/time/rate"
 	"k8s.io/klog/v2"
+
+	"github.com/spannerstore/spannerstore/internal/pemfile"
 )
 
 // serverTLS is etcd's flags for TLS with clients.
 type serverTLS struct {
-	info                   transport.TLSInfo
-	cipherSuites           []string
-	minVersion, maxVersion string
+	certFile, keyFile, trustedCAFile string
+	clientCertAuth                   bool
+	allowedHostnames                 []string
+	cipherSuites                     []string
+	minVersion, maxVersion           string
+	// base has the suites and the versions, once they are validated.
+	base tls.Config
 	// revoked has no path without the flag.
 	revoked revocations
 }
 
 func (s *serverTLS) addFlags(flags *pflag.FlagSet) {
-	flags.StringVar(&s.info.CertFile, "cert-file", "", "the server's certificate, for https")
-	flags.StringVar(&s.info.KeyFile, "key-file", "", "the server's private key")
-	flags.StringVar(&s.info.TrustedCAFile, "trusted-ca-file", "", "the authority that every https client's certificate must come from")
-	flags.BoolVar(&s.info.ClientCertAuth, "client-cert-auth", false, "require client certificates, as --trusted-ca-file does")
+	flags.StringVar(&s.certFile, "cert-file", "", "the server's certificate, for https")
+	flags.StringVar(&s.keyFile, "key-file", "", "the server's private key")
+	flags.StringVar(&s.trustedCAFile, "trusted-ca-file", "", "the authority that every https client's certificate must come from")
+	flags.BoolVar(&s.clientCertAuth, "client-cert-auth", false, "require client certificates, as --trusted-ca-file does")
 	flags.StringVar(&s.revoked.path, "client-crl-file", "", "a list of revoked client certificates, in PEM or DER")
-	flags.StringSliceVar(&s.info.AllowedHostnames, "client-cert-allowed-hostname", nil, "accept only client certificates for one of these hosts")
+	flags.StringSliceVar(&s.allowedHostnames, "client-cert-allowed-hostname", nil, "accept only client certificates for one of these hosts")
 	flags.StringSliceVar(&s.cipherSuites, "cipher-suites", nil, "the cipher suites for TLS 1.2 (default Go's)")
 	flags.StringVar(&s.minVersion, "tls-min-version", string(tlsutil.TLSVersion12), "TLS1.2 or TLS1.3")
 	flags.StringVar(&s.maxVersion, "tls-max-version", "", "TLS1.2 or TLS1.3 (default the latest)")
 }
 
 func (s *serverTLS) validate() (err error) {
-	if s.info.TrustedCAFile == "" && (s.info.ClientCertAuth || s.revoked.path != "" || len(s.info.AllowedHostnames) > 0) {
+	if s.trustedCAFile == "" && (s.clientCertAuth || s.revoked.path != "" || len(s.allowedHostnames) > 0) {
 		// The system's roots would vouch for anyone with a public certificate.
 		return errors.New("--client-cert-auth, --client-crl-file and --client-cert-allowed-hostname need --trusted-ca-file")
 	}
-	if s.info.CipherSuites, err = tlsutil.GetCipherSuites(s.cipherSuites); err != nil {
-		return fmt.Errorf("--cipher-suites: %w", err)
+	// To Go, an empty list means no suites, and only nil means the default.
+	if len(s.cipherSuites) > 0 {
+		if s.base.CipherSuites, err = tlsutil.GetCipherSuites(s.cipherSuites); err != nil {
+			return fmt.Errorf("--cipher-suites: %w", err)
+		}
 	}
-	if s.info.MinVersion, err = tlsutil.GetTLSVersion(s.minVersion); err != nil {
+	if s.base.MinVersion, err = tlsutil.GetTLSVersion(s.minVersion); err != nil {
 		return fmt.Errorf("--tls-min-version: %w", err)
 	}
-	if s.info.MaxVersion, err = tlsutil.GetTLSVersion(s.maxVersion); err != nil {
+	if s.base.MaxVersion, err = tlsutil.GetTLSVersion(s.maxVersion); err != nil {
 		return fmt.Errorf("--tls-max-version: %w", err)
 	}
-	if s.info.MaxVersion != 0 && s.info.MaxVersion < s.info.MinVersion {
+	if s.base.MaxVersion != 0 && s.base.MaxVersion < s.base.MinVersion {
 		return errors.New("--tls-max-version is below --tls-min-version")
 	}
 	if s.revoked.path != "" {
@@ -87,30 +94,39 @@ func (s *serverTLS) reloading() (*tls.Config, error) {
 }
 
 func (s *serverTLS) load() (*tls.Config, error) {
-	if s.info.CertFile == "" || s.info.KeyFile == "" {
+	if s.certFile == "" || s.keyFile == "" {
 		return nil, errors.New("TLS needs --cert-file and --key-file")
 	}
-	config, err := s.info.ServerConfig()
+	certificate, err := pemfile.KeyPair(s.certFile, s.keyFile)
 	if err != nil {
 		return nil, err
 	}
-	if config.ClientCAs.Equal(x509.NewCertPool()) {
-		return nil, fmt.Errorf("%s holds no certificate", s.info.TrustedCAFile)
-	}
-	certificate, err := tls.LoadX509KeyPair(s.info.CertFile, s.info.KeyFile)
-	if err != nil {
-		return nil, err
-	}
-	config.Certificates, config.GetCertificate = []tls.Certificate{certificate}, nil
-	if s.revoked.path != "" {
-		config.VerifyConnection = func(state tls.ConnectionState) error {
-			_ = s.revoked.reload() // enforce reports a bad file.
-			return s.revoked.check(state)
+	config := s.base.Clone()
+	config.Certificates = []tls.Certificate{*certificate}
+	if s.trustedCAFile != "" {
+		if config.ClientCAs, err = pemfile.Authorities(s.trustedCAFile); err != nil {
+			return nil, err
 		}
+		config.ClientAuth = tls.RequireAndVerifyClientCert
+		config.VerifyConnection = s.checkClient
 	}
 	// gRPC's clients offer only h2. Any other then gets HTTP/1, which is how the endpoint tells them apart.
 	config.NextProtos = []string{"http/1.1", "h2"}
-	// A resumed session would skip the checks above.
+	// A resumed session would outlive a change of authority.
 	config.SessionTicketsDisabled = true
 	return config, nil
+}
+
+// checkClient runs once the client's certificate is known to come from a trusted authority.
+func (s *serverTLS) checkClient(state tls.ConnectionState) error {
+	certificate := state.PeerCertificates[0]
+	isFor := func(host string) bool { return certificate.VerifyHostname(host) == nil }
+	if len(s.allowedHostnames) > 0 && !slices.ContainsFunc(s.allowedHostnames, isFor) {
+		return fmt.Errorf("the certificate of %q is for no host in --client-cert-allowed-hostname", certificate.Subject.CommonName)
+	}
+	if s.revoked.path == "" {
+		return nil
+	}
+	_ = s.revoked.reload() // enforce reports a bad file.
+	return s.revoked.check(state)
 }
