@@ -24,24 +24,30 @@ tolerations: []
 googleServiceAccount: ""
 
 tls:
-  # A Secret with tls.crt and tls.key for the Service's name, and ca.crt, the clients' authority.
+  # A Secret with tls.crt and tls.key for the Service's name. Its ca.crt is not used.
   # The default is the Service's name followed by -tls.
   secretName: ""
   # Set this if the Secret also has revoked.crl.
   revocationList: false
-  # Has cert-manager write the Secret, as in {name: tenants-ca, kind: Issuer}. Whoever
-  # may use that issuer can be any tenant, so keep it for this use alone.
+  # Has cert-manager write the Secret, as in {name: internal, kind: ClusterIssuer}.
   issuerRef: {}
   # Names for that certificate beside the Service's own.
   extraDNSNames: []
 
+  # One of the next two is required. With both, only the ConfigMap is trusted.
+  # A ConfigMap whose ca.crt has the authorities that sign clients' certificates, and nothing else.
+  clientCAConfigMap: ""
+  # Has cert-manager make such an authority, as an Issuer with the Service's name followed by -client-ca.
+  createClientCA: false
+
 monitoring:
-  # Adds a PodMonitor and the alert rules, for the Prometheus Operator.
+  # Adds a PodMonitor and the alert rules, for the Prometheus Operator. It needs metricsFrom.
   enabled: false
   # The labels by which your Prometheus selects them.
   labels: {}
 
-# Lets only these peers of a NetworkPolicy reach the metrics, which name every tenant. Empty means no policy.
+# The peers of a NetworkPolicy that may read the metrics, which name every tenant. Empty means that nobody may.
+# Set it only in a cluster that enforces such policies.
 metricsFrom: []
 
 exports:

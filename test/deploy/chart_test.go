@@ -4,6 +4,7 @@ package deploy
 
 import (
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -19,17 +20,18 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-const required = "database=projects/p/instances/i/databases/d,image=spannerstore:test"
+const required = "database=projects/p/instances/i/databases/d,image=spannerstore:test,tls.clientCAConfigMap=clients"
 
-// rendered is a chart's documents, by kind.
+// rendered is a chart's documents, by kind, and by kind and name as in Issuer/a.
 type rendered map[string][]byte
 
 func render(t *testing.T, values string) rendered {
 	objects := rendered{}
 	for document := range strings.SplitSeq(run(t, built(t, "stock/helm/bin/helm"), "template", "prod", files+"chart", "--set", required+values), "---\n") {
-		var object metav1.TypeMeta
+		var object metav1.PartialObjectMetadata
 		require.NoError(t, yaml.Unmarshal([]byte(document), &object))
 		objects[object.Kind] = []byte(document)
+		objects[object.Kind+"/"+object.Name] = []byte(document)
 	}
 	return objects
 }
@@ -77,6 +79,57 @@ func TestChartWithEveryOption(t *testing.T) {
 	require.YAMLEq(t, string(shipped), string(spec))
 }
 
+// trustedVolume returns the volume that has the replicas' --trusted-ca-file, and that file's name.
+func trustedVolume(t *testing.T, objects rendered) (corev1.Volume, string) {
+	pod := decode[appsv1.Deployment](t, objects, "Deployment").Spec.Template.Spec
+	replica := pod.Containers[0]
+	for _, mount := range replica.VolumeMounts {
+		for _, argument := range replica.Args {
+			if file, found := strings.CutPrefix(argument, "--trusted-ca-file="+mount.MountPath+"/"); found {
+				return pod.Volumes[slices.IndexFunc(pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name })], file
+			}
+		}
+	}
+	require.FailNow(t, "no volume has the clients' authority")
+	return corev1.Volume{}, ""
+}
+
+func specOf(t *testing.T, objects rendered, name string, fields ...string) string {
+	value, found, err := unstructured.NestedString(decode[unstructured.Unstructured](t, objects, name).Object, append([]string{"spec"}, fields...)...)
+	require.NoError(t, err)
+	require.True(t, found, "%s has no %v", name, fields)
+	return value
+}
+
+func TestChartTrustsOnlyTheClientsOwnAuthority(t *testing.T) {
+	for _, values := range []string{"", ",tls.issuerRef.name=shared", ",tls.secretName=written-by-cert-manager", ",tls.createClientCA=true"} {
+		volume, file := trustedVolume(t, render(t, values))
+		require.Nil(t, volume.Secret, values)
+		require.Equal(t, "clients", volume.ConfigMap.Name, values)
+		require.Equal(t, []corev1.KeyToPath{{Key: "ca.crt", Path: file}}, volume.ConfigMap.Items, values)
+	}
+
+	const authority = "prod-spannerstore-client-ca"
+	objects := render(t, ",tls.clientCAConfigMap=,tls.createClientCA=true,tls.issuerRef.name=shared")
+	volume, file := trustedVolume(t, objects)
+	require.Equal(t, []corev1.KeyToPath{{Key: "tls.crt", Path: file}}, volume.Secret.Items, "and not the key")
+	require.Equal(t, volume.Secret.SecretName, specOf(t, objects, "Certificate/"+authority, "secretName"))
+	require.Equal(t, volume.Secret.SecretName, specOf(t, objects, "Issuer/"+authority, "ca", "secretName"))
+	require.Equal(t, "Never", specOf(t, objects, "Certificate/"+authority, "privateKey", "rotationPolicy"))
+	signer := decode[unstructured.Unstructured](t, objects, "Issuer/"+specOf(t, objects, "Certificate/"+authority, "issuerRef", "name"))
+	require.Contains(t, signer.Object["spec"], "selfSigned")
+}
+
+func TestChartShowsMetricsOnlyBehindAPolicy(t *testing.T) {
+	argumentsOf := func(objects rendered) []string {
+		return decode[appsv1.Deployment](t, objects, "Deployment").Spec.Template.Spec.Containers[0].Args
+	}
+	require.NotContains(t, strings.Join(argumentsOf(render(t, "")), " "), "insecure")
+	objects := render(t, ",metricsFrom[0].podSelector.matchLabels.app=prometheus")
+	require.Contains(t, argumentsOf(objects), "--insecure-metrics")
+	require.Contains(t, objects, "NetworkPolicy")
+}
+
 func TestChartRefusesCarelessValues(t *testing.T) {
 	for values, cause := range map[string]string{
 		"database=cluster":                "database",
@@ -86,7 +139,10 @@ func TestChartRefusesCarelessValues(t *testing.T) {
 		"memory=2G":                       "memory",
 		"memory=128Mi":                    "memory",
 		"extraArgs={--memory-budget=8Gi}": "set memory",
-		"exports.schedule=@daily":         "needs exports.volume",
+		"monitoring.enabled=true":         "needs metricsFrom",
+		"tls.clientCAConfigMap=":          "an authority of their own",
+		"tls.clientCAConfigMap=,tls.issuerRef.name=ca":  "an authority of their own",
+		"exports.schedule=@daily":                       "needs exports.volume",
 		"tls.issuerRef.name=ca,tls.revocationList=true": "cert-manager writes no such list",
 	} {
 		output, err := exec.CommandContext(t.Context(), built(t, "stock/helm/bin/helm"), "template", files+"chart", "--set", required+","+values).CombinedOutput()

@@ -13,9 +13,11 @@ install_chart() {
 	on 1 spannerstore init --database $tenants
 	on 1 deploy/certificates /run/pki server spannerstore.default.svc
 	kubectl create secret generic spannerstore-tls \
-		--from-file tls.crt=/run/pki/server.crt --from-file tls.key=/run/pki/server.key --from-file /run/pki/ca.crt --from-file /run/pki/revoked.crl
+		--from-file tls.crt=/run/pki/server.crt --from-file tls.key=/run/pki/server.key --from-file /run/pki/revoked.crl
+	kubectl create configmap spannerstore-clients --from-file /run/pki/ca.crt
 	for node in 1 2; do on $node install -d -o 65532 /var/exports; done
 	helm install spannerstore deploy/chart --wait --timeout 2m --set database=$tenants,image=spannerstore:latest,tls.revocationList=true \
+		--set tls.clientCAConfigMap=spannerstore-clients \
 		--set cpu=50m,memory=1Gi,env.SPANNER_EMULATOR_HOST=$SPANNER_EMULATOR_HOST --set exports.schedule=@yearly,exports.volume.hostPath.path=/var/exports
 	echo "$(kubectl get service spannerstore -o 'jsonpath={.spec.clusterIP}') spannerstore.default.svc" | on 1 tee -a /etc/hosts
 }

@@ -9,6 +9,10 @@
 {{- .Values.tls.secretName | default (printf "%s-tls" (include "spannerstore.name" .)) -}}
 {{- end }}
 
+{{- define "spannerstore.clientCAName" -}}
+{{- include "spannerstore.name" . }}-client-ca
+{{- end }}
+
 {{- define "spannerstore.labels" -}}
 app.kubernetes.io/name: spannerstore
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
@@ -21,10 +25,15 @@ app.kubernetes.io/component: replica
 {{- end }}
 
 {{- define "spannerstore.metadata" -}}
-name: {{ include "spannerstore.name" . }}
-namespace: {{ .Release.Namespace | quote }}
+{{ include "spannerstore.namedMetadata" (list . (include "spannerstore.name" .)) }}
+{{- end }}
+
+{{/* It takes a list of the chart's context and a name. */}}
+{{- define "spannerstore.namedMetadata" -}}
+name: {{ last . }}
+namespace: {{ (first .).Release.Namespace | quote }}
 labels:
-  {{- include "spannerstore.labels" . | nindent 2 }}
+  {{- include "spannerstore.labels" (first .) | nindent 2 }}
 {{- end }}
 
 {{- define "spannerstore.pod" -}}

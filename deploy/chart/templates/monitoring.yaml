@@ -1,4 +1,5 @@
 {{- if .Values.monitoring.enabled }}
+{{- if not .Values.metricsFrom }}{{ fail "monitoring.enabled needs metricsFrom, to say which pods are Prometheus" }}{{ end }}
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:

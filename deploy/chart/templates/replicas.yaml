@@ -1,6 +1,10 @@
 {{- range .Values.extraArgs }}
 {{- if hasPrefix "--memory-budget" . }}{{ fail "set memory, and not --memory-budget, so that the container's limit follows" }}{{ end }}
 {{- end }}
+{{- /* No default would do: a new authority would lock out the clients of a release that is being upgraded. */}}
+{{- if not (or .Values.tls.clientCAConfigMap .Values.tls.createClientCA) }}
+{{- fail "clients need an authority of their own: set tls.clientCAConfigMap to a ConfigMap whose ca.crt is the certificate that signs theirs, and not a root above it. If there are no clients yet, tls.createClientCA=true has cert-manager make one" }}
+{{- end }}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -48,7 +52,11 @@ spec:
             - --listen-metrics-urls=http://0.0.0.0:2381
             - --cert-file=/tls/tls.crt
             - --key-file=/tls/tls.key
-            - --trusted-ca-file=/tls/ca.crt
+            - --trusted-ca-file=/client-ca/ca.crt
+            {{- if .Values.metricsFrom }}
+            # The NetworkPolicy says who can connect.
+            - --insecure-metrics
+            {{- end }}
             {{- if .Values.tls.revocationList }}
             - --client-crl-file=/tls/revoked.crl
             {{- end }}
@@ -77,11 +85,23 @@ spec:
             limits: {memory: {{ .Values.memory }}}
           volumeMounts:
             - {name: tls, mountPath: /tls, readOnly: true}
+            - {name: client-ca, mountPath: /client-ca, readOnly: true}
             # A snapshot or a very large answer is written here before it is sent.
             - {name: tmp, mountPath: /tmp}
       volumes:
         - name: tls
           secret: {secretName: {{ include "spannerstore.secretName" . | quote }}, defaultMode: 288} # 0440
+        - name: client-ca
+          {{- with .Values.tls.clientCAConfigMap }}
+          configMap:
+            name: {{ quote . }}
+            items: [{key: ca.crt, path: ca.crt}]
+          {{- else }}
+          # The authority's key stays out of the replicas.
+          secret:
+            secretName: {{ include "spannerstore.clientCAName" . }}
+            items: [{key: tls.crt, path: ca.crt}]
+          {{- end }}
         - name: tmp
           emptyDir: {}
 ---
