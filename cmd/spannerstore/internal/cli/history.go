@@ -55,7 +55,8 @@ first. With -o json each comes with its object. With --summary there is one line
 for each thing that a person or a tool did, and the command that undoes it.
 
 It reaches back as far as the change stream does, a day by default, and covers
-deleted objects. A key that ends in a slash stands for all the keys under it.`,
+deleted objects. A key that ends in a slash stands for all the keys under it.
+The values of a Secret are hidden in a diff, and in JSON unless it is named.`,
 		Example: `  spannerstore history cm settings -n shop --since 2h --diff
 
   # What happened here?
@@ -120,6 +121,7 @@ func (c *historyCommand) run(cmd *cobra.Command, past *history.Past, named targe
 	if err != nil {
 		return err
 	}
+	showSecrets := c.objects.showSecrets || c.oneObject(named) != nil
 	summary, found := incident.NewSummary(), false
 	err = past.Changes(cmd.Context(), since, c.selection(named).contains, func(change history.Change) error {
 		if change.Revision > until {
@@ -134,7 +136,7 @@ func (c *historyCommand) run(cmd *cobra.Command, past *history.Past, named targe
 			summary.Add(opened, author)
 			return nil
 		}
-		report := c.describe(change, opened, author)
+		report := c.describe(change, opened, author, showSecrets)
 		if !c.filter.passesChange(report.Type, author) {
 			return nil
 		}
@@ -164,9 +166,9 @@ func (c *historyCommand) open(ctx context.Context, change history.Change) incide
 	return opened
 }
 
-func (c *historyCommand) describe(change history.Change, opened incident.Change, author incident.Author) historyReport {
+func (c *historyCommand) describe(change history.Change, opened incident.Change, author incident.Author, showSecrets bool) historyReport {
 	if change.External {
 		return historyReport{changeReport: changeReport{Type: externalWrite, Key: change.Key, moment: momentOf(change.Revision)}}
 	}
-	return historyReport{describeChange(change.Change, c.out.format), author, c.objects.diff(opened.Before, opened.After)}
+	return historyReport{describeChange(change.Change, c.out.format, showSecrets), author, c.objects.diff(opened.Before, opened.After)}
 }

@@ -12,7 +12,14 @@ import (
 	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
-const encryptionFlag = "encryption-provider-config"
+const (
+	encryptionFlag  = "encryption-provider-config"
+	showSecretsFlag = "show-secrets"
+)
+
+func addShowSecrets(cmd *cobra.Command, show *bool) {
+	cmd.Flags().BoolVar(show, showSecretsFlag, false, "do not hide the values of Secrets")
+}
 
 // objectReader is the flags with which history and restore look into values.
 type objectReader struct {
@@ -25,7 +32,7 @@ type objectReader struct {
 func addObjectReader(cmd *cobra.Command, diffUsage string) *objectReader {
 	r := &objectReader{}
 	cmd.Flags().BoolVar(&r.withDiff, "diff", false, diffUsage)
-	cmd.Flags().BoolVar(&r.showSecrets, "show-secrets", false, "do not hide the values of Secrets in a diff")
+	addShowSecrets(cmd, &r.showSecrets)
 	cmd.Flags().StringVar(&r.encryptionFile, encryptionFlag, "", "the apiservers' `file` of this name, to read encrypted values with")
 	return r
 }
@@ -48,7 +55,7 @@ func (r *objectReader) diff(before, after *stored.Object) string {
 	}
 	text, err := stored.Diff(before, after, r.showSecrets)
 	if err != nil {
-		return fmt.Sprintf("(no diff: %v)\n", err)
+		return fmt.Sprintf("(no diff: %s)\n", stored.OneLine(err.Error()))
 	}
 	return text
 }

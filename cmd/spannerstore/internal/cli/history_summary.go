@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -10,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/incident"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
@@ -29,8 +29,7 @@ func byLine(author incident.Author) string {
 	if author.String() == "" {
 		return ""
 	}
-	quoted := strconv.Quote(author.String())
-	return "  by " + quoted[1:len(quoted)-1]
+	return "  by " + stored.OneLine(author.String())
 }
 
 func (c *historyCommand) printSummary(cmd *cobra.Command, summary *incident.Summary, since revision.Revision) error {

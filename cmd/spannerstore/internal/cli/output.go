@@ -1,20 +1,17 @@
 package cli
 
 import (
-	"encoding/json"
 	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 	"time"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
@@ -61,10 +58,15 @@ type report interface{ text() string }
 
 // print writes r as text, or as JSON on one line, so that long output can be read as it comes.
 func (o *output) print(cmd *cobra.Command, r report) error {
-	if o.format == formatJSON {
-		return json.NewEncoder(cmd.OutOrStdout()).Encode(r)
+	if o.format != formatJSON {
+		_, err := io.WriteString(cmd.OutOrStdout(), stored.Escaped(r.text()))
+		return err
 	}
-	_, err := io.WriteString(cmd.OutOrStdout(), r.text())
+	line, err := stored.MarshalJSON(r)
+	if err != nil {
+		return err
+	}
+	_, err = cmd.OutOrStdout().Write(append(line, '\n'))
 	return err
 }
 
@@ -98,17 +100,6 @@ func columns(lines ...string) string {
 	}
 	_ = writer.Flush() // A strings.Builder never fails.
 	return aligned.String()
-}
-
-// printable quotes a key that would otherwise pass for another, break its line or drive the terminal.
-func printable(key string) string {
-	hidden := func(r rune) bool {
-		return r == ' ' || !strconv.IsPrint(r) || unicode.In(r, unicode.Other_Default_Ignorable_Code_Point, unicode.Variation_Selector)
-	}
-	if !utf8.ValidString(key) || strings.ContainsFunc(key, hidden) {
-		return strconv.QuoteToASCII(key)
-	}
-	return key
 }
 
 func byteSize(bytes int64) string { return humanize.IBytes(uint64(bytes)) }

@@ -24,6 +24,10 @@ type progressDisplay interface {
 
 // newProgress draws a bar on a terminal, and writes plain lines anywhere else.
 func newProgress(w io.Writer) progressDisplay {
+	// A bar draws itself with control characters, and shows no stored text.
+	if escaping, ok := w.(escapingWriter); ok {
+		w = escaping.to
+	}
 	if isTerminal(w) {
 		return &barProgress{w: w}
 	}

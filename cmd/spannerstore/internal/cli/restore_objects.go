@@ -21,7 +21,7 @@ func (c *restoreCommand) request(cmd *cobra.Command, past *history.Past, named t
 	case !strings.HasPrefix(named.start, prefix):
 		return restore.Request{}, fmt.Errorf("%s is not under %s; give its cluster's --prefix", printable(named.start), prefix)
 	case named.resource != nil && named.name == nil && c.inDefaultNamespace(named) != named.start:
-		return restore.Request{}, fmt.Errorf("say which %s to restore: -n NAMESPACE, or -A for every namespace", named.resource.Name)
+		return restore.Request{}, fmt.Errorf("say which %s to restore: -n NAMESPACE, or -A for every namespace", printable(named.resource.Name))
 	case c.force && c.oneObject(named) == nil:
 		return restore.Request{}, errors.New("--force is for one object; name it, as in `restore cm settings -n shop --force`")
 	}
@@ -39,11 +39,11 @@ func (c *restoreCommand) request(cmd *cobra.Command, past *history.Past, named t
 }
 
 // oneObject returns where the object that is named may be, or nil if the scope is wider.
-func (c *restoreCommand) oneObject(named target) []string {
+func (s *selector) oneObject(named target) []string {
 	if strings.HasSuffix(named.key, "/") {
 		return nil
 	}
-	return c.objectKeys(named)
+	return s.objectKeys(named)
 }
 
 func (c *restoreCommand) printStep(cmd *cobra.Command, prefix string, write restore.Write) error {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
@@ -29,7 +30,11 @@ func (r stepReport) text() string {
 	if r.Reason != "" {
 		lines = append(lines, r.Reason)
 	}
-	return strings.Join(append(lines, r.Notes...), "\n        ") + "\n" + r.Diff
+	lines = append(lines, r.Notes...)
+	for i, line := range lines {
+		lines[i] = stored.OneLine(line)
+	}
+	return strings.Join(lines, "\n        ") + "\n" + r.Diff
 }
 
 type restoreReport struct {

@@ -26,7 +26,7 @@ func Main() int {
 	context.AfterFunc(ctx, stop)
 	root := newRoot(&globals{ownsProcess: true})
 	if cmd, _, err := root.Find(os.Args[1:]); err == nil && cmd.Name() != "serve" {
-		klog.SetLogger(klog.New(warningLog{to: os.Stderr, silenced: ctx.Done()}))
+		klog.SetLogger(klog.New(warningLog{to: escapingWriter{os.Stderr}, silenced: ctx.Done()}))
 		nameInterruption(cmd)
 	}
 	if err := root.ExecuteContext(ctx); err != nil {
@@ -58,8 +58,9 @@ SPANNER_EMULATOR_HOST names.`,
   spannerstore init
   spannerstore import snapshot.db
   spannerstore status`,
-		Version:      thisVersion().String(),
-		SilenceUsage: true,
+		Version:          thisVersion().String(),
+		SilenceUsage:     true,
+		PersistentPreRun: escapeMessages,
 	}
 	root.PersistentFlags().StringVar(&g.database, "database", "",
 		"the database, as projects/P/instances/I/databases/D (default $"+databaseVariable+")")

@@ -36,7 +36,7 @@ type changeReport struct {
 	Object *unstructured.Unstructured `json:"object,omitempty"`
 }
 
-func describeChange(change table.Change, as format) changeReport {
+func describeChange(change table.Change, as format, showSecrets bool) changeReport {
 	value := change.Value
 	if change.Kind == table.Deleted {
 		value = change.Previous
@@ -44,6 +44,9 @@ func describeChange(change table.Change, as format) changeReport {
 	r := changeReport{Type: eventTypes[change.Kind], Key: change.Key, moment: momentOf(change.Revision), Encoding: stored.EncodingOf(value)}
 	if as == formatJSON {
 		r.Object, _ = decodeAt(value, change.Revision) // The change is worth showing without it.
+	}
+	if r.Object != nil && !showSecrets {
+		stored.HideSecrets(r.Object)
 	}
 	return r
 }
@@ -57,7 +60,7 @@ func newWatch(g *globals) *cobra.Command {
 		Use:   "watch [RESOURCE | /KEY-PREFIX]",
 		Short: "Print changes as they are committed",
 		Long: `Print changes as they are committed, in order, until interrupted. With -o json
-each comes with its object.
+each comes with its object, in which the values of a Secret are hidden.
 
 It reads the change stream as an apiserver does, and Spanner allows 20 readers.`,
 		Example: `  spannerstore watch
@@ -66,6 +69,8 @@ It reads the change stream as an apiserver does, and Spanner allows 20 readers.`
 	}
 	out := addOutput(cmd, formatText)
 	selector := addListSelector(cmd, g)
+	var showSecrets bool
+	addShowSecrets(cmd, &showSecrets)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
 			if err := selector.resolve(cmd, database, args); err != nil {
@@ -89,7 +94,9 @@ It reads the change stream as an apiserver does, and Spanner allows 20 readers.`
 				return err
 			}
 			cmd.PrintErrln("Watching " + printable(start))
-			return queue.drain(cmd.Context(), func(change table.Change) error { return out.print(cmd, describeChange(change, out.format)) })
+			return queue.drain(cmd.Context(), func(change table.Change) error {
+				return out.print(cmd, describeChange(change, out.format, showSecrets))
+			})
 		})
 	}
 	return cmd

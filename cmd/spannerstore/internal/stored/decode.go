@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -60,7 +59,7 @@ func EncodingOf(value []byte) Encoding {
 }
 
 // Encryption names the provider and key that encrypted value, such as
-// "aescbc:v1:key1". It is empty if value is not encrypted.
+// "aescbc:v1:key1". It is empty if value is not encrypted, and quoted if it is not printable.
 func Encryption(value []byte) string {
 	if EncodingOf(value) != Encrypted {
 		return ""
@@ -70,7 +69,7 @@ func Encryption(value []byte) string {
 	if len(fields) < 4 {
 		return "an unknown provider"
 	}
-	return strings.ToValidUTF8(string(bytes.Join(fields[:3], []byte(":"))), "?")
+	return Printable(string(bytes.Join(fields[:3], []byte(":"))))
 }
 
 // Decode returns the object in value, in the API version it is stored in.
@@ -103,7 +102,7 @@ func Decode(value []byte) (*unstructured.Unstructured, error) {
 func decodeProtobuf(value []byte) (*unstructured.Unstructured, error) {
 	typed, kind, err := protobuf.NewSerializer(scheme.Scheme, scheme.Scheme).Decode(value, nil, nil)
 	if runtime.IsNotRegisteredError(err) {
-		return nil, fmt.Errorf("the value is a %s of %s in protobuf, and only Kubernetes' built-in types are known", kind.Kind, kind.GroupVersion())
+		return nil, fmt.Errorf("the value is a %s of %s in protobuf, and only Kubernetes' built-in types are known", Printable(kind.Kind), Printable(kind.GroupVersion().String()))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the value is damaged protobuf: %w", err)

@@ -46,13 +46,21 @@ func (c Catalog) Find(typed string) (Definition, error) {
 			return c[matches[0]], nil
 		}
 		if len(matches) > 1 {
-			return Definition{}, fmt.Errorf("%q could be %s; give the full name", typed, strings.Join(matches, " or "))
+			return Definition{}, fmt.Errorf("%q could be %s; give the full name", typed, alternatives(matches))
 		}
 	}
 	if similar := c.similarTo(word); len(similar) > 0 {
-		return Definition{}, fmt.Errorf("%w %q; did you mean %s?", ErrUnknownResource, typed, strings.Join(similar, " or "))
+		return Definition{}, fmt.Errorf("%w %q; did you mean %s?", ErrUnknownResource, typed, alternatives(similar))
 	}
 	return Definition{}, fmt.Errorf("%w %q; `spannerstore ls` lists those that have objects", ErrUnknownResource, typed)
+}
+
+func alternatives(names []string) string {
+	var quoted []string
+	for _, name := range names {
+		quoted = append(quoted, Printable(name))
+	}
+	return strings.Join(quoted, " or ")
 }
 
 // Claims reports whether word means d whatever else a cluster defines, as the names of a built-in resource do.

@@ -2,10 +2,12 @@ package stored
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	"k8s.io/apiserver/pkg/storage/value"
@@ -24,9 +26,19 @@ type Keyring struct {
 func LoadKeyring(ctx context.Context, path string) (*Keyring, error) {
 	config, err := encryptionconfig.LoadEncryptionConfig(ctx, path, false, "spannerstore")
 	if err != nil {
-		return nil, err
+		return nil, withoutContents(err)
 	}
 	return &Keyring{transformers: config.Transformers, builtIn: BuiltIn()}, nil
+}
+
+// withoutContents replaces the decoder's errors that quote the whole file, keys and all.
+func withoutContents(err error) error {
+	for cause := err; cause != nil; cause = errors.Unwrap(cause) {
+		if runtime.IsMissingKind(cause) || runtime.IsMissingVersion(cause) {
+			return errors.New("the file has no kind or no apiVersion")
+		}
+	}
+	return err
 }
 
 // Open returns the object in the value of a whole key. It stays sealed if the keyring cannot decrypt it.

@@ -2,9 +2,7 @@ package stored
 
 import (
 	"path"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -160,19 +158,4 @@ func (r Resource) typed() string {
 		return "crd"
 	}
 	return ShellWord(r.Name)
-}
-
-var plainWord = regexp.MustCompile(`^[\w@%+=:,./-]+$`)
-
-// ShellWord quotes text if a shell would not take it as one word, or a terminal would not show it.
-func ShellWord(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	escaped := strconv.QuoteToASCII(text)
-	escaped = escaped[1 : len(escaped)-1]
-	if escaped == text && !strings.Contains(text, "'") {
-		return "'" + text + "'"
-	}
-	return "$'" + strings.ReplaceAll(escaped, "'", `\'`) + "'"
 }
