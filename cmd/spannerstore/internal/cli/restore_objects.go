@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -34,8 +35,16 @@ func (c *restoreCommand) request(cmd *cobra.Command, past *history.Past, named t
 	return restore.Request{
 		Prefix: prefix, Catalog: catalog, At: at, Keys: selected.within, Selects: selected.contains,
 		Named: named.start != prefix, MustExist: mustExist, Prune: c.prune, KeepUIDs: c.keepUIDs, Force: c.force,
-		Keyring: c.objects.keyring, Command: restoreCommandLine(cmd, at),
+		Keyring: c.objects.keyring, Command: restoreCommandLine(cmd, at), LookAgain: c.lookAgain,
 	}, err
+}
+
+func (c *restoreCommand) lookAgain(ctx context.Context) (*history.Past, error) {
+	cluster, err := c.engine.Inspect(ctx, c.prefix.String())
+	if err != nil {
+		return nil, err
+	}
+	return cluster.Past, nil
 }
 
 // oneObject returns where the object that is named may be, or nil if the scope is wider.

@@ -21,7 +21,7 @@ type stepReport struct {
 
 func (r stepReport) text() string {
 	if r.Skipped {
-		return fmt.Sprintf("Skipped %s: it, its namespace or its definition changed after the plan.\n", printable(r.Key))
+		return fmt.Sprintf("Skipped %s: it, or an object that it depends on, changed after the plan.\n", printable(r.Key))
 	}
 	lines := []string{fmt.Sprintf("%-6s  %s", r.Action, printable(r.Key))}
 	if r.NewUID {

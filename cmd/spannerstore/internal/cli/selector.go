@@ -34,6 +34,8 @@ type selector struct {
 	keysInPrefix bool
 	// objects is nil unless the command decrypts values.
 	objects *objectReader
+	// engine is nil until resolve.
+	engine *engine.Engine
 }
 
 func addSelector(cmd *cobra.Command, g *globals) *selector {
@@ -96,6 +98,7 @@ func (s *selector) resolve(cmd *cobra.Command, database *engine.Engine, args []s
 	}
 	// The flag itself stays as it was typed, for the commands that are printed.
 	s.prefix = &found.prefix
+	s.engine = database
 	if s.objects != nil && s.objects.keyring != nil {
 		s.objects.keyring.Root = found.root()
 	}

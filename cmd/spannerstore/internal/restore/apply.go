@@ -12,6 +12,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/pause"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // settleDelay lets apiservers and controllers learn of a write.
@@ -37,14 +38,21 @@ type application struct {
 	wave wave
 	// lastRevival is when an object was last revived, and lastHolder when a Namespace or a definition was last written.
 	lastRevival, lastHolder time.Time
-	// unready has the holders that are not as the plan counted on. Their objects wait for another run.
+	// unready has the objects that are not as the plan counted on. The steps that need them wait for another run.
 	unready sets.Set[stored.Location]
+	// occupied has the holders of objects that could not be deleted.
+	occupied sets.Set[stored.Location]
+	// standing says of each new owner that has been looked up whether it still exists.
+	standing map[rules.Identity]bool
 }
 
-// Apply makes the plan's writes, and reports each step whose object has changed
-// since the plan. After an error, the outcome counts the batches that were finished.
+// Apply makes the plan's writes, and reports each step whose object, or one that it
+// needs, has changed since the plan. After an error, the outcome counts the batches that were finished.
 func (p *Plan) Apply(ctx context.Context, batch *engine.Batch, overtaken func(Step) error) (Outcome, error) {
-	a := &application{Plan: p, batch: batch, overtaken: overtaken, unready: sets.New[stored.Location]()}
+	a := &application{
+		Plan: p, batch: batch, overtaken: overtaken,
+		unready: sets.New[stored.Location](), occupied: sets.New[stored.Location](), standing: map[rules.Identity]bool{},
+	}
 	a.Skipped = p.Counts[rules.Leave]
 	err := p.eachInWave(func(in wave, write Write) error { return a.add(ctx, in, write) })
 	if err == nil {
@@ -60,13 +68,39 @@ func (a *application) add(ctx context.Context, in wave, write Write) error {
 	if err := a.begin(ctx, in); err != nil {
 		return err
 	}
-	if a.unready.HasAny(a.request.locate(write.Key).Holders()...) {
+	at := a.request.locate(write.Key)
+	if a.unready.HasAny(at.Holders()...) || a.unready.HasAny(write.Needs...) || write.Action == rules.Delete && a.occupied.Has(at) {
 		return a.giveUp(write)
+	}
+	for _, owner := range write.NewOwners {
+		if stands, err := a.stands(ctx, owner); err != nil {
+			return err
+		} else if !stands {
+			return a.giveUp(write)
+		}
 	}
 	conditional := kv.Write{
 		Key: write.Key, Expect: write.Expect, Delete: write.Action == rules.Delete, Value: write.After, TTL: write.TTL, Replaces: len(write.Before),
 	}
 	return a.batch.Add(ctx, conditional, func(result kv.Result) error { return a.count(write, result) })
+}
+
+// stands reports whether an owner is still there. A reference to one that is not would have a live object deleted.
+func (a *application) stands(ctx context.Context, owner rules.Identity) (bool, error) {
+	if stands, known := a.standing[owner]; known {
+		return stands, nil
+	}
+	now, err := a.request.LookAgain(ctx)
+	if err != nil {
+		return false, err
+	}
+	row, err := now.Present.First(ctx, table.Single(a.request.Prefix+owner.Key()))
+	if err != nil || row == nil {
+		return false, err
+	}
+	live := a.request.Keyring.Open(ctx, owner.Resource, row.Key, row.Value)
+	a.standing[owner] = live.Meta().UID == owner.UID && !live.Terminating()
+	return a.standing[owner], nil
 }
 
 // begin waits until a wave may be written.
@@ -113,8 +147,10 @@ func (a *application) count(write Write, result kv.Result) error {
 }
 
 func (a *application) giveUp(write Write) error {
-	if at := a.request.locate(write.Key); at.Resource.HoldsObjects() {
-		a.unready.Insert(at)
+	at := a.request.locate(write.Key)
+	a.unready.Insert(at)
+	if write.Action == rules.Delete {
+		a.occupied.Insert(at.Holders()...)
 	}
 	a.Skipped++
 	a.Overtaken++

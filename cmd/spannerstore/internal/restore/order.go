@@ -1,6 +1,8 @@
 package restore
 
 import (
+	"math"
+
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
@@ -27,8 +29,11 @@ func waveOf(c rules.Case, verdict rules.Verdict) wave {
 	switch {
 	case verdict.Action == rules.Leave:
 		return wave{skipStage}
+	case verdict.MakesWay && len(verdict.Needs) == 0:
+		// Two Services must never have one address, so this deletion cannot wait for the others.
+		return wave{}
 	case verdict.Action == rules.Delete:
-		return deletionWave(c)
+		return deletionWave(c, stage)
 	case c.Resource == stored.Namespaces && verdict.Action == rules.Revive && !c.Owner:
 		return wave{namespaceStage}
 	case verdict.Write.Sealed():
@@ -45,15 +50,13 @@ func waveOf(c rules.Case, verdict rules.Verdict) wave {
 }
 
 // deletionWave takes namespaces and owners before the objects that controllers would create again for them.
-func deletionWave(c rules.Case) wave {
-	switch {
-	case c.Resource == stored.Namespaces:
+func deletionWave(c rules.Case, depth byte) wave {
+	switch c.Resource {
+	case stored.Namespaces:
 		return wave{deletionStage, 0}
-	case c.Resource == stored.CustomResourceDefinitions:
-		return wave{deletionStage, 3}
-	case len(c.Live.Meta().OwnerReferences) > 0:
-		return wave{deletionStage, 2}
+	case stored.CustomResourceDefinitions:
+		return wave{deletionStage, math.MaxUint8}
 	default:
-		return wave{deletionStage, 1}
+		return wave{deletionStage, 1 + depth}
 	}
 }

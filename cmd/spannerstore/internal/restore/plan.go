@@ -41,6 +41,8 @@ type Request struct {
 	Keyring *stored.Keyring
 	// Command is the restore's command line up to its scope, for advice.
 	Command string
+	// LookAgain returns the cluster as it is at the time of the call, for what may have changed since the plan.
+	LookAgain func(context.Context) (*history.Past, error)
 }
 
 func (r *Request) locate(key string) stored.Location { return stored.Locate(key[len(r.Prefix):]) }
@@ -66,6 +68,9 @@ type Write struct {
 	// Expect is the revision of Before.
 	Expect revision.Revision
 	TTL    time.Duration
+	// Needs and NewOwners are those of the rules.Verdict.
+	Needs     []stored.Location `json:",omitempty"`
+	NewOwners []rules.Identity  `json:",omitempty"`
 }
 
 // Plan is the steps of a restore, in the order of their writes, and then what it skips. They wait in a temporary file.
@@ -115,7 +120,7 @@ func NewPlan(ctx context.Context, past *history.Past, request Request) (*Plan, e
 }
 
 func (p *Plan) add(ctx context.Context, key string, rows pair, c rules.Case, verdict rules.Verdict) (err error) {
-	write := Write{Step: Step{Action: verdict.Action, Reason: verdict.Reason, Notes: verdict.Notes}}
+	write := Write{Step: Step{Action: verdict.Action, Reason: verdict.Reason, Notes: verdict.Notes}, Needs: verdict.Needs, NewOwners: verdict.NewOwners}
 	if rows.Right != nil && verdict.Action != rules.Leave {
 		write.Before, write.Expect = rows.Right.Value, rows.Right.Revision
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -111,10 +112,15 @@ func (c cluster) plan(request Request) *Plan {
 	// An idle server does this. Without it, the next writer would make clients list again.
 	_, err := c.store.Write(c.t.Context(), kv.Write{Key: table.PulseKey, Expect: kv.AnyRevision})
 	require.NoError(c.t, err)
+	request.LookAgain = c.lookAgain
 	plan, err := NewPlan(c.t.Context(), c.store.Inspect(prefix).Past, request)
 	require.NoError(c.t, err)
 	c.t.Cleanup(plan.Close)
 	return plan
+}
+
+func (c cluster) lookAgain(context.Context) (*history.Past, error) {
+	return c.store.Inspect(prefix).Past, nil
 }
 
 func (c cluster) batch() *engine.Batch {
@@ -341,7 +347,7 @@ func TestPruningTakesANamespaceBeforeItsObjects(t *testing.T) {
 		}))
 		require.Equal(t, []string{
 			"namespaces/shop", "deployments/shop/web", "example.com/widgets/shop/one", "secrets/shop/login", "serviceaccounts/shop/default",
-			"pods/shop/web", "replicasets/shop/web", definition,
+			"replicasets/shop/web", "pods/shop/web", definition,
 		}, keys)
 	})
 }

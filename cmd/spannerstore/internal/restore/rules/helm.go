@@ -79,8 +79,8 @@ func (j *Judge) helmAgrees(d *draft) string {
 }
 
 // helmCanForget keeps a newer record unless the one before it becomes "deployed" again.
-func (j *Judge) helmCanForget(c Case) string {
-	release, revision := c.HelmRecord()
+func (j *Judge) helmCanForget(d *draft) string {
+	release, revision := d.HelmRecord()
 	if revision == 0 {
 		return ""
 	}
@@ -91,5 +91,6 @@ func (j *Judge) helmCanForget(c Case) string {
 	if action := j.fateOf(h.record).action; action != Revert && action != Revive && !j.cluster.Case(h.record).sameBytes() {
 		return h.rollBack(release)
 	}
+	d.Needs = append(d.Needs, h.record)
 	return ""
 }

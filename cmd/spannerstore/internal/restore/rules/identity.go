@@ -51,11 +51,14 @@ func keepsUID(resource stored.Resource) bool {
 	return resource == stored.ServiceAccounts || resource == stored.Claims
 }
 
-// Meet settles the UID that an object will have, so that references to it can follow.
+// Meet settles the UID that an object will have, so that references to it can follow, and notes a Service's addresses.
 //
 // Until it restarts, the garbage collector remembers the UID of each deleted owner, and takes that
 // owner for gone whenever it examines a dependent. So an owner comes back under a new UID.
 func (j *Judge) Meet(c Case) {
+	if c.Resource == stored.Services {
+		j.oldAddresses.Insert(addressesOf(c.Past)...)
+	}
 	past := c.Past.Meta().UID
 	switch live := c.Live.Meta().UID; {
 	case past == "":

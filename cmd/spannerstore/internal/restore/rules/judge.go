@@ -78,8 +78,20 @@ type Verdict struct {
 	// Reason says why it is skipped, and Notes what a write leaves for the user to know or do. They are sentences.
 	Reason string
 	Notes  []string
-	// Depth is the length of the longest chain of owners that are written before it.
+	// Depth is the length of the longest chain of owners that are written, or deleted, before it.
 	Depth int
+	// Needs has the objects whose steps this one counts on. If one of those fails, this one must not run.
+	Needs []stored.Location
+	// NewOwners has the owners that a live object is given, where no step of their own shows that they still exist.
+	NewOwners []Identity
+	// MakesWay means that a deletion frees an address for another Service.
+	MakesWay bool
+}
+
+// Identity tells an object from any other that has had its key.
+type Identity struct {
+	stored.Location
+	UID types.UID
 }
 
 // Judge applies the rules. It remembers what it has looked up, and is not safe for concurrent use.
@@ -96,10 +108,13 @@ type Judge struct {
 	definitions map[stored.Resource]*definition
 	forms       map[form]usage
 	releases    map[stored.Release]*releaseHistory
+	// oldAddresses has those that the Services which have changed had then.
+	oldAddresses sets.Set[string]
 	// These are nil until they are needed.
 	addresses   map[string]stored.Location
 	occupied    map[stored.Location]stored.Location
 	claimOwners sets.Set[types.UID]
+	adoptions   map[types.UID][]adoption
 }
 
 // NewJudge returns a judge of a cluster. It must Meet every case that differs before it decides any.
@@ -110,6 +125,7 @@ func NewJudge(cluster Cluster, options Options) *Judge {
 	return &Judge{
 		Options: options, cluster: cluster, dropped: dropped, uids: map[string]types.UID{}, fates: map[stored.Location]fate{},
 		definitions: map[stored.Resource]*definition{}, forms: map[form]usage{}, releases: map[stored.Release]*releaseHistory{},
+		oldAddresses: sets.New[string](),
 	}
 }
 
@@ -154,6 +170,12 @@ func (d *draft) note(sentence string) {
 	if sentence != "" {
 		d.Notes = append(d.Notes, sentence)
 	}
+}
+
+// follow makes the step wait for that of an owner, and count on it.
+func (d *draft) follow(o owner) {
+	d.Depth = max(d.Depth, o.depth+1)
+	d.Needs = append(d.Needs, o.at)
 }
 
 // command returns the command line that restores one object.

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 
@@ -20,15 +21,21 @@ func (j *Judge) decideNewer(c Case) Verdict {
 		return Verdict{Action: Leave, Reason: "It is newer. --prune deletes what is newer."}
 	}
 	d := &draft{Case: c, Verdict: Verdict{Action: Delete}}
-	objection := cmp.Or(standsForHardware(c), j.ownsData(c), j.neededByCluster(c), j.holdsObjects(c), j.helmCanForget(c))
+	objection := cmp.Or(standsForHardware(c), j.ownsData(c), j.ownsOlderObjects(d), j.neededByCluster(c), j.holdsObjects(c), j.helmCanForget(d))
 	if objection != "" && !c.Forced {
 		return Verdict{Action: Leave, Reason: objection}
 	}
 	if objection != "" {
 		d.note("Overridden: " + objection)
 	}
+	for _, owner := range j.ownersOf(c.Location, c.Live) {
+		if owner.action == Delete {
+			d.follow(owner)
+		}
+	}
 	if c.Resource == stored.Services {
 		d.note(portsNote(c.Live, nil))
+		d.MakesWay = j.oldAddresses.HasAny(addressesOf(c.Live)...)
 	}
 	return d.Verdict
 }
@@ -51,7 +58,7 @@ func (j *Judge) ownsData(c Case) string {
 		j.claimOwners = sets.New[types.UID]()
 		for at, claim := range j.cluster.Live(stored.Claims.Path + "/") {
 			if volumeOf(claim).Name != "" {
-				j.addClaimOwners(at, claim)
+				j.addOwners(j.claimOwners, at.Namespace, claim.Meta().OwnerReferences, "Pod")
 			}
 		}
 	}
@@ -61,16 +68,56 @@ func (j *Judge) ownsData(c Case) string {
 	return ""
 }
 
-// addClaimOwners adds an object's owners, and theirs.
-func (j *Judge) addClaimOwners(at stored.Location, object *stored.Object) {
-	for _, owner := range object.Meta().OwnerReferences {
-		if owner.Kind == "Pod" || j.claimOwners.Has(owner.UID) {
+// adoption is an owner that an object has been given since.
+type adoption struct {
+	object stored.Location
+	owner  types.UID
+}
+
+// ownsOlderObjects keeps the garbage collector from deleting what existed then. The restore has to free that from its new owner first.
+func (j *Judge) ownsOlderObjects(d *draft) string {
+	if j.adoptions == nil {
+		j.findAdoptions()
+	}
+	for _, adopted := range j.adoptions[d.Live.Meta().UID] {
+		if isOwnedBy(j.outcome(adopted.object), adopted.owner) {
+			return fmt.Sprintf("It is newer, but owns %s, which is older and would be deleted with it. Delete it with `kubectl delete --cascade=orphan`.", adopted.object.Arguments())
+		}
+		d.Needs = append(d.Needs, adopted.object)
+	}
+	return ""
+}
+
+// findAdoptions files each adoption under the new owner, and under all the owners above that.
+func (j *Judge) findAdoptions() {
+	j.adoptions = map[types.UID][]adoption{}
+	for c := range j.cluster.Cases("") {
+		if c.Past == nil || c.sameBytes() || c.madeAgain() {
 			continue
 		}
-		j.claimOwners.Insert(owner.UID)
-		if key, known := j.Catalog.KeyOfOwner(owner, at.Namespace); known {
+		for _, owner := range c.Live.Meta().OwnerReferences {
+			if isOwnedBy(c.Past, owner.UID) {
+				continue
+			}
+			above := sets.New[types.UID]()
+			j.addOwners(above, c.Namespace, []metav1.OwnerReference{owner})
+			for uid := range above {
+				j.adoptions[uid] = append(j.adoptions[uid], adoption{c.Location, owner.UID})
+			}
+		}
+	}
+}
+
+// addOwners adds the owners of an object in a namespace, and theirs. It does not go past an owner of the excepted kinds.
+func (j *Judge) addOwners(found sets.Set[types.UID], namespace string, owners []metav1.OwnerReference, except ...string) {
+	for _, owner := range owners {
+		if slices.Contains(except, owner.Kind) || found.Has(owner.UID) {
+			continue
+		}
+		found.Insert(owner.UID)
+		if key, known := j.Catalog.KeyOfOwner(owner, namespace); known {
 			above := j.cluster.Case(stored.Locate(key))
-			j.addClaimOwners(above.Location, above.Live)
+			j.addOwners(found, above.Namespace, above.Live.Meta().OwnerReferences, except...)
 		}
 	}
 }

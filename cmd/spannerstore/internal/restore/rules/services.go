@@ -52,9 +52,13 @@ func (j *Judge) addressesAreFree(d *draft) string {
 	d.note(portsNote(d.Live, d.Write))
 	for _, address := range addressesOf(d.Write) {
 		holder, taken := j.addresses[address]
-		if taken && !slices.Contains(addressesOf(d.Live), address) && j.fateOf(holder).action != Delete {
+		if !taken || slices.Contains(addressesOf(d.Live), address) {
+			continue
+		}
+		if j.fateOf(holder).action != Delete {
 			return fmt.Sprintf("Its %s now belongs to %s. Change or delete that first.", address, holder.Arguments())
 		}
+		d.Needs = append(d.Needs, holder)
 	}
 	return ""
 }

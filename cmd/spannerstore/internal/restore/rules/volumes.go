@@ -35,6 +35,7 @@ func (j *Judge) claimHasVolume(d *draft) string {
 	}
 	at := volumeOf(d.Write)
 	volume := j.outcome(at)
+	d.Needs = append(d.Needs, at)
 	switch holder := volume.Text("spec", "claimRef", "uid"); {
 	case holder != "" && holder != string(d.Write.Meta().UID):
 		return fmt.Sprintf("Its volume %s now belongs to another claim, %s.", at, claimOf(volume).Arguments())

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
@@ -94,6 +95,10 @@ func (j *Judge) ownersOf(at stored.Location, object *stored.Object) (owners []ow
 	return owners
 }
 
+func isOwnedBy(object *stored.Object, uid types.UID) bool {
+	return slices.ContainsFunc(object.Meta().OwnerReferences, func(owner metav1.OwnerReference) bool { return sameObject(owner.UID, uid) })
+}
+
 func anyGone(owners []owner) bool {
 	return slices.ContainsFunc(owners, func(o owner) bool { return o.gone })
 }
@@ -120,8 +125,11 @@ func (j *Judge) hasOwner(d *draft) string {
 	}
 	owners := j.ownersOf(d.Location, d.Write)
 	for _, owner := range owners {
-		if owner.action == Revive || owner.action == Revert {
-			d.Depth = max(d.Depth, owner.depth+1)
+		switch {
+		case owner.action == Revive, owner.action == Revert:
+			d.follow(owner)
+		case d.Action == Revert && isOwnedBy(d.Write, owner.uid) && !isOwnedBy(d.Live, owner.uid):
+			d.NewOwners = append(d.NewOwners, Identity{owner.at, owner.uid})
 		}
 	}
 	if d.Action != Revive || len(owners) == 0 || slices.ContainsFunc(owners, func(o owner) bool { return !o.gone }) {

@@ -1,0 +1,100 @@
+package restore
+
+import (
+	"maps"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored/storedtest"
+)
+
+const (
+	deploymentKey = "deployments/shop/web"
+	replicaSetKey = "replicasets/shop/web"
+	podKey        = "pods/shop/web"
+	settingsKey   = "configmaps/shop/settings"
+)
+
+func TestAStepRunsOnlyIfThoseThatItNeedsTookEffect(t *testing.T) {
+	service := func(digit string) string {
+		return string(storedtest.New("v1 Service", "web", digit).Set(`{spec: {clusterIPs: [10.0.0.1]}}`).Value())
+	}
+	volume := func(digit string) string { return string(storedtest.New("v1 PersistentVolume", "disk", digit).Value()) }
+	claim := string(storedtest.New("v1 PersistentVolumeClaim", "data", "2").Set(`{spec: {volumeName: disk}}`).Value())
+	owned, free := object("8", ownedBy("Deployment", "1")), object("8")
+	replicaSet, pod := object("2", ownedBy("Deployment", "1")), object("3", ownedBy("ReplicaSet", "2"))
+	const firstRecord, secondRecord = "secrets/shop/sh.helm.release.v1.web.v1", "secrets/shop/sh.helm.release.v1.web.v2"
+
+	// In each, what happens after the plan leaves no step that may run.
+	for name, story := range map[string]struct{ then, since, afterThePlan objects }{
+		"an orphan's owner is made again": {
+			objects{deploymentKey: object("1"), settingsKey: owned}, objects{deploymentKey: "", settingsKey: free}, objects{deploymentKey: object("a")},
+		},
+		"an owner that needed no step is made again": {
+			objects{deploymentKey: object("1"), settingsKey: owned}, objects{settingsKey: free}, objects{deploymentKey: object("a")},
+		},
+		"an owner that needed no step is deleted": {
+			objects{deploymentKey: object("1"), settingsKey: owned}, objects{settingsKey: free}, objects{deploymentKey: ""},
+		},
+		"the owner of an owner is made again": {
+			objects{deploymentKey: object("1"), replicaSetKey: replicaSet, podKey: pod},
+			objects{deploymentKey: "", replicaSetKey: "", podKey: ""}, objects{deploymentKey: object("a")},
+		},
+		"an object stays with its newer owner": {
+			objects{settingsKey: free}, objects{deploymentKey: object("1"), settingsKey: owned}, objects{settingsKey: object("8", ownedBy("Deployment", "1"), renamed)},
+		},
+		"a newer owner stays": {
+			objects{"a/first": "any"}, objects{deploymentKey: object("1"), replicaSetKey: replicaSet, podKey: pod}, objects{deploymentKey: object("1", renamed)},
+		},
+		"an object of a newer definition stays": {
+			objects{"a/first": "any"}, objects{definition: object("6"), "example.com/widgets/shop/one": object("5")},
+			objects{"example.com/widgets/shop/one": object("5", renamed)},
+		},
+		"a newer Service keeps the address": {
+			objects{"services/specs/shop/old": service("1")}, objects{"services/specs/shop/old": "", "services/specs/shop/new": service("2")},
+			objects{"services/specs/shop/new": service("3")},
+		},
+		"a claim's volume is made again": {
+			objects{"persistentvolumes/disk": volume("1"), "persistentvolumeclaims/shop/data": claim},
+			objects{"persistentvolumes/disk": "", "persistentvolumeclaims/shop/data": ""}, objects{"persistentvolumes/disk": volume("a")},
+		},
+		"Helm's earlier record stays superseded": {
+			objects{firstRecord: object("1")}, objects{firstRecord: object("1", renamed), secondRecord: object("2")}, objects{firstRecord: object("1", renamed, finished)},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c cluster) {
+				before := c.write(story.then)
+				c.write(story.since)
+				plan := c.plan(everything(before).pruning())
+				c.write(story.afterThePlan)
+				untouched := c.contents()
+				_, overtaken := c.apply(plan)
+				require.Equal(t, untouched, c.contents())
+				require.ElementsMatch(t, slices.Collect(maps.Keys(story.since)), overtaken)
+			})
+		})
+		t.Run(name+", or not", func(t *testing.T) {
+			simulate(t, func(t *testing.T, c cluster) {
+				before := c.write(story.then)
+				c.write(story.since)
+				outcome := c.restore(everything(before).pruning())
+				require.Equal(t, len(story.since), outcome.Revived+outcome.Reverted+outcome.Deleted)
+			})
+		})
+	}
+}
+
+func TestPruningSparesTheOwnersOfOlderObjects(t *testing.T) {
+	simulate(t, func(t *testing.T, c cluster) {
+		before := c.write(objects{settingsKey: object("8")})
+		c.write(objects{deploymentKey: object("1"), replicaSetKey: object("2", ownedBy("Deployment", "1")), settingsKey: object("8", ownedBy("ReplicaSet", "2"))})
+		for _, owner := range []string{deploymentKey, replicaSetKey} {
+			require.Contains(t, c.reasons(c.plan(under(owner, before).pruning()))[owner], "owns configmaps/settings -n shop, which is older")
+		}
+		require.Equal(t, Outcome{Reverted: 1, Deleted: 2}, c.restore(everything(before).pruning()))
+		require.Equal(t, objects{settingsKey: object("8")}, c.contents())
+	})
+}
