@@ -215,15 +215,19 @@ func (c *incident) testTerminatingNamespace(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "stuck", Finalizers: []string{"example.com/never"}},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
+	c.patch(t, accounts, shop, "default", `{imagePullSecrets: [{name: registry}]}`)
 	at := c.now(t)
 	require.NoError(t, c.client.CoreV1().Namespaces().Delete(ctx, shop, metav1.DeleteOptions{}))
 	eventually(t, func(collect *assert.CollectT) { assert.Len(collect, c.keysIn(t, shop), 2) })
 
-	// As the namespace exists, its controllers race the restore, and the plan says to run it again.
-	require.Contains(t, c.restore(t, "--at", at, "-n", shop), "It is being deleted now")
-	time.Sleep(probation / 6)
+	// As the namespace exists, its controllers race the restore, and make a blank ServiceAccount.
 	c.restore(t, "--at", at, "-n", shop)
 	c.awaitShop(t, shop, 2)
+	pods, err := c.client.CoreV1().Pods(shop).List(ctx, metav1.ListOptions{})
+	require.NoError(t, err)
+	for _, pod := range pods.Items {
+		require.Equal(t, []corev1.LocalObjectReference{{Name: "registry"}}, pod.Spec.ImagePullSecrets)
+	}
 	stuck, err := c.client.CoreV1().ConfigMaps(shop).Get(ctx, "stuck", metav1.GetOptions{})
 	require.NoError(t, err)
 	require.Nil(t, stuck.DeletionTimestamp)

@@ -15,8 +15,12 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// settleDelay lets apiservers and controllers learn of a write.
-const settleDelay = 2 * time.Second
+const (
+	// settleDelay lets apiservers and controllers learn of a write.
+	settleDelay = 2 * time.Second
+	// emptyingDelay lets a controller end its pass over a holder's objects, which goes on although the deletion is called off.
+	emptyingDelay = 10 * time.Second
+)
 
 // Outcome counts what a restore did.
 type Outcome struct {
@@ -38,6 +42,8 @@ type application struct {
 	wave wave
 	// lastRevival is when an object was last revived, and lastHolder when a Namespace or a definition was last written.
 	lastRevival, lastHolder time.Time
+	// calledOff means that a holder was being deleted.
+	calledOff bool
 	// unready has the objects that are not as the plan counted on. The steps that need them wait for another run.
 	unready sets.Set[stored.Location]
 	// occupied has the holders of objects that could not be deleted.
@@ -56,9 +62,34 @@ func (p *Plan) Apply(ctx context.Context, batch *engine.Batch, overtaken func(St
 	a.Skipped = p.Counts[rules.Leave]
 	err := p.eachInWave(func(in wave, write Write) error { return a.add(ctx, in, write) })
 	if err == nil {
-		err = a.batch.Flush(ctx)
+		err = a.flush(ctx)
+	}
+	if err == nil && a.calledOff && a.Overtaken == 0 {
+		err = a.findLateLosses(ctx)
 	}
 	return a.Outcome, err
+}
+
+// findLateLosses reports what a controller that was emptying a holder has taken since the plan.
+func (a *application) findLateLosses(ctx context.Context) error {
+	if !pause.For(ctx, time.Until(a.lastHolder.Add(emptyingDelay))) {
+		return ctx.Err()
+	}
+	now, err := a.request.LookAgain(ctx)
+	if err != nil {
+		return err
+	}
+	rest, err := NewPlan(ctx, now, a.request)
+	if err != nil {
+		return err
+	}
+	defer rest.Close()
+	return rest.Each(func(write Write) error {
+		if write.Action != rules.Revive && write.Action != rules.Revert {
+			return nil
+		}
+		return a.giveUp(write)
+	})
 }
 
 func (a *application) add(ctx context.Context, in wave, write Write) error {
@@ -79,10 +110,25 @@ func (a *application) add(ctx context.Context, in wave, write Write) error {
 			return a.giveUp(write)
 		}
 	}
+	if write.Action == rules.Revert && at.Resource.HoldsObjects() {
+		a.calledOff = a.calledOff || a.request.open(ctx, write.Key, write.Before).Terminating()
+	}
+	return a.send(ctx, write)
+}
+
+func (a *application) send(ctx context.Context, write Write) error {
 	conditional := kv.Write{
 		Key: write.Key, Expect: write.Expect, Delete: write.Action == rules.Delete, Value: write.After, TTL: write.TTL, Replaces: len(write.Before),
 	}
-	return a.batch.Add(ctx, conditional, func(result kv.Result) error { return a.count(write, result) })
+	return a.batch.Add(ctx, conditional, func(result kv.Result) error { return a.count(ctx, write, result) })
+}
+
+// flush also makes the writes that refill queues during the first flush.
+func (a *application) flush(ctx context.Context) error {
+	if err := a.batch.Flush(ctx); err != nil {
+		return err
+	}
+	return a.batch.Flush(ctx)
 }
 
 // stands reports whether an owner is still there. A reference to one that is not would have a live object deleted.
@@ -98,7 +144,7 @@ func (a *application) stands(ctx context.Context, owner rules.Identity) (bool, e
 	if err != nil || row == nil {
 		return false, err
 	}
-	live := a.request.Keyring.Open(ctx, owner.Resource, row.Key, row.Value)
+	live := a.request.open(ctx, row.Key, row.Value)
 	a.standing[owner] = live.Meta().UID == owner.UID && !live.Terminating()
 	return a.standing[owner], nil
 }
@@ -108,7 +154,7 @@ func (a *application) begin(ctx context.Context, in wave) error {
 	if in == a.wave {
 		return nil
 	}
-	if err := a.batch.Flush(ctx); err != nil {
+	if err := a.flush(ctx); err != nil {
 		return err
 	}
 	// Until an apiserver knows of a holder, it refuses what controllers create for the
@@ -125,11 +171,13 @@ func (a *application) begin(ctx context.Context, in wave) error {
 	return nil
 }
 
-func (a *application) count(write Write, result kv.Result) error {
+func (a *application) count(ctx context.Context, write Write, result kv.Result) error {
 	// Somebody else may have done just what the step would have.
 	done := result.Applied || write.Action == rules.Delete && result.Current == nil ||
 		write.Action != rules.Delete && result.Current != nil && bytes.Equal(result.Current.Value, write.After)
 	switch {
+	case !done && write.Expect == 0 && result.Current != nil:
+		return a.refill(ctx, write, result.Current)
 	case !done:
 		return a.giveUp(write)
 	case write.Action == rules.Delete:
@@ -144,6 +192,24 @@ func (a *application) count(write Write, result kv.Result) error {
 		a.lastHolder = time.Now()
 	}
 	return nil
+}
+
+// refill writes a revival into the object that has taken its key, if Kubernetes made that.
+// It cannot wait for another run, as the Pods of the next waves would be made from a blank ServiceAccount.
+func (a *application) refill(ctx context.Context, write Write, current *table.Row) error {
+	at := a.request.locate(write.Key)
+	refilled := rules.Refilled(at.Resource, a.request.open(ctx, write.Key, write.After), a.request.open(ctx, write.Key, current.Value))
+	if refilled == nil {
+		return a.giveUp(write)
+	}
+	sealed, err := a.request.Keyring.Seal(ctx, at.Resource, write.Key, refilled)
+	if err != nil {
+		return err
+	}
+	// Its dependents counted on its old UID.
+	a.unready.Insert(at)
+	write.Before, write.After, write.Expect = current.Value, sealed, current.Revision
+	return a.send(ctx, write)
 }
 
 func (a *application) giveUp(write Write) error {

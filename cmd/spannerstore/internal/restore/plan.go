@@ -47,6 +47,10 @@ type Request struct {
 
 func (r *Request) locate(key string) stored.Location { return stored.Locate(key[len(r.Prefix):]) }
 
+func (r *Request) open(ctx context.Context, key string, value []byte) *stored.Object {
+	return r.Keyring.Open(ctx, r.locate(key).Resource, key, value)
+}
+
 func (r *Request) covers(key string) bool {
 	return r.Keys.Contains(key) && r.Selects(key) && (r.Named || !r.locate(key).Resource.IsBookkeeping())
 }

@@ -163,7 +163,7 @@ func (s *survey) pairAt(key string) (p pair) {
 }
 
 func (s *survey) open(key string, value []byte) *stored.Object {
-	object := s.Keyring.Open(s.ctx, s.locate(key).Resource, key, value)
+	object := s.Request.open(s.ctx, key, value)
 	switch {
 	case object.Sealed():
 		s.sealed = object

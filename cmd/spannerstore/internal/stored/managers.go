@@ -67,8 +67,13 @@ func (o *Object) MadeByCluster() bool {
 		return true
 	}
 	// It is made empty, so that no manager is recorded.
-	if o.Meta().Kind == "ServiceAccount" && o.Meta().Name == "default" {
+	if o.IsDefaultAccount() {
 		return len(people) == 0
 	}
 	return len(people) == 0 && slices.ContainsFunc(cluster, func(entry metav1.ManagedFieldsEntry) bool { return entry.Subresource == "" })
+}
+
+// IsDefaultAccount reports whether the object is the ServiceAccount that Kubernetes keeps in every namespace.
+func (o *Object) IsDefaultAccount() bool {
+	return o.Meta().Kind == "ServiceAccount" && o.Meta().Name == "default"
 }

@@ -32,11 +32,26 @@ func (c Case) madeAgain() bool {
 	}
 }
 
+// madeWhenMissing reports whether Kubernetes makes such an object by itself, with nothing of people's in it.
+// One that has an owner, or that stands for a machine or a disk, is more than a blank copy of the one before it.
+func madeWhenMissing(resource stored.Resource, live *stored.Object) bool {
+	return live.IsDefaultAccount() || live.MadeByCluster() && len(live.Meta().OwnerReferences) == 0 && bindings[resource] == nil
+}
+
+// Refilled returns what to write where a revival has met an object that Kubernetes made meanwhile. It is nil for any other object.
+func Refilled(resource stored.Resource, revived, live *stored.Object) *stored.Object {
+	if !madeWhenMissing(resource, live) || live.Terminating() || !revived.Readable() {
+		return nil
+	}
+	refilled, _ := reverted(resource, revived, live, live, false) // The next plan gives the reason.
+	return refilled
+}
+
 // identity is the first rule.
 func identity(d *draft) string {
 	const objection = "It was deleted and made again, so it is another object, which others may rely on."
 	switch {
-	case !d.madeAgain():
+	case !d.madeAgain(), d.Past.Readable() && madeWhenMissing(d.Resource, d.Live):
 		return ""
 	case d.Forced && (d.Past.Sealed() || d.Live.Sealed()):
 		d.Write = nil

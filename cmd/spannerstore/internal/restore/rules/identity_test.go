@@ -102,3 +102,34 @@ func TestObjectsThatOwnEachOtherReturnTogether(t *testing.T) {
 	}.judge(Options{})
 	require.Equal(t, v.requireWritten(t, "configmaps/shop/other", Revive).Meta().UID, v.requireWritten(t, "configmaps/shop/settings", Revive).Meta().OwnerReferences[0].UID)
 }
+
+func TestWhatKubernetesMakesAgainGetsItsOldContents(t *testing.T) {
+	const again = `{metadata: {uid: aaaaaaaa-aaaa-4aaa-8aaa-aaaaaaaaaaaa}}`
+	blank := object("v1 ServiceAccount", "default", "1")
+	authority := object("v1 ConfigMap", "kube-root-ca.crt", "2").By(controller, `{data: {ca.crt: old}}`)
+	schema := object("flowcontrol.apiserver.k8s.io/v1 FlowSchema", "probes", "3").By("api-priority-and-fairness-config-producer-v1", `{spec: {matchingPrecedence: 2}}`)
+	node := object("v1 Node", "worker", "4").By("kubelet", `{metadata: {labels: {a: b}}}`)
+	setsClaim := claim.By(controller, `{metadata: {labels: {a: b}}}`)
+	all := cases{
+		"serviceaccounts/shop/default":     changed(blank.By(person, `{imagePullSecrets: [{name: registry}]}`), blank.Set(again)),
+		"serviceaccounts/plain/default":    madeAgain(blank),
+		"configmaps/shop/kube-root-ca.crt": changed(authority.By(person, `{metadata: {labels: {a: b}}}`), authority.By(controller, `{data: {ca.crt: new}}`).Set(again)),
+		"flowschemas/probes":               changed(schema.By(person, `{spec: {matchingPrecedence: 9}}`), schema.Set(again)),
+		"minions/worker":                   changed(node.By(person, `{spec: {unschedulable: true}}`), node.Set(again)),
+		"persistentvolumeclaims/shop/data": madeAgain(setsClaim),
+		"replicasets/shop/web":             madeAgain(replicaSet),
+	}
+	v := all.judge(Options{})
+	account := v.requireWritten(t, "serviceaccounts/shop/default", Revert)
+	require.Len(t, account.List("imagePullSecrets"), 1)
+	require.Equal(t, uid("a"), account.Meta().UID)
+	require.NotContains(t, v, "serviceaccounts/plain/default")
+	published := v.requireWritten(t, "configmaps/shop/kube-root-ca.crt", Revert)
+	require.Equal(t, "b", published.Meta().Labels["a"])
+	require.Equal(t, "new", published.Text("data", "ca.crt"))
+	require.EqualValues(t, 9, field(v.requireWritten(t, "flowschemas/probes", Revert), "spec", "matchingPrecedence"))
+	for _, key := range []string{"minions/worker", "persistentvolumeclaims/shop/data", "replicasets/shop/web"} {
+		v.requireSkipped(t, key, "made again")
+	}
+	require.Empty(t, cases{"serviceaccounts/shop/default": {Past: all["serviceaccounts/shop/default"].Past, Live: account}}.judge(Options{}))
+}

@@ -60,7 +60,6 @@ func TestADeletionThatHasBegunIsCalledOff(t *testing.T) {
 		"namespaces/shop": leaving, "pods/shop/web": changed(pod, pod.Terminating()), "configmaps/shop/settings": deleted(settings.Terminating()),
 	}.judge(Options{})
 	require.Equal(t, shop.Value(), v.requireWritten(t, "namespaces/shop", Revert).Value)
-	require.Contains(t, v.notes("namespaces/shop"), "being deleted now")
 	v.requireSkipped(t, "pods/shop/web", "kubelet is stopping it")
 	v.requireSkipped(t, "configmaps/shop/settings", "earlier --at")
 }

@@ -43,7 +43,11 @@ func merge(resource stored.Resource, past, latest *stored.Object, finish func(*u
 	}
 	clusterThen, peopleThen := past.Managers()
 	clusterNow, peopleNow := latest.Managers()
-	setters := setters{stored.FieldsOf(clusterThen...), stored.FieldsOf(peopleThen...), stored.FieldsOf(clusterNow...), stored.FieldsOf(peopleNow...)}
+	setters := setters{
+		clusterThen: stored.FieldsOf(clusterThen...), peopleThen: stored.FieldsOf(peopleThen...),
+		clusterNow: stored.FieldsOf(clusterNow...), peopleNow: stored.FieldsOf(peopleNow...),
+		madeAgain: !sameObject(past.Meta().UID, latest.Meta().UID),
+	}
 	return past.Edit(func(object *unstructured.Unstructured) {
 		now := runtime.DeepCopyJSON(latest.Fields())
 		object.Object = setters.mergeMaps(object.Object, now)
@@ -64,10 +68,14 @@ func merge(resource stored.Resource, past, latest *stored.Object, finish func(*u
 }
 
 // setters are who had set a field and those below it then, and who has now.
-type setters struct{ clusterThen, peopleThen, clusterNow, peopleNow stored.FieldSet }
+type setters struct {
+	clusterThen, peopleThen, clusterNow, peopleNow stored.FieldSet
+	// madeAgain means that the cluster never saw what people had set, so its own values overrule none of that.
+	madeAgain bool
+}
 
 func (s setters) of(name string) setters {
-	below := setters{s.clusterThen.Field(name), s.peopleThen.Field(name), s.clusterNow.Field(name), s.peopleNow.Field(name)}
+	below := setters{s.clusterThen.Field(name), s.peopleThen.Field(name), s.clusterNow.Field(name), s.peopleNow.Field(name), s.madeAgain}
 	if name == "labels" {
 		// A removal leaves no manager. Kubernetes sets labels, and it is people who remove them.
 		below.peopleThen = below.clusterThen
@@ -105,6 +113,8 @@ func (s setters) mergeField(then, now any) any {
 			return nil
 		}
 		return merged
+	case s.madeAgain && s.peopleThen != nil && s.clusterThen == nil:
+		return then
 	case s.clusterNow != nil && (len(s.clusterNow) == 0 || s.peopleNow == nil):
 		return now
 	case s.clusterThen != nil && s.peopleThen == nil && s.peopleNow == nil:

@@ -16,9 +16,6 @@ import (
 
 // whole is the fourth rule.
 func (j *Judge) whole(d *draft) string {
-	if d.Resource.HoldsObjects() && d.Live.Terminating() {
-		d.note("It is being deleted now, and its controller may take more. Run this again a few seconds after it ends.")
-	}
 	return cmp.Or(j.hasHolders(d), j.hasOwner(d), j.claimHasVolume(d), j.volumeKeepsDisk(d), setKeepsClaims(d), j.addressesAreFree(d), j.helmAgrees(d))
 }
 
