@@ -6,7 +6,6 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -35,7 +34,8 @@ func storedResources(ctx context.Context, database *kv.Snapshot, prefix string) 
 }
 
 // readCatalog returns the resources that a cluster has or may get.
-func readCatalog(ctx context.Context, database *kv.Snapshot, prefix string) (stored.Catalog, error) {
+func (s *selector) readCatalog(ctx context.Context, database *kv.Snapshot) (stored.Catalog, error) {
+	prefix := s.prefix.String()
 	present, err := storedResources(ctx, database, prefix)
 	if err != nil {
 		return nil, err
@@ -44,25 +44,34 @@ func readCatalog(ctx context.Context, database *kv.Snapshot, prefix string) (sto
 	for _, resource := range present {
 		catalog.AddStored(resource.Resource, resource.keys.Start[len(prefix):])
 	}
-	definitions := definitionsOf(prefix)
-	for row, err := range database.Rows(ctx, table.Prefix(definitions)) {
+	for row, err := range database.Rows(ctx, table.Prefix(s.definitionsPrefix())) {
 		if err != nil {
 			return nil, err
 		}
-		catalog.AddCustom(row.Key[len(definitions):], row.Value)
+		s.addDefinition(ctx, catalog, row.Key, row.Value)
 	}
 	return catalog, nil
 }
 
-// addDeletedDefinitions adds the custom resources whose definition was deleted above a revision.
-func addDeletedDefinitions(ctx context.Context, catalog stored.Catalog, past *history.Past, prefix string, after revision.Revision) error {
-	definitions := definitionsOf(prefix)
-	return past.Changes(ctx, past.NotBeforeOrigin(after), table.Prefix(definitions).Contains, func(change history.Change) error {
+// addDeletedDefinitions adds the custom resources whose definition was deleted since the command's time.
+func (s *selector) addDeletedDefinitions(ctx context.Context, catalog stored.Catalog, past *history.Past) error {
+	since := past.NotBeforeOrigin(s.from.locate(past.Now()))
+	return past.Changes(ctx, since, table.Prefix(s.definitionsPrefix()).Contains, func(change history.Change) error {
 		if change.Kind == table.Deleted || change.External {
-			catalog.AddCustom(change.Key[len(definitions):], change.Previous)
+			s.addDefinition(ctx, catalog, change.Key, change.Previous)
 		}
 		return nil
 	})
 }
 
-func definitionsOf(prefix string) string { return prefix + stored.CustomResourceDefinitions.Path + "/" }
+func (s *selector) addDefinition(ctx context.Context, catalog stored.Catalog, key string, value []byte) {
+	var keyring *stored.Keyring
+	if s.objects != nil {
+		keyring = s.objects.keyring
+	}
+	catalog.AddCustom(key[len(s.definitionsPrefix()):], keyring.Open(ctx, stored.CustomResourceDefinitions, key, value))
+}
+
+func (s *selector) definitionsPrefix() string {
+	return s.prefix.String() + stored.CustomResourceDefinitions.Path + "/"
+}

@@ -26,7 +26,7 @@ func (c *restoreCommand) request(cmd *cobra.Command, past *history.Past, named t
 	case c.force && c.oneObject(named) == nil:
 		return restore.Request{}, errors.New("--force is for one object; name it, as in `restore cm settings -n shop --force`")
 	}
-	catalog, err := readCatalog(cmd.Context(), past.Present, prefix)
+	catalog, err := c.readCatalog(cmd.Context(), past.Present)
 	selected, at := c.selection(named), c.from.locate(past.Now())
 	mustExist := c.oneObject(named)
 	if mustExist == nil && c.namespace != "" && (named.resource == nil || !named.resource.ClusterScoped) {

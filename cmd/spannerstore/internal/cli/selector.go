@@ -145,7 +145,7 @@ func (s *selector) findResource(ctx context.Context, past *history.Past, typed s
 	if resource, err := stored.BuiltIn().Find(typed); err == nil && resource.Claims(typed) {
 		return resource, nil
 	}
-	catalog, err := readCatalog(ctx, past.Present, s.prefix.String())
+	catalog, err := s.readCatalog(ctx, past.Present)
 	if err != nil {
 		return stored.Definition{}, err
 	}
@@ -153,7 +153,7 @@ func (s *selector) findResource(ctx context.Context, past *history.Past, typed s
 	if !errors.Is(err, stored.ErrUnknownResource) || !s.from.given() {
 		return resource, err
 	}
-	if streamErr := addDeletedDefinitions(ctx, catalog, past, s.prefix.String(), s.from.locate(past.Now())); streamErr != nil {
+	if streamErr := s.addDeletedDefinitions(ctx, catalog, past); streamErr != nil {
 		return resource, errors.Join(err, streamErr)
 	}
 	return catalog.Find(typed)

@@ -146,7 +146,7 @@ func (s *survey) noteChange(key string, p pair) rules.Case {
 	c := s.caseOf(key, p)
 	s.noteOwnersOf(c.Past)
 	if c.Resource == stored.CustomResourceDefinitions {
-		s.Catalog.AddCustom(c.Name, c.Past.Value)
+		s.Catalog.AddCustom(c.Name, c.Past)
 	}
 	return c
 }

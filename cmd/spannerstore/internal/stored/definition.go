@@ -21,6 +21,8 @@ type Definition struct {
 	ShortNames    []string
 	ClusterScoped bool
 	BuiltIn       bool
+	// Sealed means that its CustomResourceDefinition is encrypted, so that its kind is not known.
+	Sealed bool
 }
 
 // The server's registry has the next two, and this module cannot import it.
@@ -75,10 +77,10 @@ func (c Catalog) AddStored(resource Resource, relativeKey string) {
 }
 
 // AddCustom adds the resource of a CustomResourceDefinition. If its value cannot be read, its name is all that is known.
-func (c Catalog) AddCustom(name string, value []byte) {
-	definition := Definition{Resource: Named(name)}
+func (c Catalog) AddCustom(name string, custom *Object) {
+	definition := Definition{Resource: Named(name), Sealed: custom.Sealed()}
 	definition.Groups = []string{definition.group()}
-	object, err := Decode(value)
+	object, err := Decode(custom.Value)
 	if err == nil {
 		// A missing field only leaves one name fewer.
 		definition.Kind, _, _ = unstructured.NestedString(object.Object, "spec", "names", "kind")
@@ -87,8 +89,12 @@ func (c Catalog) AddCustom(name string, value []byte) {
 		scope, _, _ := unstructured.NestedString(object.Object, "spec", "scope")
 		definition.ClusterScoped = scope == "Cluster"
 	}
-	if known, present := c[name]; !present || err == nil && !known.BuiltIn {
+	switch known, present := c[name]; {
+	case !present, err == nil && !known.BuiltIn:
 		c[name] = definition
+	case known.Kind == "":
+		known.Sealed = definition.Sealed
+		c[name] = known
 	}
 }
 

@@ -114,3 +114,17 @@ func (c Catalog) KeyOfOwner(owner metav1.OwnerReference, namespace string) (key 
 	}
 	return "", false
 }
+
+// HidesOwner reports whether an owner's kind is not known, and may be that of an encrypted definition.
+func (c Catalog) HidesOwner(owner metav1.OwnerReference) bool {
+	if _, known := c.KeyOfOwner(owner, ""); known {
+		return false
+	}
+	group := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group
+	for _, definition := range c {
+		if definition.Sealed && definition.group() == group {
+			return true
+		}
+	}
+	return false
+}

@@ -13,9 +13,9 @@ func testCatalog() Catalog {
 		"nodes.longhorn.io":               `{"kind":"Node","singular":"node"}`,
 		"networkpolicies.crd.example.org": `{"kind":"NetworkPolicy"}`,
 	} {
-		catalog.AddCustom(name, []byte(`{"apiVersion":"apiextensions.k8s.io/v1","kind":"CustomResourceDefinition","spec":{"names":`+names+`}}`))
+		catalog.AddCustom(name, NewObject([]byte(`{"apiVersion":"apiextensions.k8s.io/v1","kind":"CustomResourceDefinition","spec":{"names":`+names+`}}`)))
 	}
-	catalog.AddCustom("widgets.a.example", []byte("k8s:enc:aescbc:v1:key1:"))
+	catalog.AddCustom("widgets.a.example", NewObject([]byte("k8s:enc:aescbc:v1:key1:")))
 	catalog.AddStored(Named("widgets.b.example"), "b.example/widgets/default/one")
 	return catalog
 }

@@ -16,7 +16,7 @@ import (
 
 // whole is the fourth rule.
 func (j *Judge) whole(d *draft) string {
-	return cmp.Or(j.hasHolders(d), j.hasOwner(d), j.claimHasVolume(d), j.volumeKeepsDisk(d), setKeepsClaims(d), j.addressesAreFree(d), j.helmAgrees(d))
+	return cmp.Or(j.hasHolders(d), j.hasOwner(d), j.knowsOwners(d), j.claimHasVolume(d), j.volumeKeepsDisk(d), setKeepsClaims(d), j.addressesAreFree(d), j.helmAgrees(d))
 }
 
 // fate is what the restore leaves at a key.
@@ -107,6 +107,16 @@ func (j *Judge) hasHolders(d *draft) string {
 	for _, holder := range d.Holders() {
 		if fate := j.fateOf(holder); fate.existed && !fate.exists {
 			return fmt.Sprintf("It needs %s, which is deleted or being deleted. Bring that back first, with %s.", holder, j.command(holder))
+		}
+	}
+	return ""
+}
+
+// knowsOwners writes no new reference to an owner that cannot be looked up. If that is gone, the object would be deleted.
+func (j *Judge) knowsOwners(d *draft) string {
+	for _, owner := range d.Write.Meta().OwnerReferences {
+		if !isOwnedBy(d.Live, owner.UID) && j.Catalog.HidesOwner(owner) {
+			return "The definition of its owner's kind is encrypted, so whether the owner exists cannot be told. " + giveConfiguration
 		}
 	}
 	return ""
