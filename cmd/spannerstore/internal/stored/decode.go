@@ -58,20 +58,6 @@ func EncodingOf(value []byte) Encoding {
 	}
 }
 
-// Encryption names the provider and key that encrypted value, such as
-// "aescbc:v1:key1". It is empty if value is not encrypted, and quoted if it is not printable.
-func Encryption(value []byte) string {
-	if EncodingOf(value) != Encrypted {
-		return ""
-	}
-	// Provider, version and key name precede the ciphertext.
-	fields := bytes.SplitN(value[len(encryptedPrefix):], []byte(":"), 4)
-	if len(fields) < 4 {
-		return "an unknown provider"
-	}
-	return Printable(string(bytes.Join(fields[:3], []byte(":"))))
-}
-
 // Decode returns the object in value, in the API version it is stored in.
 func Decode(value []byte) (*unstructured.Unstructured, error) {
 	var decoder runtime.Decoder

@@ -9,8 +9,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/features"
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	"k8s.io/apiserver/pkg/storage/value"
+	"k8s.io/apiserver/pkg/util/feature"
 )
 
 // Keyring encrypts and decrypts as an apiserver with the same configuration does. A nil Keyring does neither.
@@ -24,6 +26,10 @@ type Keyring struct {
 
 // LoadKeyring reads an apiserver's --encryption-provider-config. Connections to KMS plugins end with ctx.
 func LoadKeyring(ctx context.Context, path string) (*Keyring, error) {
+	// The apiservers may have this gate on, and only the plugin can tell whether it still has a value's key.
+	if err := feature.DefaultMutableFeatureGate.SetFromMap(map[string]bool{string(features.KMSv1): true}); err != nil {
+		return nil, err
+	}
 	config, err := encryptionconfig.LoadEncryptionConfig(ctx, path, false, "spannerstore")
 	if err != nil {
 		return nil, withoutContents(err)

@@ -33,7 +33,9 @@ func (j *Judge) readable(d *draft) string {
 
 // sealed lets bytes be written unread only where they hold no status, no binding and no version.
 func (j *Judge) sealed(d *draft) string {
-	switch {
+	switch plugin, _ := stored.PluginOf(d.Past.Key); {
+	case j.Decrypts && d.Past.Sealed() && plugin != "":
+		return fmt.Sprintf("The encryption configuration cannot decrypt it. It needs a KMS plugin that still has the key %s.", d.Past.Key)
 	case j.Decrypts && d.Past.Sealed():
 		return fmt.Sprintf("The encryption configuration cannot decrypt it. Add the key %s to a copy of the file, after the current one.", d.Past.Key)
 	case j.Decrypts:
@@ -55,10 +57,14 @@ func under(key string) string {
 
 // keyInUse takes a live object under the same key as the proof that the apiservers still have it.
 // Where the resource has no objects left, it is enough that they have had no occasion to lose it.
+// A KMS plugin needs no occasion: it changes its keys while the apiservers run.
 func (j *Judge) keyInUse(resource stored.Resource, key string) string {
 	use := j.usageOf(form{resource: resource, key: key})
+	plugin, id := stored.PluginOf(key)
 	switch {
-	case use == inUse, use == noObjects && (key == "" || j.Decrypts || !j.cluster.Reconfigured()):
+	case plugin != "" && id == "" && !j.Decrypts:
+		return fmt.Sprintf("It was encrypted by %s, which does not say with which key, so the apiservers may be unable to read it. %s", plugin, giveConfiguration)
+	case use == inUse, use == noObjects && (key == "" || j.Decrypts || plugin == "" && !j.cluster.Reconfigured()):
 		return ""
 	case j.Decrypts:
 		return fmt.Sprintf("The encryption configuration would write it %s, and reads no live object among %s that is. "+
@@ -121,15 +127,25 @@ func (j *Judge) usageOf(f form) usage {
 			continue
 		}
 		use = notInUse
-		// A configuration that cannot decrypt the object has another secret under the key's name.
-		hasKey := object.Key == f.key && (!j.Decrypts || !object.Sealed())
-		if f.version == "" && hasKey || f.version != "" && object.Meta().APIVersion == f.version {
+		if f.version == "" && j.provesKey(object, f.key) || f.version != "" && object.Meta().APIVersion == f.version {
 			use = inUse
 			break
 		}
 	}
 	j.forms[f] = use
 	return use
+}
+
+// provesKey reports whether a live object shows that the apiservers can read what is written under a key.
+func (j *Judge) provesKey(live *stored.Object, key string) bool {
+	if !j.Decrypts {
+		return live.Key == key
+	}
+	// A configuration that cannot decrypt the object has another secret under the key's name.
+	// A plugin that can is the apiservers' own, even if they have written nothing under its latest key yet.
+	plugin, _ := stored.PluginOf(key)
+	livePlugin, _ := stored.PluginOf(live.Key)
+	return !live.Sealed() && (live.Key == key || plugin != "" && plugin == livePlugin)
 }
 
 // definition is what a CustomResourceDefinition says of versions, each with its group.
