@@ -3,7 +3,10 @@
 package e2e
 
 import (
+	"bufio"
 	"context"
+	"io"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strings"
@@ -30,6 +33,7 @@ func TestRestoreUnderControllers(t *testing.T) {
 	t.Run("kubectl's names", c.testNames)
 	t.Run("a deleted namespace", c.testDeletedNamespace)
 	t.Run("a deleted deployment", c.testDeletedDeployment)
+	t.Run("an owner that is made again at the prompt", c.testOwnerMadeAgain)
 	t.Run("a namespace that is still being deleted", c.testTerminatingNamespace)
 	t.Run("the owner of an encrypted secret", c.testEncryptedDependent)
 }
@@ -205,6 +209,35 @@ func (c *incident) testDeletedDeployment(t *testing.T) {
 	require.Contains(t, c.restore(t, "--at", at, "deploy", "web", "-n", shop), "(new UID)")
 	c.awaitShop(t, shop, 2)
 	c.scaleShop(t, shop)
+}
+
+func (c *incident) testOwnerMadeAgain(t *testing.T) {
+	s := &site{incident: c, name: "booth"}
+	s.create(t, namespaces, "", `{kind: Namespace, metadata: {name: booth}}`)
+	s.makeDeployment(t)
+	s.create(t, configMaps, s.name, `{kind: ConfigMap, metadata: {name: owned, ownerReferences: [`+reference(s.find(t, deployments, s.name, "web"))+`]}}`)
+	s.awaitCollector(t)
+	at := s.now(t)
+	require.NoError(t, s.in(deployments, s.name).Delete(t.Context(), "web", metav1.DeleteOptions{PropagationPolicy: new(metav1.DeletePropagationOrphan)}))
+	awaitGone(t, s.client.AppsV1().Deployments(s.name).Get, "web")
+
+	restore := exec.CommandContext(t.Context(), *commandPath, "restore", "--at", at, "-n", s.name, "--database="+s.database)
+	answer, err := restore.StdinPipe()
+	require.NoError(t, err)
+	question, err := restore.StderrPipe()
+	require.NoError(t, err)
+	require.NoError(t, restore.Start())
+	_, err = bufio.NewReader(question).ReadString('?')
+	require.NoError(t, err)
+	s.makeDeployment(t)
+	_, err = io.WriteString(answer, "y\n")
+	require.NoError(t, err)
+	require.Error(t, restore.Wait())
+
+	s.awaitCollector(t)
+	owned := s.find(t, configMaps, s.name, "owned")
+	require.NotNil(t, owned)
+	require.Empty(t, owned.GetOwnerReferences())
 }
 
 func (c *incident) testTerminatingNamespace(t *testing.T) {

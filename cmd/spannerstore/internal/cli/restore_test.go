@@ -78,6 +78,23 @@ func TestRestoreReportsWhatChangedWhileItAsked(t *testing.T) {
 	require.Equal(t, settings("green"), o.run("get", settingsKey, "-o", "raw"))
 }
 
+func TestRestoreTiesNothingToAnOwnerThatIsMadeAgainWhileItAsks(t *testing.T) {
+	const ownerKey = "/registry/deployments/shop/web"
+	owner, orphan := storedtest.New("apps/v1 Deployment", "web", "1"), storedtest.New("v1 ConfigMap", "settings", "2")
+	for _, ownerWasDeleted := range []bool{true, false} {
+		o, store := newCluster(t)
+		put(t, store, ownerKey, string(owner.Value()))
+		at := fmt.Sprint(put(t, store, settingsKey, string(orphan.OwnedBy("kubectl", owner).Value())).Revision)
+		put(t, store, settingsKey, string(orphan.Value()))
+		if ownerWasDeleted {
+			deleteKey(t, store, ownerKey)
+		}
+		o.beforeInput = func() { put(t, store, ownerKey, string(storedtest.New("apps/v1 Deployment", "web", "3").Value())) }
+		require.Contains(t, o.fails("changed after the plan", "restore", "--at", at, "-n", "shop"), "Skipped "+settingsKey)
+		require.Equal(t, string(orphan.Value()), o.run("get", settingsKey, "-o", "raw"))
+	}
+}
+
 func TestRestoreRefusesAnUnclearScope(t *testing.T) {
 	o, _ := newCluster(t)
 	o.fails("say how far to go back", "restore", "--all")
