@@ -15,12 +15,8 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-const (
-	// settleDelay lets apiservers and controllers learn of a write.
-	settleDelay = 2 * time.Second
-	// emptyingDelay lets a controller end its pass over a holder's objects, which goes on although the deletion is called off.
-	emptyingDelay = 10 * time.Second
-)
+// settleDelay lets apiservers and controllers learn of a write.
+const settleDelay = 2 * time.Second
 
 // Outcome counts what a restore did.
 type Outcome struct {
@@ -46,8 +42,9 @@ type application struct {
 	calledOff bool
 	// unready has the objects that are not as the plan counted on. The steps that need them wait for another run.
 	unready sets.Set[stored.Location]
-	// occupied has the holders of objects that could not be deleted.
+	// occupied has the holders that pruning would not leave empty. searched means that findOccupants has run.
 	occupied sets.Set[stored.Location]
+	searched bool
 	// standing says of each new owner that has been looked up whether it still exists.
 	standing map[rules.Identity]bool
 }
@@ -70,28 +67,6 @@ func (p *Plan) Apply(ctx context.Context, batch *engine.Batch, overtaken func(St
 	return a.Outcome, err
 }
 
-// findLateLosses reports what a controller that was emptying a holder has taken since the plan.
-func (a *application) findLateLosses(ctx context.Context) error {
-	if !pause.For(ctx, time.Until(a.lastHolder.Add(emptyingDelay))) {
-		return ctx.Err()
-	}
-	now, err := a.request.LookAgain(ctx)
-	if err != nil {
-		return err
-	}
-	rest, err := NewPlan(ctx, now, a.request)
-	if err != nil {
-		return err
-	}
-	defer rest.Close()
-	return rest.Each(func(write Write) error {
-		if write.Action != rules.Revive && write.Action != rules.Revert {
-			return nil
-		}
-		return a.giveUp(write)
-	})
-}
-
 func (a *application) add(ctx context.Context, in wave, write Write) error {
 	if write.Action == rules.Leave {
 		return nil
@@ -99,18 +74,14 @@ func (a *application) add(ctx context.Context, in wave, write Write) error {
 	if err := a.begin(ctx, in); err != nil {
 		return err
 	}
-	at := a.request.locate(write.Key)
-	if a.unready.HasAny(at.Holders()...) || a.unready.HasAny(write.Needs...) || write.Action == rules.Delete && a.occupied.Has(at) {
+	ready, err := a.ready(ctx, write)
+	if err != nil {
+		return err
+	}
+	if !ready {
 		return a.giveUp(write)
 	}
-	for _, owner := range write.NewOwners {
-		if stands, err := a.stands(ctx, owner); err != nil {
-			return err
-		} else if !stands {
-			return a.giveUp(write)
-		}
-	}
-	if write.Action == rules.Revert && at.Resource.HoldsObjects() {
+	if write.Action == rules.Revert && a.request.locate(write.Key).Resource.HoldsObjects() {
 		a.calledOff = a.calledOff || a.request.open(ctx, write.Key, write.Before).Terminating()
 	}
 	return a.send(ctx, write)
@@ -129,24 +100,6 @@ func (a *application) flush(ctx context.Context) error {
 		return err
 	}
 	return a.batch.Flush(ctx)
-}
-
-// stands reports whether an owner is still there. A reference to one that is not would have a live object deleted.
-func (a *application) stands(ctx context.Context, owner rules.Identity) (bool, error) {
-	if stands, known := a.standing[owner]; known {
-		return stands, nil
-	}
-	now, err := a.request.LookAgain(ctx)
-	if err != nil {
-		return false, err
-	}
-	row, err := now.Present.First(ctx, table.Single(a.request.Prefix+owner.Key()))
-	if err != nil || row == nil {
-		return false, err
-	}
-	live := a.request.open(ctx, row.Key, row.Value)
-	a.standing[owner] = live.Meta().UID == owner.UID && !live.Terminating()
-	return a.standing[owner], nil
 }
 
 // begin waits until a wave may be written.

@@ -52,6 +52,12 @@ func TestAStepRunsOnlyIfThoseThatItNeedsTookEffect(t *testing.T) {
 			objects{"a/first": "any"}, objects{definition: object("6"), "example.com/widgets/shop/one": object("5")},
 			objects{"example.com/widgets/shop/one": object("5", renamed)},
 		},
+		"an object of a newer namespace stays": {
+			objects{"a/first": "any"}, objects{namespaceKey: object("0"), settingsKey: free}, objects{settingsKey: object("8", renamed)},
+		},
+		"a newer namespace gets another object": {
+			objects{"a/first": "any"}, objects{namespaceKey: object("0"), settingsKey: free}, objects{deploymentKey: object("1")},
+		},
 		"a newer Service keeps the address": {
 			objects{"services/specs/shop/old": service("1")}, objects{"services/specs/shop/old": "", "services/specs/shop/new": service("2")},
 			objects{"services/specs/shop/new": service("3")},

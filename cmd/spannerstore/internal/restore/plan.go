@@ -84,7 +84,9 @@ type Plan struct {
 	Noted int
 
 	request Request
-	writes  *spool.Map
+	// madeAt is the revision of the present that the plan saw.
+	madeAt revision.Revision
+	writes *spool.Map
 }
 
 // NewPlan compares the past with the present, and writes nothing. The caller closes the plan.
@@ -94,7 +96,7 @@ func NewPlan(ctx context.Context, past *history.Past, request Request) (*Plan, e
 		return nil, err
 	}
 	defer s.close()
-	p := &Plan{Counts: map[rules.Action]int{}, request: request}
+	p := &Plan{Counts: map[rules.Action]int{}, request: request, madeAt: past.Heads.Revision}
 	if p.writes, err = spool.New(); err != nil {
 		return nil, err
 	}
