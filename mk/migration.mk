@@ -1,6 +1,6 @@
 # Migrations with real peers and the last release, which take too long for `make test`.
 
-LAST_RELEASE := 7ce1a5f
+LAST_RELEASE := ef6a729
 LAST_APISERVER := bin/kube-apiserver-$(LAST_RELEASE)
 LAST_COMMAND := bin/spannerstore-$(LAST_RELEASE)
 # The sizes at which the last step of a migration is timed.
@@ -11,7 +11,7 @@ MIGRATION_TEST = $(GO) -C apiserver test -vet=off -tags migration,$(KUBE_TAG) -c
 .PHONY: migration bench-migration
 
 migration: bin/spannerstore bench-tools $(LAST_APISERVER) $(LAST_COMMAND) ## Migrate from etcd and kine under load, and share a database with the last release
-	$(MIGRATION_TEST) -run '^Test(LiveMigration|ClustersShare|AbortUnder|ImportOfTheLast|FollowedImport|OverriddenResourceMoves)' \
+	$(MIGRATION_TEST) -run '^Test(LiveMigration|ClustersShare|LastRelease|ImportOfTheLast|FollowedImport|OverriddenResourceMoves)' \
 		-last-release $(CURDIR)/$(LAST_APISERVER) -last-release-command $(CURDIR)/$(LAST_COMMAND)
 
 # Each run has an emulator of its own, as that slows down with its history.

@@ -4,9 +4,10 @@ package e2e
 
 import (
 	"flag"
-	"fmt"
 	"path/filepath"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -73,7 +74,7 @@ func TestClustersShareADatabase(t *testing.T) {
 	after("following")
 	moving.Flags = onSpanner("/registry")
 	moving.launch(t)
-	require.ErrorContains(t, moving.WaitReady(t.Context(), moving.process), "import into this key prefix is unfinished")
+	require.ErrorContains(t, moving.WaitReady(t.Context(), moving.process), "an import into /registry/ is unfinished")
 
 	backup := filepath.Join(t.TempDir(), "current.db.gz")
 	command.run(t, "export", backup, "--prefix", "/current")
@@ -99,28 +100,62 @@ func TestClustersShareADatabase(t *testing.T) {
 	after("dropped")
 }
 
-// No record stops the writes of the last release.
-func TestAbortUnderARunningApiserverOfTheLastReleaseKeepsItsObjects(t *testing.T) {
-	database, source := spannertest.NewDatabase(t), startPeer(t, "etcd")
-	s := newServer(t, local.SpannerFlags(database)...)
-	s.Binary = *lastRelease
-	start(t, s)
-	const prefix = "/registry/configmaps/default/"
-	for _, name := range []string{"edited", "untouched"} {
-		require.NoError(t, source.create(t.Context(), prefix+name,
-			fmt.Sprintf(`{"apiVersion":"v1","kind":"ConfigMap","metadata":{"namespace":"default","name":%q,"uid":%[1]q}}`, name)))
-	}
-	operator(database).follow(t, source, "--prefix", prefix)
-	s.createConfigMap(t, "created")
-	configMaps := s.client.CoreV1().ConfigMaps(namespace)
-	_, err := configMaps.Update(t.Context(), &corev1.ConfigMap{ObjectMeta: named("edited"), Data: map[string]string{"by": "a user"}}, metav1.UpdateOptions{})
-	require.NoError(t, err)
+// lastReleaseRuns is operator.run with the last release's command.
+func lastReleaseRuns(t *testing.T, database string, args ...string) string {
+	t.Helper()
+	command := startProgram(t, "", filepath.Base(*lastReleaseCommand), append(args, "--database", database)...)
+	require.NoError(t, command.Wait(), command.Log())
+	return command.Log()
+}
 
-	require.Contains(t, operator(database).run(t, "import", "--abort"), "2 objects under the prefix")
-	left, err := configMaps.List(t.Context(), metav1.ListOptions{})
+func TestLastReleasesApiserverCannotReopenADroppedCluster(t *testing.T) {
+	database := spannertest.NewDatabase(t)
+	forgotten := newServer(t, local.SpannerFlags(database)...)
+	forgotten.Binary = *lastRelease
+	start(t, forgotten)
+	forgotten.createConfigMap(t, "kept")
+	require.NoError(t, forgotten.process.Signal(syscall.SIGSTOP))
+	operator(database).run(t, "drop", "--prefix", "/registry", "--yes", "--quiet-for=1s")
+	require.NoError(t, forgotten.process.Signal(syscall.SIGCONT))
+
+	configMaps := forgotten.client.CoreV1().ConfigMaps(namespace)
+	_, err := configMaps.Create(t.Context(), &corev1.ConfigMap{ObjectMeta: named("late")}, metav1.CreateOptions{})
+	require.Error(t, err)
+	require.Empty(t, storedRows(t, database, "/registry/"))
+	operator(database).run(t, "restore", "--yes")
+	_, err = configMaps.Get(t.Context(), "kept", metav1.GetOptions{})
 	require.NoError(t, err)
-	require.Len(t, left.Items, 2)
-	require.Equal(t, []string{"created", "edited"}, []string{left.Items[0].Name, left.Items[1].Name})
+}
+
+func TestLastReleasesTenantsDropsAndExportsOpenWhole(t *testing.T) {
+	database, source, dir := spannertest.NewDatabase(t), startPeer(t, "etcd"), t.TempDir()
+	require.NoError(t, source.create(t.Context(), "/registry/namespaces/default", "copied"))
+	lastReleaseRuns(t, database, "tenant", "add", "blue", "--own-keys", "--quota", "1Gi", "--state", "suspended")
+	lastReleaseRuns(t, database, "tenant", "add", "green")
+	for _, tenant := range []string{"blue", "green"} {
+		lastReleaseRuns(t, database, "import", "--from-etcd", source.url, "--tenant", tenant)
+	}
+	old, current := filepath.Join(dir, "old.db"), filepath.Join(dir, "current.db")
+	lastReleaseRuns(t, database, "export", old)
+	whole, settings := storedRows(t, database, "/"), lastReleaseRuns(t, database, "tenant", "ls")
+	beforeTheDrop := time.Now().UTC().Format(time.RFC3339Nano)
+	lastReleaseRuns(t, database, "drop", "--tenant", "blue", "--yes")
+
+	operator(database).fails(t, "give --at", "restore", "--tenant", "blue", "--yes")
+	operator(database).run(t, "restore", "--tenant", "blue", "--yes", "--at", beforeTheDrop)
+	require.Equal(t, settings, operator(database).run(t, "tenant", "ls"))
+	require.Len(t, storedRows(t, database, "/"), len(whole))
+	operator(database).run(t, "export", current)
+
+	// Each release imports the other's file.
+	forwards, backwards := spannertest.NewDatabase(t), spannertest.NewDatabase(t)
+	operator(database).run(t, "tenant", "add", "staging", "--own-keys")
+	operator(database).fails(t, "several clusters: /blue/, /green/", "import", old, "--tenant", "staging")
+	require.Contains(t, operator(forwards).run(t, "import", old), "lacks the tenants' own keys, states and quotas")
+	lastReleaseRuns(t, backwards, "import", current)
+	for _, copied := range []string{forwards, backwards} {
+		require.Len(t, storedRows(t, copied, "/"), len(whole))
+	}
 }
 
 func TestImportOfTheLastReleaseIsFinishedOrAborted(t *testing.T) {
@@ -175,7 +210,7 @@ func TestOverriddenResourceMovesLater(t *testing.T) {
 	start(t, s)
 	held := s.createEvent(t, "between").ResourceVersion
 	s.stop(t)
-	operator(database).run(t, "import", "--from-etcd", second.url, "--prefix", "/registry/events")
+	operator(database).run(t, "import", "--from-etcd", second.url, "--prefix", "/registry/events", "--yes")
 	second.process.Kill()
 
 	s.Flags = local.SpannerFlags(database)

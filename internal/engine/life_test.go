@@ -169,4 +169,5 @@ func TestAccessAndGrantAreStoredWhereEveryReleaseHeedsThem(t *testing.T) {
 		require.Equal(t, want, decodeRecord(table.Row{Value: []byte(text)}))
 		require.JSONEq(t, text, string(want.encode()))
 	}
+	require.JSONEq(t, `{"state":"dropped","droppedAt":"20","access":"dropped"}`, string(Record{State: Dropped, DroppedAt: droppedAt}.encode()))
 }

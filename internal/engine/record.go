@@ -46,7 +46,7 @@ type Record struct {
 	// Tenant means that a certificate gave the prefix, so the apiservers' own may be longer.
 	Tenant bool `json:"tenant,omitzero"`
 	Settings
-	// Grant is stored within the access, where a server that knows only one of them heeds it too.
+	// Grant is stored within the access.
 	Grant Grant `json:"-"`
 	// Owner is new each time that a command claims unfinished work.
 	Owner string `json:"owner,omitzero"`
@@ -116,7 +116,9 @@ func decodeRecord(row table.Row) Record {
 		r = Record{State: Damaged}
 	}
 	r.Prefix = strings.TrimPrefix(row.Key, table.RecordPrefix)
-	r.Access, r.Grant = splitAccess(r.Access)
+	if r.Access != Full {
+		r.Access, r.Grant = splitAccess(r.Access)
+	}
 	return r.storedAt(row.Revision)
 }
 
@@ -132,7 +134,7 @@ func (r Record) storedAt(written revision.Revision) Record {
 }
 
 func (r Record) encode() []byte {
-	r.Access = joinAccess(r.Access, r.Grant)
+	r.Access = r.storedAccess()
 	value, _ := json.Marshal(r) // Only Follow could fail, and it came from a decoder or an encoder.
 	return value
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/spannerstore/spannerstore/internal/usage"
@@ -43,18 +44,29 @@ const (
 	Removed   Grant = "removed"
 )
 
-// joinAccess returns the stored form of both, which is either one alone or the two with a comma between.
-func joinAccess(access Access, grant Grant) Access {
-	return Access(strings.Trim(string(access)+","+string(grant), ","))
+// storedAccess lists, with commas between, all that keeps clients away from a prefix that is at rest.
+// A server allows nothing under an access that it does not know, so one of any release heeds each of them.
+func (r Record) storedAccess() Access {
+	words := []string{string(r.Access), string(r.Grant)}
+	if r.State == Dropped && r.DroppedAt != 0 {
+		words = append(words, string(Dropped))
+	}
+	return Access(strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), ","))
 }
 
 func splitAccess(stored Access) (Access, Grant) {
-	for _, grant := range []Grant{Ungranted, Removed} {
-		if rest, found := strings.CutSuffix(string(stored), string(grant)); found && (rest == "" || strings.HasSuffix(rest, ",")) {
-			return Access(strings.TrimSuffix(rest, ",")), grant
+	var access []string
+	grant := Granted
+	for word := range strings.SplitSeq(string(stored), ",") {
+		switch word {
+		case string(Ungranted), string(Removed):
+			grant = Grant(word)
+		case string(Dropped):
+		default:
+			access = append(access, word)
 		}
 	}
-	return stored, Granted
+	return Access(strings.Join(access, ",")), grant
 }
 
 // Saved is what an export keeps of a record. Its JSON is part of the export's format.

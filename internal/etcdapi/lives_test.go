@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
@@ -143,7 +144,9 @@ func TestSnapshotHoldsNothingOfTheNextLife(t *testing.T) {
 		}
 		blue := c.client("blue", c.start(spannerstore.EtcdConfig{Tenants: true, Export: slowExport}))
 		c.put(blue, "/blue/a", "")
-		_, err := blue.SnapshotWithVersion(c.Context())
+		stream, err := pb.NewMaintenanceClient(blue.ActiveConnection()).Snapshot(c.Context(), &pb.SnapshotRequest{})
+		require.NoError(c, err)
+		_, err = stream.Recv()
 		require.ErrorContains(c, err, "set up anew")
 	})
 }

@@ -109,6 +109,7 @@ reset() {
 	step "kubeadm reset"
 	for node in 2 1; do kubeadm_on $node reset --force --skip-phases remove-etcd-member; done
 	on 1 spannerstore drop --prefix /registry --yes
+	on 1 spannerstore open --prefix /registry --yes
 	init
 	expect '' kubectl get deployments -o name
 	expect node/node1 kubectl get nodes -o name

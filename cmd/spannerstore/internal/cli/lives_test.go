@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"io"
 	"path/filepath"
 	"testing"
 
@@ -104,24 +105,18 @@ func TestKilledUndoOfADropServesNobodyAndCanBeFinished(t *testing.T) {
 	h := newHost(t)
 	h.put("bee", "/bee/a", "")
 	h.run("tenant", "add", "ant")
-	h.run("import", etcdtest.WriteSnapshot(t, etcdtest.Numbered("/registry/", 4*engine.BatchWrites, 50)), "--tenant", "ant")
+	h.run("import", etcdtest.WriteSnapshot(t, etcdtest.Numbered("/registry/", engine.BatchWrites+1, 50)), "--tenant", "ant")
 	whole, then := contentsOf(t, h.client("ant"), "/ant/"), h.put("bee", "/bee/b", "")
 	h.dropTenant("ant")
 
 	undo := []string{"restore", "--tenant", "ant", "--all", "--at", fmt.Sprint(then), "--yes"}
 	ctx, kill := context.WithCancel(t.Context())
-	killed, ended := New(), make(chan error)
+	defer kill()
+	killed := New()
 	killed.SetArgs(append(undo, "--database="+h.database))
-	killed.SetOut(&onOutput{text: "\x00"})
-	killed.SetErr(&onOutput{text: "\x00"})
-	go func() { ended <- killed.ExecuteContext(ctx) }()
-	for server := enginetest.Connect(t, h.database); ctx.Err() == nil; {
-		if first, err := server.Inspect("/ant/").Present.First(ctx, table.Prefix("/ant/")); first != nil || err != nil {
-			kill()
-		}
-	}
-	kill()
-	require.Error(t, <-ended)
+	killed.SetOut(io.Discard)
+	killed.SetErr(&onOutput{text: "writing:", run: kill})
+	require.ErrorContains(t, killed.ExecuteContext(ctx), "run it again")
 
 	h.refuses("ant", "the undoing of the drop of /ant/ is unfinished")
 	require.Contains(t, h.fails("needs attention", "status"), "`spannerstore restore --tenant ant`")
