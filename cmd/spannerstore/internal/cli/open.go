@@ -74,6 +74,9 @@ func confirmNewLife(cmd *cobra.Command, r engine.Record, question string, yes bo
 	case r.State == engine.Dropped:
 		loss = fmt.Sprintf("%s has been dropped.", r.Prefix)
 	}
+	if loss != "" && r.Tenant {
+		loss += " Every certificate with its name will be the tenant's again."
+	}
 	if loss != "" && !yes && !confirm(cmd, loss+" "+question) {
 		return errors.New("nothing was changed; answer y, or pass --yes")
 	}

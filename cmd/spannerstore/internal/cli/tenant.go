@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
@@ -93,7 +95,7 @@ func (f stateFlag) Set(text string) error {
 }
 
 // changeTenant runs a command whose one argument is a tenant, and prints the record that change stores.
-func (g *globals) changeTenant(cmd *cobra.Command, settings *engine.Settings, change func(*engine.Inspection) (engine.Record, error)) {
+func (g *globals) changeTenant(cmd *cobra.Command, settings *engine.Settings, change func(*engine.Engine, *engine.Inspection) (engine.Record, error)) {
 	out := addOutput(cmd, formatText)
 	addQuotaFlags(cmd, &settings.Quota)
 	cmd.Flags().Var(stateFlag{&settings.Access}, "state", "serving, read-only or suspended")
@@ -104,11 +106,11 @@ func (g *globals) changeTenant(cmd *cobra.Command, settings *engine.Settings, ch
 			if err != nil {
 				return err
 			}
-			stored, err := change(tenant)
+			changed, err := change(database, tenant)
 			if err != nil {
 				return err
 			}
-			return out.print(cmd, settingsOf(stored))
+			return out.print(cmd, settingsOf(changed))
 		})
 	}
 }
@@ -129,7 +131,7 @@ here. That ends the chance to undo the drop, so the command asks first.`,
 	var settings engine.Settings
 	cmd.Flags().BoolVar(&settings.OwnKeys, "own-keys", false, "give the tenant a whole key space")
 	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
-	g.changeTenant(cmd, &settings, func(tenant *engine.Inspection) (engine.Record, error) {
+	g.changeTenant(cmd, &settings, func(_ *engine.Engine, tenant *engine.Inspection) (engine.Record, error) {
 		if err := confirmNewLife(cmd, tenant.Record(), "Add it anew, with only the settings given here?", *yes); err != nil {
 			return engine.Record{}, err
 		}
@@ -150,7 +152,7 @@ read-only or suspended. A suspended one cannot read or watch either.`,
   spannerstore tenant set blue --quota 16Gi --write-quota none`,
 	}
 	var given engine.Settings
-	g.changeTenant(cmd, &given, func(tenant *engine.Inspection) (engine.Record, error) {
+	g.changeTenant(cmd, &given, func(database *engine.Engine, tenant *engine.Inspection) (engine.Record, error) {
 		r, changed := tenant.Record(), cmd.Flags().Changed
 		if changed("state") {
 			r.Access = given.Access
@@ -165,11 +167,35 @@ read-only or suspended. A suspended one cannot read or watch either.`,
 		if err != nil {
 			return r, err
 		}
+		if !exists && r.Access != engine.Full {
+			if err := checkNoSlip(cmd.Context(), database, r.TenantName()); err != nil {
+				return r, err
+			}
+		}
 		if !exists {
-			cmd.PrintErrf("Warning: %s has no keys and no record, so check the name. The settings apply to any certificate that has it.\n", r.TenantName())
+			cmd.PrintErrf("Note: %s had no keys and no record, so check the name. The settings apply to any certificate that has it.\n", r.TenantName())
 		}
 		return tenant.SetTenant(cmd.Context(), r.Access, r.Quota)
 	})
 	cmd.MarkFlagsOneRequired("state", "quota", "write-quota")
 	return cmd
+}
+
+// shortestSlip is where two changed letters stop making just any other name.
+const shortestSlip = 4
+
+// checkNoSlip refuses an unknown name that is nearly a tenant's, which the operator would then believe to be suspended.
+func checkNoSlip(ctx context.Context, database *engine.Engine, name string) error {
+	if len(name) < shortestSlip {
+		return nil
+	}
+	tenants, err := database.Tenants(ctx)
+	var names []string
+	for _, tenant := range tenants {
+		names = append(names, tenant.TenantName())
+	}
+	if similar := stored.Similar(name, names); len(similar) > 0 {
+		return fmt.Errorf("there is no tenant %s; did you mean %s? `spannerstore tenant add` takes the same flags for a new one", name, similar[0])
+	}
+	return err
 }

@@ -239,7 +239,8 @@ func TestTenantSettingsAsPeopleTypeThem(t *testing.T) {
 	set := parse[settingsReport](t, o.run("tenant", "set", "blue", "--write-quota", "200/s", "--state", "Read-Only", "-o", "json"))
 	require.Equal(t, settingsReport{Name: "blue", State: "read-only", Quota: usage.Quota{Bytes: 8 << 30, WritesPerSecond: 200}}, set)
 	require.Regexp(t, `Quota: +none\nWrite quota: +default`, o.run("tenant", "set", "blue", "--quota", "None", "--write-quota", "default"))
-	_, warning, err := o.try("tenant", "set", "bleu", "--state", "suspended")
+	o.fails("did you mean blue?", "tenant", "set", "bleu", "--state", "suspended")
+	_, warning, err := o.try("tenant", "set", "newcomer", "--state", "suspended")
 	require.NoError(t, err)
 	require.Contains(t, warning, "check the name")
 

@@ -85,13 +85,22 @@ func (d Definition) isIn(qualifier string) bool {
 	})
 }
 
-func (c Catalog) similarTo(word string) (names []string) {
+// Similar returns the names that word may be a slip of the hand for.
+func Similar(word string, names []string) []string {
 	// cobra's "did you mean" compares the names of subcommands.
 	suggester := &cobra.Command{SuggestionsMinimumDistance: 2}
-	for _, definition := range c {
-		suggester.AddCommand(&cobra.Command{Use: definition.plural(), Run: func(*cobra.Command, []string) {}})
+	for _, name := range names {
+		suggester.AddCommand(&cobra.Command{Use: name, Run: func(*cobra.Command, []string) {}})
 	}
-	similar := suggester.SuggestionsFor(word)
+	return suggester.SuggestionsFor(word)
+}
+
+func (c Catalog) similarTo(word string) (names []string) {
+	var plurals []string
+	for _, definition := range c {
+		plurals = append(plurals, definition.plural())
+	}
+	similar := Similar(word, plurals)
 	for _, definition := range c.sorted() {
 		if word != "" && slices.Contains(similar, definition.plural()) {
 			names = append(names, definition.Name)
