@@ -30,7 +30,7 @@ dist: ## Build archives of both binaries into dist/, for PLATFORMS
 		rm -rf "$$dist/$$name"; mkdir "$$dist/$$name"; \
 		$(call BUILD_BINARIES,$$dist/$$name); \
 		printf 'spannerstore %s\nkubernetes %s\n' '$(VERSION)' '$(KUBE_VERSION)' >"$$dist/$$name/VERSIONS"; \
-		cp -R LICENSE deploy docs "$$dist/$$name/"; \
+		cp -R LICENSE CHANGELOG.md deploy docs "$$dist/$$name/"; \
 		tar -C "$$dist" -cf "$$dist/$$name.tar" "$$name"; \
 		gzip -f -$(GZIP_LEVEL) "$$dist/$$name.tar"; \
 		rm -r "$$dist/$$name"; \

@@ -4,7 +4,10 @@
 SOAK_MINUTES ?= 20
 FUZZ_TIME ?= 30s
 
-.PHONY: soak fuzz
+.PHONY: soak fuzz test-lives
+
+test-lives: ## Hold 300 random sequences of life-cycle commands to their model
+	$(GO) test -vet=off -count=1 -timeout 0 -v -run '^TestRandomLives$$' ./cmd/spannerstore/internal/cli -life-seeds 300
 
 soak: bin/kube-apiserver ## Run the simulation and the fault tests for SOAK_MINUTES
 	SPANNERSTORE_SOAK=$$((15 * $(SOAK_MINUTES)))s CGO_ENABLED=1 $(GO) test -race -vet=off -count=1 -timeout 0 -v -run '^TestSimulation$$' ./test
