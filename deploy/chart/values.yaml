@@ -24,7 +24,7 @@ tolerations: []
 googleServiceAccount: ""
 
 tls:
-  # A Secret with tls.crt and tls.key for the Service's name. Its ca.crt is not used.
+  # A Secret with tls.crt and tls.key for the Service's name.
   # The default is the Service's name followed by -tls.
   secretName: ""
   # Set this if the Secret also has revoked.crl.
@@ -34,7 +34,8 @@ tls:
   # Names for that certificate beside the Service's own.
   extraDNSNames: []
 
-  # One of the next two is required. With both, only the ConfigMap is trusted.
+  # The next two name the clients' authority, and the first wins. Without either, it is the ca.crt of the Secret
+  # above, which you must then have made by hand, under the default name.
   # A ConfigMap whose ca.crt has the authorities that sign clients' certificates, and nothing else.
   clientCAConfigMap: ""
   # Has cert-manager make such an authority, as an Issuer with the Service's name followed by -client-ca.

@@ -109,6 +109,9 @@ func TestChartTrustsOnlyTheClientsOwnAuthority(t *testing.T) {
 		require.Equal(t, []corev1.KeyToPath{{Key: "ca.crt", Path: file}}, volume.ConfigMap.Items, values)
 	}
 
+	byHand, _ := trustedVolume(t, render(t, ",tls.clientCAConfigMap="))
+	require.Equal(t, "prod-spannerstore-tls", byHand.Secret.SecretName)
+
 	const authority = "prod-spannerstore-client-ca"
 	objects := render(t, ",tls.clientCAConfigMap=,tls.createClientCA=true,tls.issuerRef.name=shared")
 	volume, file := trustedVolume(t, objects)
@@ -140,7 +143,7 @@ func TestChartRefusesCarelessValues(t *testing.T) {
 		"memory=128Mi":                    "memory",
 		"extraArgs={--memory-budget=8Gi}": "set memory",
 		"monitoring.enabled=true":         "needs metricsFrom",
-		"tls.clientCAConfigMap=":          "an authority of their own",
+		"tls.clientCAConfigMap=,tls.secretName=any":     "an authority of their own",
 		"tls.clientCAConfigMap=,tls.issuerRef.name=ca":  "an authority of their own",
 		"exports.schedule=@daily":                       "needs exports.volume",
 		"tls.issuerRef.name=ca,tls.revocationList=true": "cert-manager writes no such list",

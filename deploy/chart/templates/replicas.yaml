@@ -1,8 +1,11 @@
 {{- range .Values.extraArgs }}
 {{- if hasPrefix "--memory-budget" . }}{{ fail "set memory, and not --memory-budget, so that the container's limit follows" }}{{ end }}
 {{- end }}
-{{- /* No default would do: a new authority would lock out the clients of a release that is being upgraded. */}}
-{{- if not (or .Values.tls.clientCAConfigMap .Values.tls.createClientCA) }}
+{{- /* cert-manager puts the root of the whole chain into a Secret's ca.crt, so only a Secret that was made by hand can name the
+clients' authority. A new authority is no default either, as it would lock out the clients of a release that is being upgraded. */}}
+{{- $found := lookup "v1" "Secret" .Release.Namespace (include "spannerstore.secretName" .) }}
+{{- $mayBeIssued := or .Values.tls.issuerRef .Values.tls.secretName (dig "metadata" "annotations" "cert-manager.io/certificate-name" "" $found) }}
+{{- if and $mayBeIssued (not (or .Values.tls.clientCAConfigMap .Values.tls.createClientCA)) }}
 {{- fail "clients need an authority of their own: set tls.clientCAConfigMap to a ConfigMap whose ca.crt is the certificate that signs theirs, and not a root above it. If there are no clients yet, tls.createClientCA=true has cert-manager make one" }}
 {{- end }}
 apiVersion: v1
@@ -92,15 +95,19 @@ spec:
         - name: tls
           secret: {secretName: {{ include "spannerstore.secretName" . | quote }}, defaultMode: 288} # 0440
         - name: client-ca
-          {{- with .Values.tls.clientCAConfigMap }}
+          {{- if .Values.tls.clientCAConfigMap }}
           configMap:
-            name: {{ quote . }}
+            name: {{ quote .Values.tls.clientCAConfigMap }}
             items: [{key: ca.crt, path: ca.crt}]
-          {{- else }}
+          {{- else if .Values.tls.createClientCA }}
           # The authority's key stays out of the replicas.
           secret:
             secretName: {{ include "spannerstore.clientCAName" . }}
             items: [{key: tls.crt, path: ca.crt}]
+          {{- else }}
+          secret:
+            secretName: {{ include "spannerstore.secretName" . | quote }}
+            items: [{key: ca.crt, path: ca.crt}]
           {{- end }}
         - name: tmp
           emptyDir: {}
