@@ -237,6 +237,8 @@ func TestServerStartsUnlessItsWholeClusterIsClosed(t *testing.T) {
 		require.NoError(d, cluster.Enter(d.Context()))
 		require.NoError(d, d.Engine.Closed(d.Context(), cluster))
 		require.NoError(d, work.FinishAbort(d.Context()))
+		d.drop("/a/neighbour/")
+		require.NoError(d, cluster.Enter(d.Context()))
 
 		d.drop("/a/")
 		require.ErrorContains(d, cluster.Enter(d.Context()), "has been dropped")

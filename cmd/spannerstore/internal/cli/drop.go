@@ -38,10 +38,8 @@ drop, and "spannerstore open" or an import begins a new cluster there.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	out := addOutput(cmd, formatText)
-	prefix := addPrefix(cmd, "")
-	cmd.MarkFlagsOneRequired("prefix", tenantFlag)
-	cmd.MarkFlagsMutuallyExclusive("prefix", tenantFlag)
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
+	prefix := addRequiredPrefix(cmd)
+	yes := addYes(cmd)
 	quiet := cmd.Flags().Duration("quiet-for", heartbeatPeriod, "how long the cluster must have gone unwritten")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {

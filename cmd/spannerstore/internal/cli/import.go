@@ -23,12 +23,13 @@ const passwordVariable = "ETCDCTL_PASSWORD" //nolint:gosec // It is a name.
 
 type importCommand struct {
 	*globals
-	out                                    *output
-	prefix                                 *keyPrefix
-	to                                     keyPrefix
-	tenant                                 string
-	source                                 etcdsource.Config
-	restart, abort, follow, rehearsal, yes bool
+	out                               *output
+	prefix                            *keyPrefix
+	to                                keyPrefix
+	tenant                            string
+	source                            etcdsource.Config
+	restart, abort, follow, rehearsal bool
+	yes                               *bool
 }
 
 func newImport(g *globals) *cobra.Command {
@@ -84,7 +85,7 @@ the rest and finishes.`,
 	flags.BoolVar(&c.restart, "restart", false, "replace an unfinished import of other data")
 	flags.BoolVar(&c.abort, "abort", false, "remove an unfinished import, and all that it wrote")
 	flags.BoolVar(&c.rehearsal, "rehearsal", false, "copy a source that is in use, although the copy will lack its later writes")
-	flags.BoolVarP(&c.yes, "yes", "y", false, "do not ask first")
+	c.yes = addYes(cmd)
 	cmd.MarkFlagsRequiredTogether("cert", "key")
 	cmd.MarkFlagsMutuallyExclusive("rehearsal", "follow")
 	for _, other := range []string{"from-etcd", "restart", "follow"} {
@@ -171,7 +172,7 @@ func (c *importCommand) options(cmd *cobra.Command, progress progressDisplay) tr
 	}
 	options.Confirm = func(question string) bool {
 		progress.End()
-		return c.yes || confirm(cmd, question)
+		return *c.yes || confirm(cmd, question)
 	}
 	options.Inform = func(note string) {
 		progress.End()

@@ -34,10 +34,8 @@ keys, its state and its quotas. The command also replaces a damaged record.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	out := addOutput(cmd, formatText)
-	prefix := addPrefix(cmd, "")
-	cmd.MarkFlagsOneRequired("prefix", tenantFlag)
-	cmd.MarkFlagsMutuallyExclusive("prefix", tenantFlag)
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
+	prefix := addRequiredPrefix(cmd)
+	yes := addYes(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
 			cluster, err := inspectWhole(cmd, database, *prefix)

@@ -25,6 +25,14 @@ func addPrefix(cmd *cobra.Command, initial keyPrefix) *keyPrefix {
 	return &initial
 }
 
+// addRequiredPrefix is addPrefix for a command that must be told its cluster, by one of the two flags.
+func addRequiredPrefix(cmd *cobra.Command) *keyPrefix {
+	prefix := addPrefix(cmd, "")
+	cmd.MarkFlagsOneRequired("prefix", tenantFlag)
+	cmd.MarkFlagsMutuallyExclusive("prefix", tenantFlag)
+	return prefix
+}
+
 func (p *keyPrefix) String() string { return string(*p) }
 func (p *keyPrefix) Type() string   { return "prefix" }
 

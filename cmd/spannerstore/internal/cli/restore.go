@@ -13,8 +13,9 @@ import (
 
 type restoreCommand struct {
 	*selector
-	out                                      *output
-	all, prune, keepUIDs, force, yes, dryRun bool
+	out                                 *output
+	all, prune, keepUIDs, force, dryRun bool
+	yes                                 *bool
 }
 
 func newRestore(g *globals) *cobra.Command {
@@ -50,7 +51,7 @@ Every key that has not expired returns, and only then are clients served.`,
 	cmd.Flags().BoolVar(&c.prune, "prune", false, "also delete the objects that did not exist then")
 	cmd.Flags().BoolVar(&c.keepUIDs, "keep-uids", false, "give owners their old UIDs; stop every kube-controller-manager first")
 	cmd.Flags().BoolVar(&c.force, "force", false, "restore the one object that is named, although the plan would skip it")
-	cmd.Flags().BoolVarP(&c.yes, "yes", "y", false, "do not ask first")
+	c.yes = addYes(cmd)
 	cmd.Flags().BoolVar(&c.dryRun, "dry-run", false, "show the plan and change nothing")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if c.all && (len(args) > 0 || c.namespace != "") {

@@ -59,7 +59,7 @@ func (c *restoreCommand) undoDrop(cmd *cobra.Command, cluster *engine.Inspection
 	switch {
 	case c.dryRun:
 		return nil
-	case !c.yes && !confirm(cmd, "Restore?"):
+	case !*c.yes && !confirm(cmd, "Restore?"):
 		return errors.New("nothing was restored; answer y, or pass --yes")
 	}
 	progress := newProgress(cmd.ErrOrStderr())

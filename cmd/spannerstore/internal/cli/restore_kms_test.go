@@ -76,15 +76,18 @@ type pluginV1 struct {
 	*vault
 }
 
+//nolint:staticcheck // Clusters still use the deprecated version.
 func (pluginV1) Version(context.Context, *kmsv1.VersionRequest) (*kmsv1.VersionResponse, error) {
 	return &kmsv1.VersionResponse{Version: "v1beta1"}, nil
 }
 
+//nolint:staticcheck // Clusters still use the deprecated version.
 func (p pluginV1) Encrypt(_ context.Context, request *kmsv1.EncryptRequest) (*kmsv1.EncryptResponse, error) {
 	_, wrapped := p.wrap(request.Plain)
 	return &kmsv1.EncryptResponse{Cipher: wrapped}, nil
 }
 
+//nolint:staticcheck // Clusters still use the deprecated version.
 func (p pluginV1) Decrypt(_ context.Context, request *kmsv1.DecryptRequest) (*kmsv1.DecryptResponse, error) {
 	plain, err := p.unwrap(request.Cipher)
 	return &kmsv1.DecryptResponse{Plain: plain}, err

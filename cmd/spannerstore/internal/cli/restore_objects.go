@@ -93,7 +93,7 @@ func (c *restoreCommand) run(cmd *cobra.Command, cluster *engine.Inspection, nam
 	switch {
 	case plan.Writes() == 0, c.dryRun:
 		return nil
-	case !c.yes && !confirm(cmd, "Restore?"):
+	case !*c.yes && !confirm(cmd, "Restore?"):
 		return errors.New("nothing was restored; answer y, or pass --yes")
 	}
 	return c.apply(cmd, undo, plan, request.At)

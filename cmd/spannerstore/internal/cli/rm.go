@@ -1,13 +1,8 @@
 package cli
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
-	"os"
-	"os/signal"
-	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -36,7 +31,7 @@ It is for an object that kubectl cannot delete. Watchers see the deletion.`,
 	}
 	out := addOutput(cmd, formatText)
 	selector := addSelector(cmd, g)
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
+	yes := addYes(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return selector.withTarget(cmd, args, func(cluster *engine.Inspection, named target) error {
 			row, err := selector.object(cmd.Context(), cluster.Past, named)
@@ -58,13 +53,4 @@ It is for an object that kubectl cannot delete. Watchers see the deletion.`,
 		})
 	}
 	return cmd
-}
-
-func confirm(cmd *cobra.Command, question string) bool {
-	// No context ends a read of the terminal, so Ctrl-C has to end the process.
-	signal.Reset(os.Interrupt, syscall.SIGTERM)
-	cmd.PrintErr(question, " [y/N] ")
-	answer, _ := bufio.NewReader(cmd.InOrStdin()).ReadString('\n') // Input may end without a newline.
-	answer = strings.ToLower(strings.TrimSpace(answer))
-	return answer == "y" || answer == "yes"
 }

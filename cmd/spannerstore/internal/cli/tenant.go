@@ -130,7 +130,7 @@ here. That ends the chance to undo the drop, so the command asks first.`,
 	}
 	var settings engine.Settings
 	cmd.Flags().BoolVar(&settings.OwnKeys, "own-keys", false, "give the tenant a whole key space")
-	yes := cmd.Flags().BoolP("yes", "y", false, "do not ask first")
+	yes := addYes(cmd)
 	g.changeTenant(cmd, &settings, func(_ *engine.Engine, tenant *engine.Inspection) (engine.Record, error) {
 		if err := confirmNewLife(cmd, tenant.Record(), "Add it anew, with only the settings given here?", *yes); err != nil {
 			return engine.Record{}, err

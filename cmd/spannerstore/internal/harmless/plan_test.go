@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -147,11 +148,11 @@ func TestWhatBecomesOfEachKind(t *testing.T) {
 
 func TestDependentsGoWithTheirOwners(t *testing.T) {
 	ownedBy := func(kind, digit string, owners ...string) []byte {
-		var references string
+		var references []string
 		for _, owner := range owners {
-			references += fmt.Sprintf("{uid: %s},", storedtest.UID(owner))
+			references = append(references, fmt.Sprintf("{uid: %s}", storedtest.UID(owner)))
 		}
-		return storedtest.New(kind, "one", digit).Set("{metadata: {ownerReferences: [" + references + "]}}").Value()
+		return storedtest.New(kind, "one", digit).Set("{metadata: {ownerReferences: [" + strings.Join(references, ",") + "]}}").Value()
 	}
 	require.Equal(t, cluster{
 		"configmaps/a/shared": ownedBy("v1 ConfigMap", "4", "9"),
