@@ -5,14 +5,18 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 	"github.com/spannerstore/spannerstore/internal/usage"
@@ -206,4 +210,23 @@ func TestImportIntoAPartAffectsOnlyThatPart(t *testing.T) {
 	require.Contains(t, keysIn(o.run("ls", "/")), imported)
 	require.NotContains(t, keysIn(o.run("ls", "/")), later)
 	o.fails("cannot go back", "restore", "--prefix", "/team/a", "cm", "-n", "team1", "--prune", "--at", whole)
+}
+
+func TestFrozenCloneWritesNothingForTheNamesNextHolder(t *testing.T) {
+	testkit.QuietLogs(t)
+	for delay := time.Duration(0); delay < 150*time.Millisecond; delay += 5 * time.Millisecond {
+		testkit.InVirtualTime(t, func(t *testing.T) {
+			w, frozen := newWorld(t, 0, "ant"), &sync.WaitGroup{}
+			_, err := w.kv("ant").Put(t.Context(), &pb.PutRequest{Key: []byte("/ant/a"), Value: []byte("ant's")})
+			require.NoError(t, err)
+			w.freeze(delay, 10*time.Second, []string{"tenant", "clone", "ant", "bee", "--exact"}, frozen)
+			// Which of these two has anything to do depends on how far the clone came.
+			_, _ = w.run("import", "--abort")
+			_, _ = w.run("drop", "--tenant", "bee", "--yes", "--quiet-for=0s")
+			_, err = w.run("tenant", "add", "bee", "--own-keys", "--yes")
+			require.NoError(t, err)
+			frozen.Wait()
+			require.Equal(t, observed{settingsReport{Name: "bee", State: "serving", OwnKeys: true}, []string{}}, w.observe()["bee"], delay)
+		})
+	}
 }
