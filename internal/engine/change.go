@@ -26,7 +26,8 @@ func (i *Inspection) Open(ctx context.Context) (Record, error) {
 // AddTenant makes the inspected prefix a tenant's, with the keys that it has. If it is dropped or
 // damaged, that begins a new life. It changes nothing if the tenant has these settings already.
 func (i *Inspection) AddTenant(ctx context.Context, settings Settings) (Record, error) {
-	if err := i.OtherWork(); err != nil {
+	others := i.records.where(func(r Record) bool { return r.Prefix != i.Prefix || r.State != Damaged })
+	if err := others.refusal(Record.Unfinished); err != nil {
 		return i.Record(), err
 	}
 	if err := i.checkKeysFit(ctx, settings.OwnKeys); err != nil {
@@ -47,7 +48,7 @@ func (i *Inspection) checkKeysFit(ctx context.Context, ownKeys bool) error {
 	case err != nil:
 		return err
 	case own != nil && !ownKeys && !r.Tenant:
-		return fmt.Errorf("%s holds own keys; add its tenant with `spannerstore tenant add %s --own-keys`", i.Prefix, r.TenantName())
+		return fmt.Errorf("%s holds own keys; add its tenant with `spannerstore tenant add %s --own-keys`, and any --state or quota", i.Prefix, r.TenantName())
 	case ownKeys && own != nil, !ownKeys && !r.Tenant:
 		return nil
 	default:
@@ -58,6 +59,11 @@ func (i *Inspection) checkKeysFit(ctx context.Context, ownKeys bool) error {
 // SetTenant changes the access and the quota of the inspected tenant, which need not have
 // a record yet. Once it has returned, no write that they forbid is applied anywhere.
 func (i *Inspection) SetTenant(ctx context.Context, access Access, quota usage.Quota) (Record, error) {
+	if r := i.Record(); !r.Tenant && r.Closed() == nil {
+		if err := i.checkKeysFit(ctx, false); err != nil {
+			return r, err
+		}
+	}
 	return i.change(ctx, setTenant{access: access, quota: quota})
 }
 

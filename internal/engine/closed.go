@@ -1,6 +1,11 @@
 package engine
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+
+	"github.com/spannerstore/spannerstore/internal/table"
+)
 
 // ClosedError refuses keys whose record keeps clients away, and says how to end that.
 type ClosedError struct{ Record }
@@ -8,7 +13,7 @@ type ClosedError struct{ Record }
 func (e *ClosedError) Error() string {
 	switch e.State {
 	case Importing:
-		return fmt.Sprintf("an import into %s is unfinished; %s, or remove it with `spannerstore import --abort --prefix %[1]s`", e.Prefix, e.howToFinishImport())
+		return fmt.Sprintf("an import into %s is unfinished; %s, or remove it with %s", e.Prefix, e.howToFinishImport(), AbortCommand(e.Prefix))
 	case Dropping:
 		return fmt.Sprintf("a drop of %s is unfinished; finish it with `spannerstore drop --prefix %[1]s`, or undo it with `spannerstore restore %s`", e.Prefix, e.Flag())
 	case Restoring:
@@ -32,11 +37,24 @@ func (r Record) howToFinishImport() string {
 		return fmt.Sprintf("run `spannerstore tenant clone %s %s` again to finish it", r.CloneOf, r.TenantName())
 	case r.Tenant && r.From != r.Prefix:
 		return fmt.Sprintf("run `spannerstore import` again with %s to finish it", r.Flag())
+	case isWithinOwnKeys(r.Prefix):
+		return fmt.Sprintf("run `spannerstore import` again to finish it with --tenant %s --prefix %s", table.FirstSegment(r.Prefix), r.From)
 	case r.From != "" && r.From != r.Prefix:
 		return fmt.Sprintf("run `spannerstore import` again to finish it with --prefix %s --to %s", r.From, r.Prefix)
 	default:
 		return "run `spannerstore import` again to finish it with --prefix " + r.Prefix
 	}
+}
+
+// isWithinOwnKeys reports whether a prefix has two slashes in a row, which --prefix cannot name.
+func isWithinOwnKeys(prefix string) bool { return strings.Contains(prefix, "//") }
+
+// AbortCommand returns the command that removes an unfinished import into a prefix, in backquotes.
+func AbortCommand(prefix string) string {
+	if isWithinOwnKeys(prefix) {
+		return "`spannerstore import --abort --tenant " + table.FirstSegment(prefix) + "`"
+	}
+	return "`spannerstore import --abort --prefix " + prefix + "`"
 }
 
 // Flag returns how a command is told of the record's prefix.

@@ -21,6 +21,14 @@ var landmarks = []string{"namespaces/default", "namespaces/kube-system"}
 // namespaceStarts begin a stored Namespace, in protobuf and in JSON, and no other object.
 var namespaceStarts = []string{"k8s\x00\n\x0f\n\x02v1\x12\tNamespace", `{"kind":"Namespace","apiVersion":"v1"`}
 
+// Landmarks returns the keys that a cluster with a prefix would have.
+func Landmarks(prefix string) (keys []string) {
+	for _, landmark := range landmarks {
+		keys = append(keys, prefix+landmark)
+	}
+	return keys
+}
+
 // MarkedBy returns the prefix of which a key would be a landmark, or "".
 func MarkedBy(key string) string {
 	for _, landmark := range landmarks {
@@ -45,9 +53,7 @@ func provenBy(row *table.Row) string {
 func (e *Engine) landmarkAbove(ctx context.Context, at revision.Timestamp, key string) (string, error) {
 	var keys []string
 	for _, directory := range directoriesOf(key, 0) {
-		for _, landmark := range landmarks {
-			keys = append(keys, directory+landmark)
-		}
+		keys = append(keys, Landmarks(directory)...)
 	}
 	rows, err := e.store.RowsAt(ctx, at, slices.Clone(keys), "clusters")
 	found := ""

@@ -56,6 +56,9 @@ func (j *importJob) aimAtPrefix(ctx context.Context, source Source) (err error) 
 		if err != nil {
 			return err
 		}
+		if work := j.target.Unfinished(); common == "/" && len(work) > 0 {
+			return fmt.Errorf("the source has keys outside %s, and %w", work[0].Prefix, work[0].Unfinished())
+		}
 		j.keys, j.target = moving(common, common), j.named.Within(common)
 	}
 	if j.To == "" && j.file.asStored() {
@@ -99,7 +102,7 @@ func errNeedsOwnKeys(from, tenant string) error {
 		"import it unrenamed into a tenant that was added with --own-keys", from, tenant)
 }
 
-// aimAtTenant claims the whole tenant, so that its record and its settings stay the one that its clients read.
+// aimAtTenant claims the whole tenant, unless that has keys and the import is of a part.
 func (j *importJob) aimAtTenant(ctx context.Context, source Source) (err error) {
 	if j.target, err = j.database.InspectTenant(ctx, j.Tenant); err != nil {
 		return err
@@ -139,7 +142,17 @@ func (j *importJob) aimAtTenant(ctx context.Context, source Source) (err error) 
 	default:
 		j.keys, err = j.underTenantsPrefix(ctx, source)
 	}
+	if err != nil {
+		return err
+	}
 	j.taken = j.keys.from
+	if record.State != engine.Serving || len(j.keys.to) <= len(record.Prefix+"/") {
+		return nil
+	}
+	first, err := j.target.Present.First(ctx, clusterKeys)
+	if first != nil {
+		j.target, j.saved = j.target.Within(j.keys.to), nil
+	}
 	return err
 }
 
@@ -180,14 +193,42 @@ func (j *importJob) underTenantsPrefix(ctx context.Context, source Source) (sele
 			from = own
 		}
 	}
-	to := cmp.Or(j.To, own)
-	if j.To == "" && strings.HasPrefix(from, own) {
-		to = from
+	switch {
+	case j.To != "" && !strings.HasPrefix(j.To, own):
+		return selection{}, fmt.Errorf("%s is outside the tenant, whose keys are under %s", j.To, own)
+	case j.To != "":
+		return moving(from, j.To), nil
+	case strings.HasPrefix(from, own):
+		return moving(from, from), nil
 	}
-	if !strings.HasPrefix(to, own) {
-		return selection{}, fmt.Errorf("%s is outside the tenant, whose keys are under %s", to, own)
+	part, err := partOfCluster(ctx, source, from)
+	if err != nil || part == "" {
+		return moving(from, own), err
 	}
-	return moving(from, to), nil
+	served, err := j.target.ServedPrefix(ctx)
+	return moving(from, served+part), err
+}
+
+// partOfCluster returns what follows the cluster's prefix in a longer one, such as secrets/ for /registry/secrets/, or else "".
+func partOfCluster(ctx context.Context, source Source, prefix string) (string, error) {
+	// The root is left out, where a user of a shared etcd may not look.
+	for i := 1; i < len(prefix)-1; i++ {
+		cluster, part := prefix[:i+1], prefix[i+1:]
+		if !strings.HasSuffix(cluster, "/") {
+			continue
+		}
+		// An etcd that holds only Events has no Namespaces to tell by.
+		if cluster == defaultPrefix {
+			return part, nil
+		}
+		for _, landmark := range engine.Landmarks(cluster) {
+			count, err := source.Count(ctx, table.Single(landmark))
+			if count > 0 || err != nil {
+				return part, err
+			}
+		}
+	}
+	return "", nil
 }
 
 // checkLeftOut lets an import leave keys out only if the user has named those that it takes.

@@ -1,6 +1,7 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -101,11 +102,11 @@ func (j *importJob) confirm(ctx context.Context) error {
 func (j *importJob) informOfSettings(ctx context.Context) error {
 	if j.file.fromEarlierRelease() {
 		j.inform("the file is an earlier release's export, which lacks the tenants' own keys, states and quotas; if it has tenants, " +
-			"set those with `spannerstore tenant add` and `tenant set` before their clients connect")
+			"give each its settings with `spannerstore tenant add` before its clients connect")
 	}
-	if sole := j.file.soleTenant(); sole != nil && j.saved == nil {
-		name := table.FirstSegment(sole.Prefix)
-		j.inform("the file's settings are those of the tenant %s, and only an import with --tenant %[1]s takes them", name)
+	if original := cmp.Or(j.file.soleTenant(), j.file.tenantAt(j.taken)); original != nil && j.saved == nil && original.Prefix != j.named.Prefix {
+		name := table.FirstSegment(original.Prefix)
+		j.inform("the file's state and quotas are those of the tenant %s, and only an import with --tenant %[1]s takes them", name)
 	}
 	now, err := j.database.Inspect(ctx, j.named.Prefix)
 	if err != nil {

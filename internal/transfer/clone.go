@@ -83,9 +83,6 @@ func inspectOriginal(ctx context.Context, database *engine.Engine, options Clone
 	if err != nil {
 		return nil, err
 	}
-	if then.Heads.Revision < now.Record().Began {
-		return nil, fmt.Errorf("that time is before %s was last imported or given to somebody else; the earliest --at is %d", options.From, now.Record().Began)
-	}
 	if work := then.Unfinished(); len(work) > 0 {
 		return nil, work[0].Unfinished()
 	}

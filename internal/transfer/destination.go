@@ -221,7 +221,7 @@ func (d *destination) copy(ctx context.Context, source entries, objects int64, r
 
 // unfinished says how to go on after a failure.
 func (d *destination) unfinished(ctx context.Context, err error) error {
-	return unfinished(ctx, d.Work, err, "the import is unfinished: run it again to resume, or remove it with `spannerstore import --abort --prefix "+d.Prefix()+"`")
+	return unfinished(ctx, d.Work, err, "the import is unfinished: run it again to resume, or remove it with "+engine.AbortCommand(d.Prefix()))
 }
 
 // Kept counts the rows under an import's prefix that it left alone, as they are not its own.

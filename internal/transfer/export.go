@@ -149,7 +149,7 @@ func TenantNames(ctx context.Context, database *engine.Engine, at time.Time) (na
 	return all.TenantNames(ctx)
 }
 
-// inspectAt takes the zero time for now.
+// inspectAt takes the zero time for now. It refuses an earlier life, whose keys may have been another holder's.
 func inspectAt(ctx context.Context, now *engine.Inspection, at time.Time) (*engine.Inspection, error) {
 	if at.IsZero() {
 		return now, nil
@@ -159,7 +159,15 @@ func inspectAt(ctx context.Context, now *engine.Inspection, at time.Time) (*engi
 		return nil, fmt.Errorf("the database has no versions from %s: that is before its version retention, or before it was set up; choose a later --at",
 			at.UTC().Format(time.RFC3339))
 	}
-	return then, err
+	if err != nil {
+		return nil, err
+	}
+	for _, r := range now.Above() {
+		if then.Heads.Revision < r.Began {
+			return nil, fmt.Errorf("that time is before %s was last imported or given to somebody else; the earliest --at is %d", r.Prefix, r.Began)
+		}
+	}
+	return then, nil
 }
 
 // timeLeft returns the TTL that a row had left when it was inspected, or zero if it has none.

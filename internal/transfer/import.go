@@ -19,7 +19,7 @@ type ImportOptions struct {
 	Prefix string
 	// To, if it is set, replaces Prefix in each key. Prefix then defaults to /registry/.
 	To string
-	// Tenant, if it is set, gets the keys. It must have none yet. Without own keys, they move under its prefix.
+	// Tenant, if it is set, gets the keys. It must have none yet, or none in the part that Prefix names. Without own keys, they move under its prefix.
 	Tenant string
 	// Restart lets this source replace an unfinished import of another.
 	Restart bool
@@ -235,8 +235,11 @@ func (j *importJob) checkEmpty(ctx context.Context, source Source, contents Cont
 	j.Progress.Begin("comparing", contents.Objects)
 	_, err = compare(j.keys.entries(ctx, source), now.Present.All(ctx), j.Progress, func(entry, _ *table.Row) bool { return entry != nil && entry.TTL > 0 })
 	if errors.As(err, new(*differenceError)) {
-		return fmt.Errorf("the database already holds other data under %s (%w); import into a new database, name one cluster with --prefix, "+
-			"or give it another prefix with --to", j.keys.to, err)
+		advice := "import into a new database, name one cluster with --prefix, or give it another prefix with --to"
+		if j.Tenant != "" {
+			advice = "choose another tenant, drop this one first, or name a part of it that is empty with --prefix"
+		}
+		return fmt.Errorf("the database already holds other data under %s (%w); %s", j.target.Prefix, err, advice)
 	}
 	return cmp.Or(err, errAlreadyImported)
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -10,7 +11,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 	"github.com/spannerstore/spannerstore/internal/usage"
 	"github.com/spannerstore/spannerstore/spannertest"
@@ -113,6 +116,7 @@ func TestExportWithoutSettingsSaysSoAndLosesNoTenant(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, notes, "lacks the tenants' own keys, states and quotas")
 	h.fails("holds own keys", "tenant", "add", "bee")
+	h.fails("holds own keys", "tenant", "set", "bee", "--state", "suspended")
 	h.run("tenant", "add", "bee", "--own-keys")
 
 	h.fails("no file has /loose", "export", "--each-tenant", each)
@@ -153,4 +157,41 @@ func TestImportRefusesASourceThatIsInUse(t *testing.T) {
 	o.fails("needs attention", "status")
 	o.run("import", "--from-etcd", etcd.URL, "--restart")
 	require.Equal(t, []string{"/registry/a", "/registry/checking", "/registry/writing"}, keysIn(o.run("ls", "/")))
+}
+
+func TestPartOfAClusterGoesToItsPlaceInATenant(t *testing.T) {
+	h, etcd := newHost(t), etcdtest.Start(t)
+	for _, key := range []string{"/registry/events/default/a", "/old/namespaces/default", "/old/secrets/default/b"} {
+		etcd.Set(t, key, "part")
+	}
+	snapshot := etcd.Save(t)
+	h.run("tenant", "add", "empty")
+	h.run("import", snapshot, "--tenant", "empty", "--prefix", "/old/secrets")
+	require.Equal(t, map[string]string{"/empty/secrets/default/b": "part"}, contentsOf(t, h.client("empty"), "/empty/"))
+
+	h.run("tenant", "add", "own", "--own-keys")
+	for name, served := range map[string]string{"own": "/registry/", "short": "/short/", "long": "/long/registry/"} {
+		h.put(name, served+"namespaces/default", "kept")
+		command := []string{"import", snapshot, "--tenant", name, "--prefix", "/registry/events"}
+		h.fails("nothing was imported", command...)
+		for range 2 {
+			h.run(append(command, "--yes")...)
+		}
+		require.Equal(t, map[string]string{served + "namespaces/default": "kept", served + "events/default/a": "part"}, contentsOf(t, h.client(name), served))
+	}
+
+	enginetest.Connect(t, h.database).Claim("/own//registry/pods/", engine.Importing)
+	h.put("own", "/registry/secrets/default/a", "the rest is served")
+	require.Contains(t, h.fails("needs attention", "status"), "`spannerstore import --abort --tenant own`")
+	h.run("import", "--abort", "--tenant", "own")
+	h.run("status")
+}
+
+func TestExportReachesNoEarlierLife(t *testing.T) {
+	h := newHost(t)
+	then := fmt.Sprint(h.put("ant", "/ant/secret", "the last holder's"))
+	h.dropTenant("ant")
+	h.exported("--tenant", "ant", "--at", then)
+	h.run("tenant", "add", "ant", "--yes")
+	h.fails("given to somebody else", "export", filepath.Join(t.TempDir(), "ant.db"), "--tenant", "ant", "--at", then)
 }

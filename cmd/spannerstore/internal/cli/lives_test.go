@@ -219,7 +219,7 @@ func TestFrozenCloneWritesNothingForTheNamesNextHolder(t *testing.T) {
 			w, frozen := newWorld(t, 0, "ant"), &sync.WaitGroup{}
 			_, err := w.kv("ant").Put(t.Context(), &pb.PutRequest{Key: []byte("/ant/a"), Value: []byte("ant's")})
 			require.NoError(t, err)
-			w.freeze(delay, 10*time.Second, []string{"tenant", "clone", "ant", "bee", "--exact"}, frozen)
+			w.freeze(delay, 3*time.Second, []string{"tenant", "clone", "ant", "bee", "--exact"}, frozen)
 			// Which of these two has anything to do depends on how far the clone came.
 			_, _ = w.run("import", "--abort")
 			_, _ = w.run("drop", "--tenant", "bee", "--yes", "--quiet-for=0s")

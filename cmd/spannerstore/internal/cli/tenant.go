@@ -52,7 +52,11 @@ func (r settingsReport) keys() string {
 }
 
 func (r settingsReport) text() string {
-	return columns("Tenant:\t"+r.Name, "State:\t"+r.State, "Keys:\t"+r.keys(),
+	state := r.State
+	if state == string(engine.Ungranted) {
+		state += ", until its manager grants it the role"
+	}
+	return columns("Tenant:\t"+r.Name, "State:\t"+state, "Keys:\t"+r.keys(),
 		"Quota:\t"+showQuota(r.Quota.Bytes, 0, byteSize), "Write quota:\t"+showQuota(r.Quota.WritesPerSecond, 0, perSecond))
 }
 
