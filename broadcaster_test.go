@@ -47,7 +47,8 @@ func (r *reader) step(t *testing.T, log []table.Change) bool {
 	taken := r.matching(next.changes, 0, revision.Revision(len(log)+1))
 	require.Len(t, taken, len(next.changes))
 	if next.replayFrom != next.replayTo {
-		taken = r.matching(log, next.replayFrom, next.replayTo)
+		// Like a real replay, this takes no change to the keys from before the start.
+		taken = r.matching(log, max(next.replayFrom, r.start), next.replayTo)
 		r.replayed(next.replayTo)
 		r.replays++
 	}

@@ -135,9 +135,9 @@ func (o operator) fails(t *testing.T, message string, args ...string) {
 }
 
 // follow returns once the copy is verified and being mirrored.
-func (o operator) follow(t *testing.T, source *peer, flags ...string) *local.Process {
+func (o operator) follow(t *testing.T, source *peer) *local.Process {
 	t.Helper()
-	return awaitFollowing(t, o.start(t, append([]string{"import", "--from-etcd", source.url, "--follow"}, flags...)...))
+	return awaitFollowing(t, o.start(t, "import", "--from-etcd", source.url, "--follow"))
 }
 
 func awaitFollowing(t *testing.T, follower *local.Process) *local.Process {
