@@ -38,7 +38,7 @@ type reaper struct {
 	clearUntil revision.Timestamp
 	backlog    int
 	// firstDue is what a server at work would have deleted first, at the last look while standing by.
-	firstDue revision.Revision
+	firstDue table.Row
 	// passedFlood is when it last read past a full page.
 	passedFlood revision.Timestamp
 }
@@ -88,8 +88,13 @@ func (r *reaper) reap(ctx context.Context, read func() ([]table.Row, revision.Ti
 		more := len(rows) == expiryPage
 		due := slices.DeleteFunc(rows, func(row table.Row) bool { return !isDue(row, now) })
 		r.noteBacklog(len(due))
-		if !r.atWork && !r.neglected(due, now) || len(due) == 0 {
+		if len(due) == 0 {
 			return nil
+		}
+		if !r.atWork {
+			if neglected, err := r.neglected(ctx, due, more, now); err != nil || !neglected {
+				return err
+			}
 		}
 		if len(due) > most {
 			due, more = due[:most], true
@@ -145,12 +150,21 @@ func (r *reaper) noteBacklog(due int) {
 }
 
 // neglected reports whether an object is well past its deadline, and nobody has begun on those due at the last look.
-func (r *reaper) neglected(due []table.Row, now revision.Timestamp) bool {
-	untouched := slices.ContainsFunc(due, func(row table.Row) bool { return row.Revision == r.firstDue })
-	if len(due) > 0 {
-		r.firstDue = due[0].Revision
+// full means that due is from a full page.
+func (r *reaper) neglected(ctx context.Context, due []table.Row, full bool, now revision.Timestamp) (bool, error) {
+	last := r.firstDue
+	r.firstDue = due[0]
+	untouched := slices.ContainsFunc(due, func(row table.Row) bool { return row.Revision == last.Revision })
+	if !untouched && full && last.Key != "" {
+		// A flood may only have pushed it off the page.
+		row, err := r.store.Get(ctx, last.Key)
+		if err != nil {
+			return false, err
+		}
+		untouched = row != nil && row.Revision == last.Revision
 	}
-	return untouched && slices.ContainsFunc(due, func(row table.Row) bool { return now.Sub(row.Deadline()) > neglectedAfter })
+	overdue := func(row table.Row) bool { return now.Sub(row.Deadline()) > neglectedAfter }
+	return untouched && (overdue(last) || slices.ContainsFunc(due, overdue)), nil
 }
 
 func (r *reaper) delete(ctx context.Context, due []table.Row) error {

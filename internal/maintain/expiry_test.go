@@ -104,9 +104,32 @@ func TestServerThatStandsByLeavesABacklogThatAnotherHasBegunOn(t *testing.T) {
 		due = append(due, table.Row{Revision: revision.New(1, 0, slot), TTL: time.Second})
 	}
 	r, now := &reaper{}, due[0].Deadline().Add(time.Minute)
-	require.False(t, r.neglected(due, now), "at its first look")
-	require.False(t, r.neglected(due[1:], now))
-	require.True(t, r.neglected(due[1:], now), "once the other has stopped")
+	neglected := func(due []table.Row) bool {
+		found, err := r.neglected(t.Context(), due, false, now)
+		require.NoError(t, err)
+		return found
+	}
+	require.False(t, neglected(due), "at its first look")
+	require.False(t, neglected(due[1:]))
+	require.True(t, neglected(due[1:]), "once the other has stopped")
+}
+
+func TestFloodDoesNotHideANeglectedObjectFromAServerThatStandsBy(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
+		store := kv.New(fakespanner.New(fakespanner.Production).Connect("a"), kv.Options{})
+		defer store.Close()
+		written, err := store.Write(t.Context(), kv.Write{Key: "/quiet", TTL: time.Second})
+		require.NoError(t, err)
+		quiet := table.Row{Key: "/quiet", Revision: written.Revision, TTL: time.Second}
+		flood := []table.Row{{Key: "/flood", Revision: written.Revision + 1, TTL: 2 * time.Second}}
+		for _, stillThere := range []bool{true, false} {
+			neglected, err := (&reaper{store: store, firstDue: quiet}).neglected(t.Context(), flood, true, flood[0].Deadline())
+			require.NoError(t, err)
+			require.Equal(t, stillThere, neglected)
+			_, err = store.Write(t.Context(), kv.Write{Key: "/quiet", Expect: kv.AnyRevision, Delete: true})
+			require.NoError(t, err)
+		}
+	})
 }
 
 func TestOfServersThatRaceTheOneAheadStaysAtWork(t *testing.T) {
