@@ -146,11 +146,20 @@ func (j *importJob) aimAtTenant(ctx context.Context, source Source) (err error) 
 		return err
 	}
 	j.taken = j.keys.from
-	if record.State != engine.Serving || len(j.keys.to) <= len(record.Prefix+"/") {
+	if record.State != engine.Serving {
 		return nil
 	}
+	return j.narrowToPart(ctx, source)
+}
+
+// narrowToPart lets a tenant that has keys take in a part of a cluster, but never a second whole one.
+func (j *importJob) narrowToPart(ctx context.Context, source Source) error {
 	first, err := j.target.Present.First(ctx, clusterKeys)
-	if first != nil {
+	if err != nil || first == nil {
+		return err
+	}
+	part, err := partOfCluster(ctx, source, j.keys.from)
+	if part != "" {
 		j.target, j.saved = j.target.Within(j.keys.to), nil
 	}
 	return err

@@ -180,6 +180,8 @@ func TestPartOfAClusterGoesToItsPlaceInATenant(t *testing.T) {
 		require.Equal(t, map[string]string{served + "namespaces/default": "kept", served + "events/default/a": "part"}, contentsOf(t, h.client(name), served))
 	}
 
+	h.fails("already holds other data", "import", snapshot, "--tenant", "own", "--prefix", "/old", "--yes")
+
 	enginetest.Connect(t, h.database).Claim("/own//registry/pods/", engine.Importing)
 	h.put("own", "/registry/secrets/default/a", "the rest is served")
 	require.Contains(t, h.fails("needs attention", "status"), "`spannerstore import --abort --tenant own`")
