@@ -41,7 +41,7 @@ const (
 
 // translate turns an error of the layers below into the one that the API server expects.
 func translate(ctx context.Context, err error) error {
-	if future, ok := errors.AsType[*kv.FutureRevisionError](err); ok {
+	if future, ok := errors.AsType[*revision.FutureError](err); ok {
 		return storage.NewTooLargeResourceVersionError(uint64(future.Requested), uint64(future.Current), 1)
 	}
 	switch {
@@ -103,7 +103,7 @@ func expiredContinue(from, prefix string) error {
 func watchStatus(ctx context.Context, err error) *metav1.Status {
 	if errors.Is(err, table.ErrHistoryGone) {
 		err = apierrors.NewResourceExpired(watchTooOld)
-	} else if _, future := errors.AsType[*kv.FutureRevisionError](err); future {
+	} else if _, future := errors.AsType[*revision.FutureError](err); future {
 		err = translate(ctx, err)
 	}
 	var status apierrors.APIStatus

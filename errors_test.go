@@ -13,6 +13,7 @@ import (
 	storageerrors "k8s.io/apiserver/pkg/storage/errors"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
@@ -33,7 +34,7 @@ func TestStatusesThatUpstreamMakesOfOurErrors(t *testing.T) {
 		kv.ErrOverloaded:            {http.StatusTooManyRequests, true},
 		table.ErrBelowFloor:         {code: http.StatusGone},
 		table.ErrVersionsExpired:    {code: http.StatusGone},
-		&kv.FutureRevisionError{}:   {http.StatusGatewayTimeout, true},
+		&revision.FutureError{}:     {http.StatusGatewayTimeout, true},
 		ErrUnknownOutcome:           {code: http.StatusInternalServerError},
 		ErrClosed:                   {code: http.StatusInternalServerError},
 		errors.New("anything else"): {code: http.StatusInternalServerError},

@@ -151,8 +151,8 @@ func (p *page) read(ctx context.Context, exact revision.Revision, keys table.Ran
 
 func (s *store) snapshotAtLeast(ctx context.Context, keys table.Range, minimum revision.Revision) (engine.Snapshot, error) {
 	snapshot, err := s.cluster.Snapshot(ctx, keys, 0)
-	if err == nil && minimum > snapshot.Revision {
-		err = &kv.FutureRevisionError{Requested: minimum, Current: snapshot.Revision}
+	if err == nil {
+		err = minimum.CheckNotAfter(snapshot.Revision)
 	}
 	return snapshot, err
 }

@@ -99,8 +99,8 @@ func (s *store) requireRevision(ctx context.Context, resourceVersion string) err
 		return nil
 	}
 	state, err := s.heads(ctx)
-	if err == nil && minimum > state.Revision {
-		err = &kv.FutureRevisionError{Requested: minimum, Current: state.Revision}
+	if err == nil {
+		err = minimum.CheckNotAfter(state.Revision)
 	}
 	return s.translate(ctx, err)
 }

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
-	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
 	"k8s.io/apiserver/pkg/storage/etcd3"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/size"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 )
 
@@ -74,10 +74,10 @@ func (o *Options) AddFlags(fs *pflag.FlagSet) {
 	fs.StringVar((*string)(&o.Config.Poller), "spanner-poller", string(o.Config.Poller),
 		"How to read the change stream: 'follow' keeps queries open, 'window' keeps none and reads commits directly, "+
 			"and 'auto' (default) picks 'window' on the emulator and 'follow' elsewhere.")
-	fs.Var((*byteSize)(&o.Config.HistoryBytes), "spanner-watch-history-size",
+	fs.Var((*size.Flag)(&o.Config.HistoryBytes), "spanner-watch-history-size",
 		fmt.Sprintf("The most memory for recent changes, per database, such as 256Mi. A watch that starts before them is served from Spanner. (default %s)",
-			byteSize(spannerstore.DefaultHistoryBytes)))
-	fs.Var((*byteSize)(&o.Config.MaxObjectBytes), "spanner-max-object-size",
+			new(size.Flag(spannerstore.DefaultHistoryBytes))))
+	fs.Var((*size.Flag)(&o.Config.MaxObjectBytes), "spanner-max-object-size",
 		"The largest object, at most 2Mi. With 1536Ki the server refuses what an etcd with default flags would, so that the cluster can return to one. (default 2Mi)")
 	fs.DurationVar(&o.Config.ProgressInterval, "spanner-progress-interval", o.Config.ProgressInterval,
 		fmt.Sprintf("How often an idle watch that asked for progress gets a bookmark. (default %s)", spannerstore.DefaultProgressInterval))
@@ -187,22 +187,3 @@ func inUse(flags ...flagUse) []string {
 	}
 	return names
 }
-
-// byteSize is a flag value written as a Kubernetes quantity.
-type byteSize int64
-
-func (b byteSize) String() string {
-	return resource.NewQuantity(int64(b), resource.BinarySI).String()
-}
-
-func (b *byteSize) Set(text string) error {
-	quantity, err := resource.ParseQuantity(strings.TrimSpace(text))
-	// As a quantity, "256m" is a quarter of a byte. Nobody means that.
-	if err != nil || quantity.CmpInt64(1024) < 0 {
-		return errors.New("want a size of at least 1Ki, such as 256Mi or 1Gi")
-	}
-	*b = byteSize(quantity.Value())
-	return nil
-}
-
-func (*byteSize) Type() string { return "size" }

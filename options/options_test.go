@@ -75,12 +75,12 @@ func TestValidate(t *testing.T) {
 }
 
 func TestHistorySize(t *testing.T) {
-	for text, want := range map[string]int64{"256Mi": 256 << 20, "1G": 1e9, "1048576": 1 << 20} {
+	for text, want := range map[string]int64{"256MB": 256e6, "256Mi": 256 << 20, "1G": 1e9, "1048576": 1 << 20} {
 		spanner, _, err := parse("--spanner-watch-history-size= " + text)
 		require.NoError(t, err)
 		require.Equal(t, want, spanner.Config.HistoryBytes)
 	}
-	for _, text := range []string{"256m", "256MB", "-1Mi", ""} {
+	for _, text := range []string{"256m", "1,5Gi", "8", "-1Mi", ""} {
 		_, _, err := parse("--spanner-watch-history-size=" + text)
 		require.ErrorContains(t, err, "such as 256Mi", text)
 	}

@@ -20,8 +20,8 @@ type Cluster struct {
 	prefix string
 	// tenant is empty unless the prefix is a tenant's.
 	tenant string
-	// root is the prefix if the holder takes the tenant to have own keys, and otherwise empty.
-	root string
+	// keyspace is what the client is taken to have. The record that each call reads confirms it.
+	keyspace table.Keyspace
 	// flow names the holder's turns in the committer, unless it has the database to itself.
 	flow        string
 	administers bool
@@ -48,7 +48,7 @@ func (c *Cluster) mayClientRead(found records) error {
 	if c.administers {
 		return found.refusal(Record.Unfinished)
 	}
-	if c.tenant != "" && found.at(c.prefix).Root() != c.root {
+	if c.tenant != "" && found.at(c.prefix).Keyspace() != c.keyspace {
 		return ErrKeysMoved
 	}
 	return found.refusal(func(r Record) error {
@@ -63,8 +63,8 @@ func (c *Cluster) mayClientRead(found records) error {
 	})
 }
 
-// Root returns what is stored before each key that the cluster's clients name. It is empty without own keys.
-func (c *Cluster) Root() string { return c.root }
+// Keyspace turns the keys that the cluster's clients name into stored ones, and back.
+func (c *Cluster) Keyspace() table.Keyspace { return c.keyspace }
 
 // Prefix returns the start of the cluster's keys.
 func (c *Cluster) Prefix() string { return c.prefix }
@@ -76,7 +76,7 @@ func (c *Cluster) floorKey() string { return table.TenantFloorPrefix + c.tenant 
 
 // confine returns the keys whose records govern keys, or ErrOutside. Every call passes it.
 func (c *Cluster) confine(keys table.Range) (governed table.Range, err error) {
-	holds := func(own table.Range) bool { return own.Contains(keys.Start) && keys.Within(own) == keys }
+	holds := func(own table.Range) bool { return own.Covers(keys) }
 	switch {
 	case holds(table.Prefix(c.prefix)):
 		return keys, nil
@@ -122,7 +122,7 @@ func (c *Cluster) look(ctx context.Context, keys table.Range) (*kv.Heads, floors
 		own.began = max(own.began, r.floor())
 	}
 	// A dropped cluster has no keys, so it need not close a range that reaches beyond it.
-	binding := found.where(func(r Record) bool { return r.State != Dropped || governed.Within(r.keys()) == governed })
+	binding := found.where(func(r Record) bool { return r.State != Dropped || r.keys().Covers(governed) })
 	return heads, own.raisedBy(heads), c.mayRead(binding)
 }
 
@@ -140,7 +140,7 @@ type Snapshot struct {
 }
 
 // Snapshot returns keys at a revision, or with zero now. A revision that cannot be
-// read gives table.ErrHistoryGone or a *kv.FutureRevisionError.
+// read gives table.ErrHistoryGone or a *revision.FutureError.
 func (c *Cluster) Snapshot(ctx context.Context, keys table.Range, at revision.Revision) (Snapshot, error) {
 	heads, floors, err := c.look(ctx, keys)
 	if err != nil {

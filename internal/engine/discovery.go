@@ -174,11 +174,11 @@ func (i *Inspection) TenantNames(ctx context.Context) (names []string, other str
 	}
 }
 
-// Root returns what is stored before each key that the prefix's clients name, which is empty unless it is within own keys.
-func (i *Inspection) Root() string {
+// Keyspace is that of the tenant within which the prefix lies, if there is one.
+func (i *Inspection) Keyspace() table.Keyspace {
 	for _, r := range i.records.above(i.Prefix) {
 		if r.OwnKeys {
-			return r.Prefix
+			return r.Keyspace()
 		}
 	}
 	return ""

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
 
@@ -113,10 +114,10 @@ func (r Record) TakesWrites() bool {
 	return r.Closed() == nil && r.Access == Full && r.Grant == Granted
 }
 
-// Root returns what is stored before each key that the prefix's clients name.
-func (r Record) Root() string {
+// Keyspace turns the keys that the prefix's clients name into stored ones, and back.
+func (r Record) Keyspace() table.Keyspace {
 	if r.OwnKeys {
-		return r.Prefix
+		return table.Keyspace(r.Prefix)
 	}
 	return ""
 }

@@ -49,7 +49,7 @@ func (e *Engine) LookUpTenant(ctx context.Context, name string) (*Cluster, error
 		return nil, found.Record().Closed()
 	}
 	c := e.Tenant(name)
-	c.root = found.Record().Root()
+	c.keyspace = found.Record().Keyspace()
 	return c, nil
 }
 

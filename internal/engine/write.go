@@ -166,11 +166,12 @@ func (c *Cluster) storeRecordsDue(ctx context.Context, above records) error {
 func (c *Cluster) Compact(ctx context.Context, rev revision.Revision) error {
 	for {
 		heads, floors, err := c.look(ctx, table.Single(c.CompactRevKey()))
+		if err == nil {
+			err = rev.CheckNotAfter(heads.Revision)
+		}
 		switch {
 		case err != nil:
 			return err
-		case rev > heads.Revision:
-			return &kv.FutureRevisionError{Requested: rev, Current: heads.Revision}
 		case rev <= floors.compacted:
 			return table.ErrBelowFloor
 		case c.tenant == "":

@@ -148,7 +148,7 @@ func (c *call) withKeys(ctx context.Context, use func() error) error {
 	if lookErr != nil {
 		return lookErr
 	}
-	if now.Root() == c.keys.Root() {
+	if now.Keyspace() == c.keys.Keyspace() {
 		return err
 	}
 	c.tenant.cluster.Store(now)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
@@ -47,7 +48,7 @@ func (c *call) toStatus(err error) error {
 		return refused.error
 	case c.ctx.Err() != nil:
 		return status.FromContextError(c.ctx.Err()).Err()
-	case errors.As(err, new(*kv.FutureRevisionError)):
+	case errors.As(err, new(*revision.FutureError)):
 		return rpctypes.ErrGRPCFutureRev
 	case errors.Is(err, table.ErrHistoryGone):
 		return rpctypes.ErrGRPCCompacted

@@ -29,18 +29,18 @@ type keyspace struct{ *engine.Cluster }
 //
 // Invariant: the result is the tenant's compact_rev_key, or holds no reserved row.
 func (k keyspace) storedRange(key, end []byte) (table.Range, error) {
-	root := k.Root()
-	keys := table.Range{Start: root + string(key), End: root + string(end)}
+	named := table.Range{Start: string(key), End: string(end)}
 	switch {
 	case len(key) == 0:
 		return table.Range{}, refusal{rpctypes.ErrGRPCEmptyKey}
 	case string(key) == compactRevKey && len(end) == 0:
 		return table.Single(k.CompactRevKey()), nil
 	case len(end) == 0:
-		keys = table.Single(keys.Start)
+		named = table.Single(named.Start)
 	case string(end) == toEnd:
-		keys.End = table.Prefix(root).End
+		named.End = ""
 	}
+	keys := k.Keyspace().StoredRange(named)
 	keys.Start = max(keys.Start, table.FirstClientKey)
 	return keys, nil
 }
@@ -72,7 +72,7 @@ func (k keyspace) show(row *table.Row) *mvccpb.KeyValue {
 	if row == nil {
 		return nil
 	}
-	shown := &mvccpb.KeyValue{Key: []byte(strings.TrimPrefix(row.Key, k.Root())), Value: row.Value, ModRevision: int64(row.Revision), Lease: int64(row.TTL / time.Second)}
+	shown := &mvccpb.KeyValue{Key: []byte(k.Keyspace().Named(row.Key)), Value: row.Value, ModRevision: int64(row.Revision), Lease: int64(row.TTL / time.Second)}
 	if isVersioned(row.Key) {
 		version, value, _ := bytes.Cut(row.Value, []byte(" "))
 		shown.Key, shown.Value, shown.Version = []byte(compactRevKey), value, table.DecodeNumber(version)

@@ -3,19 +3,11 @@ package kv
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
-
-// FutureRevisionError refuses a read above the current revision.
-type FutureRevisionError struct{ Requested, Current revision.Revision }
-
-func (e *FutureRevisionError) Error() string {
-	return fmt.Sprintf("revision %d is above the current revision %d", e.Requested, e.Current)
-}
 
 // Snapshot is the objects at one revision. It holds nothing open, and its reads
 // return table.ErrVersionsExpired once Spanner has dropped the versions.
@@ -47,11 +39,12 @@ func (s *Store) SnapshotOf(heads *Heads) *Snapshot {
 }
 
 // SnapshotAt returns a snapshot at a revision up to that of heads, or a
-// *FutureRevisionError. It knows nothing of floors, which delete nothing.
+// *revision.FutureError. It knows nothing of floors, which delete nothing.
 func (s *Store) SnapshotAt(ctx context.Context, heads *Heads, rev revision.Revision) (*Snapshot, error) {
+	if err := rev.CheckNotAfter(heads.Revision); err != nil {
+		return nil, err
+	}
 	switch {
-	case rev > heads.Revision:
-		return nil, &FutureRevisionError{Requested: rev, Current: heads.Revision}
 	case rev == heads.Revision:
 		return s.SnapshotOf(heads), nil
 	case rev < heads.Earliest() || rev.Timestamp() <= 0:

@@ -78,8 +78,8 @@ func Compact(ctx context.Context, store *kv.Store, rev revision.Revision) error 
 			return err
 		}
 		// The compaction's own commit makes the next number a past one.
-		if rev > state.Revision+1 {
-			return &kv.FutureRevisionError{Requested: rev, Current: state.Revision}
+		if err := rev.CheckNotAfter(state.Revision + 1); err != nil {
+			return err
 		}
 		if err := writeFloor(ctx, store, state, rev); err != nil {
 			return err

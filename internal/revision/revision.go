@@ -6,6 +6,7 @@
 package revision
 
 import (
+	"fmt"
 	"math"
 	"time"
 )
@@ -67,3 +68,18 @@ func (r Revision) Lane() int { return int(r%perMicrosecond) / Slots }
 
 // Slot returns the slot within r.
 func (r Revision) Slot() int { return int(r % Slots) }
+
+// CheckNotAfter returns a *FutureError if r is above the current revision.
+func (r Revision) CheckNotAfter(current Revision) error {
+	if r > current {
+		return &FutureError{Requested: r, Current: current}
+	}
+	return nil
+}
+
+// FutureError refuses a revision that the database has not reached.
+type FutureError struct{ Requested, Current Revision }
+
+func (e *FutureError) Error() string {
+	return fmt.Sprintf("revision %d is above the current revision %d", e.Requested, e.Current)
+}

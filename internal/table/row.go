@@ -92,6 +92,9 @@ func (r Range) Contains(key string) bool {
 // Overlaps reports whether a key can lie in both ranges.
 func (r Range) Overlaps(other Range) bool { return r.Contains(other.Start) || other.Contains(r.Start) }
 
+// Covers reports whether every key of other lies in r.
+func (r Range) Covers(other Range) bool { return r.Contains(other.Start) && other.Within(r) == other }
+
 // Within returns the part of r that lies in bounds.
 func (r Range) Within(bounds Range) Range {
 	if r.End == "" || bounds.End != "" && bounds.End < r.End {

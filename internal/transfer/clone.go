@@ -56,7 +56,7 @@ func Clone(ctx context.Context, database *engine.Engine, options CloneOptions) (
 	if err != nil {
 		return CloneResult{}, err
 	}
-	served = strings.TrimSuffix(strings.TrimPrefix(served, original.Record().Root()), "/")
+	served = strings.TrimSuffix(original.Keyspace().Named(served), "/")
 	source := changedSource{Source: tenantSource{original}}
 	if options.Plan != nil {
 		rows := withProgress(source.Source.Entries(ctx, ""), "planning", options.Progress)
@@ -176,10 +176,10 @@ type tenantSource struct{ *engine.Inspection }
 func (s tenantSource) Revision() int64 { return int64(s.Heads.Revision) }
 
 func (s tenantSource) Entries(ctx context.Context, prefix string) entries {
-	root := s.Record().Root()
+	keyspace := s.Keyspace()
 	return func(yield func(table.Row, error) bool) {
-		for row, err := range s.Present.Rows(table.AtLowPriority(ctx), table.Prefix(root+prefix)) {
-			if !yield(table.Row{Key: strings.TrimPrefix(row.Key, root), Value: row.Value, TTL: timeLeft(row, s.Inspection)}, err) {
+		for row, err := range s.Present.Rows(table.AtLowPriority(ctx), table.Prefix(keyspace.Stored(prefix))) {
+			if !yield(table.Row{Key: keyspace.Named(row.Key), Value: row.Value, TTL: timeLeft(row, s.Inspection)}, err) {
 				return
 			}
 		}
@@ -187,10 +187,5 @@ func (s tenantSource) Entries(ctx context.Context, prefix string) entries {
 }
 
 func (s tenantSource) Count(ctx context.Context, keys table.Range) (int64, error) {
-	root := s.Record().Root()
-	keys.Start = root + keys.Start
-	if keys.End != "" {
-		keys.End = root + keys.End
-	}
-	return s.Present.Count(ctx, keys)
+	return s.Present.Count(ctx, s.Keyspace().StoredRange(keys))
 }

@@ -179,7 +179,7 @@ func timeLeft(row table.Row, inspected *engine.Inspection) time.Duration {
 }
 
 func (r *ExportResult) addRows(ctx context.Context, file *etcdfile.Writer, target *engine.Inspection, options ExportOptions) error {
-	named := strings.TrimPrefix(target.Prefix, target.Root())
+	named := target.Keyspace().Named(target.Prefix)
 	keys := selection{from: target.Prefix, to: cmp.Or(options.To, named), moved: options.To != "" && options.To != named}
 	file.SetManifest(encodeManifest(target, keys))
 	found := newTally()

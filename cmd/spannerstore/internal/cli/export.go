@@ -131,7 +131,7 @@ func checkTenantIsWhole(cmd *cobra.Command, found place) error {
 		}
 		if other != nil {
 			return fmt.Errorf("--to renames only the apiservers' keys, and the tenant has others, such as %s; leave out --to, or add --prefix %s to take those alone",
-				printable(other.Key), strings.TrimPrefix(found.prefix.String(), found.root()))
+				printable(other.Key), found.keyspace().Named(found.prefix.String()))
 		}
 	}
 	return nil

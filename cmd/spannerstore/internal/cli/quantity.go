@@ -3,37 +3,14 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"math"
 	"strconv"
 	"strings"
 
-	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
 
+	"github.com/spannerstore/spannerstore/internal/size"
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
-
-// sizeFlag is a number of bytes, written as Kubernetes or a person would.
-type sizeFlag int64
-
-func (f *sizeFlag) Type() string { return "size" }
-
-func (f *sizeFlag) String() string {
-	if *f <= 0 {
-		return ""
-	}
-	return byteSize(int64(*f))
-}
-
-func (f *sizeFlag) Set(text string) error {
-	bytes, err := humanize.ParseBytes(strings.TrimSpace(text))
-	// A bare 8 has lost its unit, and 1,5Gi could be either of two sizes.
-	if err != nil || bytes < 1<<10 || bytes > math.MaxInt64/4 || strings.Contains(text, ",") {
-		return errors.New("give a size with its unit and no comma, such as 512Mi or 1.5Gi")
-	}
-	*f = sizeFlag(bytes)
-	return nil
-}
 
 // rateFlag is a number of writes a second.
 type rateFlag int64
@@ -56,13 +33,13 @@ func (f *rateFlag) Set(text string) error {
 	return nil
 }
 
-// quotaFlag is a sizeFlag or a rateFlag that also takes the words none and default.
+// quotaFlag is a size.Flag or a rateFlag that also takes the words none and default.
 type quotaFlag struct {
 	pflag.Value
 	quota *int64
 }
 
-func bytesQuota(quota *int64) quotaFlag { return quotaFlag{(*sizeFlag)(quota), quota} }
+func bytesQuota(quota *int64) quotaFlag { return quotaFlag{(*size.Flag)(quota), quota} }
 func rateQuota(quota *int64) quotaFlag  { return quotaFlag{(*rateFlag)(quota), quota} }
 
 func (f quotaFlag) Set(text string) error {

@@ -80,7 +80,7 @@ Every key that has not expired returns, and only then are clients served.`,
 func leaveOutParts(cmd *cobra.Command, request *restore.Request, parts []string) error {
 	for _, part := range parts {
 		keys := table.Prefix(part)
-		if request.Keys.Within(keys) == request.Keys {
+		if keys.Covers(request.Keys) {
 			return fmt.Errorf("%s has been imported or dropped since that time, so it cannot go back to it", printable(part))
 		}
 		if !keys.Overlaps(request.Keys) {

@@ -100,7 +100,7 @@ func (s *selector) resolve(cmd *cobra.Command, database *engine.Engine, args []s
 	s.prefix = &found.prefix
 	s.engine = database
 	if s.objects != nil && s.objects.keyring != nil {
-		s.objects.keyring.Root = found.root()
+		s.objects.keyring.Keyspace = found.keyspace()
 	}
 	if len(args) > 0 && isKey(args[0]) {
 		args[0], err = found.storedKey(args[0])

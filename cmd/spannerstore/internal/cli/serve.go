@@ -19,6 +19,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdapi"
 	"github.com/spannerstore/spannerstore/internal/progress"
+	"github.com/spannerstore/spannerstore/internal/size"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
@@ -60,8 +61,8 @@ ETCD_TRUSTED_CA_FILE.`,
 	flags.StringSliceVar(&o.endpoint.AdminNames, "admin-name", nil, "a common name that reaches every tenant's keys, and etcd's Auth API")
 	flags.Var(bytesQuota(&o.endpoint.DefaultQuotaBytes), "default-quota", "the most bytes for a tenant that has no --quota (default none)")
 	flags.Var(rateQuota(&o.endpoint.DefaultWritesPerSecond), "default-write-quota", "the most writes a second for a tenant that has no --write-quota (default none)")
-	flags.Var((*sizeFlag)(&o.endpoint.MemoryBytes), "memory-budget", "the most memory for the whole replica (default 4Gi)")
-	flags.Var((*sizeFlag)(&o.endpoint.TenantMemoryBytes), "tenant-memory", "the most memory for one tenant's connections and calls (default 192Mi)")
+	flags.Var((*size.Flag)(&o.endpoint.MemoryBytes), "memory-budget", "the most memory for the whole replica (default 4Gi)")
+	flags.Var((*size.Flag)(&o.endpoint.TenantMemoryBytes), "tenant-memory", "the most memory for one tenant's connections and calls (default 192Mi)")
 	flags.IntVar(&o.endpoint.MaxRequestBytes, "max-request-bytes", etcdapi.DefaultMaxRequestBytes, "the largest request")
 	flags.IntVar(&o.endpoint.MaxRequests, "max-requests", etcdapi.DefaultMaxRequests, "the most requests in flight, for each tenant")
 	flags.IntVar(&o.endpoint.MaxStreams, "max-streams", etcdapi.DefaultMaxStreams, "the most open streams, for each tenant")

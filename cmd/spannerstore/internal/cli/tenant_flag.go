@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 const tenantFlag = "tenant"
@@ -80,18 +81,18 @@ func inspectWhole(cmd *cobra.Command, database *engine.Engine, prefix keyPrefix)
 	return database.Inspect(cmd.Context(), found.prefix.String())
 }
 
-// root is what is stored before each key that the cluster's apiservers name.
-func (p place) root() string {
+// keyspace turns the keys that the cluster's apiservers name into stored ones, and back.
+func (p place) keyspace() table.Keyspace {
 	if p.tenant == nil {
 		return ""
 	}
-	return p.tenant.Record().Root()
+	return p.tenant.Keyspace()
 }
 
 // storedKey takes a key as the tenant's clients name it, or as it is stored and printed.
 func (p place) storedKey(key string) (string, error) {
-	if !strings.HasPrefix(key, p.root()+"/") {
-		key = p.root() + key
+	if !strings.HasPrefix(key, p.keyspace().Stored("/")) {
+		key = p.keyspace().Stored(key)
 	}
 	if p.tenant != nil && !strings.HasPrefix(key, p.tenant.Prefix) {
 		return "", fmt.Errorf("%s is outside the tenant, whose keys are under %s", printable(key), p.tenant.Prefix)

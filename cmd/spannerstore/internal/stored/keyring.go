@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -13,12 +12,14 @@ import (
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	"k8s.io/apiserver/pkg/storage/value"
 	"k8s.io/apiserver/pkg/util/feature"
+
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // Keyring encrypts and decrypts as an apiserver with the same configuration does. A nil Keyring does neither.
 type Keyring struct {
-	// Root is stored before each key that the apiservers name, and so is no part of what they bind a value to.
-	Root string
+	// Keyspace gives the key that the apiservers bind a value to.
+	Keyspace table.Keyspace
 
 	transformers encryptionconfig.StaticTransformers
 	builtIn      Catalog
@@ -80,7 +81,7 @@ func (k *Keyring) CurrentKey(ctx context.Context, resource Resource) (string, er
 }
 
 func (k *Keyring) contextOf(key string) value.Context {
-	return value.DefaultContext(strings.TrimPrefix(key, k.Root))
+	return value.DefaultContext(k.Keyspace.Named(key))
 }
 
 func (k *Keyring) transformer(resource Resource) value.Transformer {
