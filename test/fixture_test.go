@@ -42,11 +42,26 @@ type fixture struct {
 	// Rows hold the columns that are not NULL, as Spanner sends them.
 	Rows []map[string]string `json:"rows"`
 	// Objects are what a list returns, once the short-lived one has expired.
-	Objects []corev1.ConfigMap `json:"objects"`
+	Objects []corev1.ConfigMap `json:"objects,omitempty"`
 }
 
 func fixturePath(version int) string {
 	return filepath.Join("..", "testdata", fmt.Sprintf("schema-v%d.json", version))
+}
+
+func readFixture(t *testing.T, path string) *fixture {
+	t.Helper()
+	text, err := os.ReadFile(path)
+	require.NoError(t, err, "for a new schema version, run the test once with -write-fixture")
+	f := &fixture{}
+	require.NoError(t, json.Unmarshal(text, f))
+	return f
+}
+
+func (f *fixture) write(t *testing.T, path string) {
+	text, err := json.MarshalIndent(f, "", "  ")
+	require.NoError(t, err)
+	require.NoError(t, os.WriteFile(path, append(text, '\n'), 0o644))
 }
 
 func TestEverySchemaVersionStillOpens(t *testing.T) {
@@ -55,10 +70,7 @@ func TestEverySchemaVersionStillOpens(t *testing.T) {
 	}
 	for version := 1; version <= schema.Version; version++ {
 		t.Run(fmt.Sprint("v", version), func(t *testing.T) {
-			var old fixture
-			text, err := os.ReadFile(fixturePath(version))
-			require.NoError(t, err, "for a new schema version, run this test once with -write-fixture")
-			require.NoError(t, json.Unmarshal(text, &old))
+			old := readFixture(t, fixturePath(version))
 			store, _ := openFixtureStore(t, old.restore(t))
 
 			var list corev1.ConfigMapList
@@ -165,21 +177,26 @@ func recordFixture(t *testing.T) {
 	require.NoError(t, err)
 	require.EqualValues(t, 3, stats.ObjectCount)
 	backend.Close()
+	recorded.Rows = dumpRows(t, name.String(), spanner.StrongRead())
+	recorded.write(t, fixturePath(schema.Version))
+}
 
+func dumpRows(t *testing.T, database string, at spanner.TimestampBound) (rows []map[string]string) {
+	name, err := spannerdb.ParseName(database)
+	require.NoError(t, err)
 	client, err := spannerdb.Dial(t.Context(), name)
 	require.NoError(t, err)
 	defer client.Close()
-	require.NoError(t, client.Spanner.Single().Query(t.Context(), spanner.NewStatement("SELECT * FROM spannerstore_objects ORDER BY key")).Do(func(row *spanner.Row) error {
+	query := spanner.NewStatement("SELECT * FROM spannerstore_objects ORDER BY key")
+	require.NoError(t, client.Spanner.Single().WithTimestampBound(at).Query(t.Context(), query).Do(func(row *spanner.Row) error {
 		cells := map[string]string{}
 		for i, column := range row.ColumnNames() {
 			if cell, ok := row.ColumnValue(i).AsInterface().(string); ok {
 				cells[column] = cell
 			}
 		}
-		recorded.Rows = append(recorded.Rows, cells)
+		rows = append(rows, cells)
 		return nil
 	}))
-	text, err := json.MarshalIndent(recorded, "", "  ")
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(fixturePath(schema.Version), append(text, '\n'), 0o644))
+	return rows
 }

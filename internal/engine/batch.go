@@ -27,7 +27,7 @@ type Batch struct {
 
 // Add queues a write, and flushes if the batch is then full. done, unless it is nil, hears of its outcome.
 func (b *Batch) Add(ctx context.Context, w kv.Write, done func(kv.Result) error) error {
-	w, err := b.cluster.guarded(w)
+	w, err := b.cluster.guarded(w, nil)
 	if err != nil {
 		return err
 	}

@@ -3,10 +3,10 @@ package engine
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
@@ -26,8 +26,7 @@ func (i *Inspection) Open(ctx context.Context) (Record, error) {
 // AddTenant makes the inspected prefix a tenant's, with the keys that it has. If it is dropped or
 // damaged, that begins a new life. It changes nothing if the tenant has these settings already.
 func (i *Inspection) AddTenant(ctx context.Context, settings Settings) (Record, error) {
-	others := i.records.where(func(r Record) bool { return r.Prefix != i.Prefix || r.State != Damaged })
-	if err := others.refusal(Record.Unfinished); err != nil {
+	if err := i.OtherWork(); err != nil {
 		return i.Record(), err
 	}
 	if err := i.checkKeysFit(ctx, settings.OwnKeys); err != nil {
@@ -39,6 +38,9 @@ func (i *Inspection) AddTenant(ctx context.Context, settings Settings) (Record, 
 // checkKeysFit refuses to hide a tenant's keys from it. Where no record says so, two slashes tell own keys.
 func (i *Inspection) checkKeysFit(ctx context.Context, ownKeys bool) error {
 	r := i.Record()
+	if r.State != Damaged && r.Unfinished() != nil {
+		return r.Unfinished()
+	}
 	first, err := i.Present.First(ctx, r.keys())
 	if err != nil || first == nil || r.Tenant && ownKeys == r.OwnKeys {
 		return err
@@ -48,11 +50,11 @@ func (i *Inspection) checkKeysFit(ctx context.Context, ownKeys bool) error {
 	case err != nil:
 		return err
 	case own != nil && !ownKeys && !r.Tenant:
-		return fmt.Errorf("%s holds own keys; add its tenant with `spannerstore tenant add %s --own-keys`, and any --state or quota", i.Prefix, r.TenantName())
+		return fmt.Errorf("%s has own keys; add its tenant with `spannerstore tenant add %s --own-keys`, and any --state or quota", i.Prefix, r.TenantName())
 	case ownKeys && own != nil, !ownKeys && !r.Tenant:
 		return nil
 	default:
-		return fmt.Errorf("%s holds keys already, so whether they are own keys cannot change; `spannerstore tenant clone` makes a copy that has own keys", i.Prefix)
+		return fmt.Errorf("%s has keys already, so whether they are own keys cannot change; `spannerstore tenant clone` makes a copy that has own keys", i.Prefix)
 	}
 }
 
@@ -95,7 +97,7 @@ func (i *Inspection) remove(ctx context.Context) error {
 		return err
 	}
 	if first == nil {
-		unchanged := now.holder(func(above records) error {
+		unchanged := now.guardedBy(func(above records) error {
 			if above.at(seen.Prefix).written != seen.written {
 				return seen.errChanged()
 			}
@@ -113,20 +115,39 @@ func (i *Inspection) remove(ctx context.Context) error {
 // change stores what follows an event, but only over the record that was inspected.
 func (i *Inspection) change(ctx context.Context, e event) (Record, error) {
 	seen := i.Record()
-	around := i.records.above(i.Prefix).where(func(r Record) bool { return r.Prefix != i.Prefix })
-	if err := around.refusal(Record.Unfinished); err != nil {
+	if err := i.others().above(i.Prefix).refusal(Record.Unfinished); err != nil {
 		return seen, err
 	}
 	after, err := next(seen, e)
-	if err != nil || after.sameAs(seen) {
+	if err != nil {
 		return seen, err
 	}
-	if i.engine.feed == nil {
-		if err := maintain.PrepareToWrite(ctx, i.engine.store); err != nil {
+	if seen.State == Vacant && after.State != Vacant || after.Tenant && !seen.Tenant {
+		if err := i.makeRoom(ctx, after); err != nil {
 			return seen, err
 		}
 	}
-	result, err := i.engine.store.Write(ctx, after.replacing())
+	return i.engine.apply(ctx, seen, e)
+}
+
+// makeRoom refuses a new record that would overlap another cluster. A tenant may take in one
+// cluster, as apiservers with the prefix /blue/registry can become the tenant blue.
+func (i *Inspection) makeRoom(ctx context.Context, r Record) error {
+	others := i.others().reserving()
+	if r.Tenant && len(others) == 1 && others[0].State == Serving && r.keys().Covers(others[0].keys()) {
+		_, err := i.engine.apply(ctx, others[0], joinTenant{})
+		return err
+	}
+	return i.CheckApart(ctx, i.Prefix)
+}
+
+// apply stores the record that follows an event, unless the row has changed since seen was read.
+func (e *Engine) apply(ctx context.Context, seen Record, happened event) (Record, error) {
+	after, err := next(seen, happened)
+	if err != nil || after.sameAs(seen) {
+		return seen, err
+	}
+	result, err := e.write(ctx, after.replacing())
 	if err != nil {
 		return seen, err
 	}
@@ -143,6 +164,8 @@ func (r Record) checkStored(result kv.Result) error {
 	return nil
 }
 
+var errRecordChanged = errors.New("has changed since it was read, so nothing was written to it; look at it, and try again")
+
 func (r Record) errChanged() error {
-	return fmt.Errorf("the record of %s has changed since it was read, so nothing was written to it; look at it, and try again", r.Prefix)
+	return fmt.Errorf("the record of %s %w", r.Prefix, errRecordChanged)
 }

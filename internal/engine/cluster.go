@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -14,7 +13,7 @@ import (
 // ErrOutside refuses a key or a range that is not the cluster's.
 var ErrOutside = errors.New("the keys are outside the cluster")
 
-// Cluster is the keys under one prefix. It is safe for concurrent use, and holds nothing open.
+// Cluster is the keys under one prefix, as a client may reach them. It is safe for concurrent use, and needs no closing.
 type Cluster struct {
 	engine *Engine
 	prefix string
@@ -22,33 +21,34 @@ type Cluster struct {
 	tenant string
 	// keyspace is what the client is taken to have. The record that each call reads confirms it.
 	keyspace table.Keyspace
-	// flow names the holder's turns in the committer, unless it has the database to itself.
+	// flow is the name under which its writes take turns. It is empty on a server without tenants.
 	flow        string
 	administers bool
-	// about is the rows to read with the heads.
-	about []table.Range
-	// private is the holder's rows outside the prefix. The cluster's records cover them too.
+	// withHeads is the rows to read with the heads.
+	withHeads []table.Range
+	// private is its rows outside the prefix. The cluster's records cover them too.
 	private []table.Range
-	// mayRead and mayWrite judge a call by the records that overlap its keys.
-	mayRead, mayWrite func(records) error
+	// commandRule, unless it is nil, judges each call by the records that overlap its keys, in place of the rules for clients.
+	commandRule func(records) error
 }
 
-// Cluster returns a client's hold on a prefix, which starts and ends with a slash.
+// Cluster returns a client's way to a prefix, which starts and ends with a slash.
 // The empty prefix is every cluster, for clients that do not say which is theirs.
 func (e *Engine) Cluster(prefix string) *Cluster {
-	c := &Cluster{engine: e, prefix: prefix, about: rowsAbout(prefix)}
-	c.mayRead, c.mayWrite = c.mayClientRead, c.mayClientWrite
+	c := &Cluster{engine: e, prefix: prefix, withHeads: recordRows(prefix)}
 	if prefix == "" {
 		c.private = []table.Range{table.Single(c.CompactRevKey())}
 	}
 	return c
 }
 
-func (c *Cluster) mayClientRead(found records) error {
-	if c.administers {
+func (c *Cluster) mayRead(found records) error {
+	switch {
+	case c.commandRule != nil:
+		return c.commandRule(found)
+	case c.administers:
 		return found.refusal(Record.Unfinished)
-	}
-	if c.tenant != "" && found.at(c.prefix).Keyspace() != c.keyspace {
+	case c.tenant != "" && found.at(c.prefix).Keyspace() != c.keyspace:
 		return ErrKeysMoved
 	}
 	return found.refusal(func(r Record) error {
@@ -69,18 +69,18 @@ func (c *Cluster) Keyspace() table.Keyspace { return c.keyspace }
 // Prefix returns the start of the cluster's keys.
 func (c *Cluster) Prefix() string { return c.prefix }
 
-// CompactRevKey returns the row that holds the etcd clients' compact_rev_key.
+// CompactRevKey returns the row that stores the etcd clients' compact_rev_key.
 func (c *Cluster) CompactRevKey() string { return table.CompactRevKeyPrefix + c.tenant }
 
 func (c *Cluster) floorKey() string { return table.TenantFloorPrefix + c.tenant }
 
 // confine returns the keys whose records govern keys, or ErrOutside. Every call passes it.
 func (c *Cluster) confine(keys table.Range) (governed table.Range, err error) {
-	holds := func(own table.Range) bool { return own.Covers(keys) }
+	covers := func(own table.Range) bool { return own.Covers(keys) }
 	switch {
-	case holds(table.Prefix(c.prefix)):
+	case covers(table.Prefix(c.prefix)):
 		return keys, nil
-	case slices.ContainsFunc(c.private, holds):
+	case slices.ContainsFunc(c.private, covers):
 		return table.Single(c.prefix), nil
 	default:
 		return table.Range{}, ErrOutside
@@ -93,7 +93,7 @@ func (c *Cluster) Holds(keys table.Range) bool {
 	return err == nil
 }
 
-// recordKeys returns the rows that can hold a record above a key.
+// recordKeys returns the rows in which a record above a key can be stored.
 func (c *Cluster) recordKeys(key string) []string {
 	keys := directoriesOf(key, len(c.prefix))
 	for i := range keys {
@@ -108,16 +108,15 @@ func (c *Cluster) look(ctx context.Context, keys table.Range) (*kv.Heads, floors
 	if err != nil {
 		return nil, floors{}, err
 	}
-	heads, err := c.engine.store.Heads(ctx, c.about...)
+	heads, err := c.engine.store.Heads(ctx, c.withHeads...)
 	if err != nil {
 		return nil, floors{}, err
 	}
 	var own floors
-	if row := rowOf(heads.Beside, c.floorKey()); row != nil {
+	if row := rowOf(heads.Rows, c.floorKey()); row != nil {
 		own.compacted = revision.Revision(table.DecodeNumber(row.Value))
 	}
-	// A range whose start is past its end holds no key, and must meet no neighbour's record.
-	found := recordsOf(heads.Beside, heads, table.Prefix(c.prefix)).overlapping(governed)
+	found := recordsOf(heads.Rows, governed)
 	for _, r := range found {
 		own.began = max(own.began, r.floor())
 	}
@@ -171,7 +170,7 @@ func (c *Cluster) GetWithRevision(ctx context.Context, key string) (row *table.R
 			return nil, err
 		}
 		current = heads.Revision
-		return heads.Beside, nil
+		return heads.Rows, nil
 	})
 	return row, current, err
 }
@@ -184,7 +183,7 @@ func (c *Cluster) get(key string, read func(keys []string) ([]table.Row, error))
 	// A key that is too long to store is cut to one that was never stored.
 	rows, err := read(append(c.recordKeys(governed.Start), table.Single(key).Storable().Start))
 	if err == nil {
-		err = c.mayRead(recordsOf(rows, c.engine.LastHeads(), governed))
+		err = c.mayRead(recordsOf(rows, governed))
 	}
 	if err != nil {
 		return nil, err
@@ -204,21 +203,13 @@ func (c *Cluster) Size(ctx context.Context) (int64, error) {
 
 // Closed returns a *ClosedError if one of the clusters is closed as a whole. Work on a part of one closes only that part.
 func (e *Engine) Closed(ctx context.Context, clusters ...*Cluster) error {
-	var about []table.Range
+	var rows []table.Range
 	for _, c := range clusters {
-		about = append(about, c.about...)
+		rows = append(rows, c.withHeads...)
 	}
-	heads, err := e.store.Heads(ctx, about...)
+	heads, err := e.store.Heads(ctx, rows...)
 	for i := 0; i < len(clusters) && err == nil; i++ {
-		err = recordsOf(heads.Beside, heads, table.Single(clusters[i].prefix)).refusal(Record.Closed)
+		err = recordsOf(heads.Rows, table.Single(clusters[i].prefix)).refusal(Record.Closed)
 	}
 	return err
-}
-
-// rowOf returns the row of key among rows that are in order, or nil.
-func rowOf(rows []table.Row, key string) *table.Row {
-	if i, found := slices.BinarySearchFunc(rows, key, func(row table.Row, key string) int { return strings.Compare(row.Key, key) }); found {
-		return &rows[i]
-	}
-	return nil
 }

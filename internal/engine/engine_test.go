@@ -59,7 +59,7 @@ func (d database) put(cluster *engine.Cluster, key string) revision.Revision {
 	return result.Revision
 }
 
-// putUnguarded writes as an earlier release did.
+// putUnguarded writes past the records.
 func (d database) putUnguarded(key, value string) revision.Revision {
 	d.Helper()
 	result, err := d.Write(d.Context(), kv.Write{Key: key, Expect: kv.AnyRevision, Value: []byte(value)})
@@ -75,7 +75,7 @@ func (d database) drop(prefix string) {
 		_, err = work.Write(d.Context(), kv.Write{Key: row.Key, Expect: row.Revision, Delete: true})
 		require.NoError(d, err)
 	}
-	require.NoError(d, work.FinishDrop(d.Context()))
+	require.NoError(d, work.Finish(d.Context()))
 }
 
 func (d database) open(prefix string) {
@@ -181,7 +181,7 @@ func TestNoClientSeesAnEarlierLife(t *testing.T) {
 		},
 		"aborted": func(d database) revision.Revision {
 			work := d.Claim("/a/", engine.Importing)
-			defer func() { require.NoError(d, work.FinishAbort(d.Context())) }()
+			defer func() { require.NoError(d, work.Abort(d.Context())) }()
 			return d.put(work.Cluster, "/a/registry/secret")
 		},
 	} {
@@ -212,9 +212,9 @@ func TestUndoWritesOnlyInTheLifeOfItsPlan(t *testing.T) {
 		"reopened": func(d database) { d.drop("/a/"); d.open("/a/") },
 		"restored": func(d database) {
 			d.drop("/a/")
-			require.NoError(d, d.Claim("/a/", engine.Restoring).FinishUndo(d.Context()))
+			require.NoError(d, d.Claim("/a/", engine.Restoring).Finish(d.Context()))
 		},
-		"imported in part": func(d database) { require.NoError(d, d.Claim("/a/part/", engine.Importing).FinishImport(d.Context())) },
+		"imported in part": func(d database) { require.NoError(d, d.Claim("/a/part/", engine.Importing).Finish(d.Context())) },
 	} {
 		simulate(t, func(d database) {
 			d.put(d.Engine.Cluster("/a/"), "/a/key")
@@ -236,7 +236,7 @@ func TestServerStartsUnlessItsWholeClusterIsClosed(t *testing.T) {
 		work := d.Claim("/a/part/", engine.Importing)
 		require.NoError(d, cluster.Enter(d.Context()))
 		require.NoError(d, d.Engine.Closed(d.Context(), cluster))
-		require.NoError(d, work.FinishAbort(d.Context()))
+		require.NoError(d, work.Abort(d.Context()))
 		d.drop("/a/neighbour/")
 		require.NoError(d, cluster.Enter(d.Context()))
 
@@ -267,7 +267,7 @@ func TestSupersededWorkWritesNothingEvenInMidCommit(t *testing.T) {
 				require.ErrorIs(d, err, engine.ErrTakenOver)
 			}
 			require.ErrorIs(d, work.Save(d.Context(), engine.Notes{}), engine.ErrTakenOver)
-			require.ErrorIs(d, work.FinishImport(d.Context()), engine.ErrTakenOver)
+			require.ErrorIs(d, work.Finish(d.Context()), engine.ErrTakenOver)
 			require.Equal(d, written, d.fake.Log())
 			require.True(d, d.Busy("/a/"))
 		})
@@ -278,8 +278,8 @@ func TestSupersededWorkWritesNothingEvenInMidCommit(t *testing.T) {
 func TestClaimFailsIfThePrefixChangedHandsSinceThePlan(t *testing.T) {
 	simulate(t, func(d database) {
 		planned := d.Inspect("/a/")
-		require.NoError(d, d.Claim("/a/", engine.Importing).FinishImport(d.Context()))
-		_, err := planned.Claim(d.Context(), engine.Dropping, engine.Notes{})
+		require.NoError(d, d.Claim("/a/", engine.Importing).Finish(d.Context()))
+		_, err := planned.Claim(d.Context(), engine.Dropping, engine.Notes{}, nil)
 		require.ErrorIs(d, err, engine.ErrTakenOver)
 		require.False(d, d.Busy("/a/"))
 	})
@@ -289,7 +289,7 @@ func TestOverlappingClaimsDoNotBothStand(t *testing.T) {
 	simulate(t, func(d database) {
 		outer := d.Inspect("/a/")
 		d.Claim("/a/b/", engine.Importing)
-		_, err := outer.Claim(d.Context(), engine.Importing, engine.Notes{})
+		_, err := outer.Claim(d.Context(), engine.Importing, engine.Notes{}, nil)
 		require.ErrorContains(d, err, "an import into /a/b/ is unfinished")
 		require.Equal(d, []string{"/a/b/ importing"}, d.states())
 	})
@@ -313,7 +313,7 @@ func TestHeadsDoNotGrowWithTheClusters(t *testing.T) {
 		}
 		imports := func(from, to int) {
 			for i := from; i < to; i++ {
-				require.NoError(d, d.Claim(fmt.Sprintf("/tenant-%d/", i), engine.Importing).FinishImport(d.Context()))
+				require.NoError(d, d.Claim(fmt.Sprintf("/tenant-%d/", i), engine.Importing).Finish(d.Context()))
 				d.Claim(fmt.Sprintf("/unfinished-%d/", i), engine.Importing)
 			}
 		}

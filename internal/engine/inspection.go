@@ -2,12 +2,12 @@ package engine
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -24,22 +24,35 @@ type Inspection struct {
 
 // Inspect looks at a prefix now. It writes nothing.
 func (e *Engine) Inspect(ctx context.Context, prefix string) (*Inspection, error) {
-	heads, err := e.store.Heads(ctx, rowsAbout(prefix)...)
+	heads, err := e.store.Heads(ctx, recordRows(prefix)...)
 	if err != nil {
 		return nil, err
 	}
 	return e.inspection(prefix, heads), nil
 }
 
-// At looks at the same prefix at an earlier time, within version retention.
+// At looks at the same prefix at an earlier time, within version retention. The zero time is now.
+// It refuses an earlier life, whose keys may have been somebody else's.
 func (i *Inspection) At(ctx context.Context, at time.Time) (*Inspection, error) {
+	if at.IsZero() {
+		return i, nil
+	}
+	shown := at.UTC().Format(time.RFC3339)
 	if at.After(i.Now()) {
-		return nil, fmt.Errorf("%s is in the future, by Spanner's clock", at.UTC().Format(time.RFC3339))
+		return nil, fmt.Errorf("%s is in the future, by Spanner's clock", shown)
 	}
 	// Zero would mean now.
-	heads, err := i.engine.store.HeadsAt(ctx, max(revision.FromTime(at), 1), rowsAbout(i.Prefix)...)
+	heads, err := i.engine.store.HeadsAt(ctx, max(revision.FromTime(at), 1), recordRows(i.Prefix)...)
+	if errors.Is(err, table.ErrHistoryGone) {
+		return nil, fmt.Errorf("the database has no versions from %s: that is before its version retention, or before it was set up; choose a later --at", shown)
+	}
 	if err != nil {
 		return nil, err
+	}
+	for _, r := range i.above() {
+		if heads.Revision < r.Began {
+			return nil, fmt.Errorf("that time is before %s was last imported or given to somebody else; the earliest --at is %d", r.Prefix, r.Began)
+		}
 	}
 	return i.engine.inspection(i.Prefix, heads), nil
 }
@@ -48,9 +61,9 @@ func (i *Inspection) At(ctx context.Context, at time.Time) (*Inspection, error) 
 func (i *Inspection) Within(prefix string) *Inspection { return i.engine.inspection(prefix, i.Heads) }
 
 func (e *Engine) inspection(prefix string, heads *kv.Heads) *Inspection {
-	i := &Inspection{Past: history.Until(e.store, heads), Prefix: prefix, engine: e, records: recordsOf(heads.Beside, heads, table.Prefix(prefix))}
+	i := &Inspection{Past: history.Until(e.store, heads), Prefix: prefix, engine: e, records: recordsOf(heads.Rows, table.Prefix(prefix))}
 	i.Present = i.Present.Within(table.Prefix(prefix))
-	for _, r := range i.records.above(prefix) {
+	for _, r := range i.above() {
 		i.Earliest = max(i.Earliest, r.Began)
 	}
 	return i
@@ -62,8 +75,42 @@ func (i *Inspection) Record() Record { return i.records.at(i.Prefix) }
 // Records returns all that overlap the prefix, in order.
 func (i *Inspection) Records() []Record { return i.records }
 
-// Above returns those of Records that cover the whole prefix, the widest first.
-func (i *Inspection) Above() []Record { return i.records.above(i.Prefix) }
+// above returns the records that cover the whole prefix, the widest first.
+func (i *Inspection) above() records { return i.records.above(i.Prefix) }
+
+// others returns all but the prefix's own.
+func (i *Inspection) others() records {
+	return i.records.where(func(r Record) bool { return r.Prefix != i.Prefix })
+}
+
+// Closed returns the widest record that keeps clients away from the whole prefix, or nil.
+func (i *Inspection) Closed() *Record {
+	for _, r := range i.above() {
+		if r.Closed() != nil {
+			return &r
+		}
+	}
+	return nil
+}
+
+// OtherWork returns the error of unfinished work that overlaps the prefix, and is not on the prefix itself.
+func (i *Inspection) OtherWork() error { return i.others().refusal(Record.Unfinished) }
+
+// Keyspace is that of the tenant within which the prefix lies, if there is one.
+func (i *Inspection) Keyspace() table.Keyspace {
+	for _, r := range i.above() {
+		if r.OwnKeys {
+			return r.Keyspace()
+		}
+	}
+	return ""
+}
+
+// Exists reports whether the prefix has objects, or is or was a cluster's.
+func (i *Inspection) Exists(ctx context.Context) (bool, error) {
+	first, err := i.Present.First(ctx, table.Prefix(i.Prefix))
+	return first != nil || i.Record().State != Vacant, err
+}
 
 // Unfinished returns those of Records that wait for a command.
 func (i *Inspection) Unfinished() []Record {
@@ -79,15 +126,15 @@ func (i *Inspection) Measure(ctx context.Context, keys table.Range) (objects, by
 	return objects, bytes, err
 }
 
-// holder returns a hold on the prefix whose calls are judged by allowed alone.
-func (i *Inspection) holder(allowed func(records) error) *Cluster {
-	return &Cluster{engine: i.engine, prefix: i.Prefix, about: rowsAbout(i.Prefix), mayRead: allowed, mayWrite: allowed}
+// guardedBy returns the prefix for a command, whose calls are judged by rule alone.
+func (i *Inspection) guardedBy(rule func(records) error) *Cluster {
+	return &Cluster{engine: i.engine, prefix: i.Prefix, withHeads: recordRows(i.Prefix), commandRule: rule}
 }
 
 // Remove deletes one row, in any state of its cluster, unless it has changed since it was read.
 func (i *Inspection) Remove(ctx context.Context, row *table.Row) (kv.Result, error) {
-	if err := maintain.PrepareToWrite(ctx, i.engine.store); err != nil {
-		return kv.Result{}, err
+	if !table.Prefix(i.Prefix).Contains(row.Key) {
+		return kv.Result{}, ErrOutside
 	}
-	return i.holder(func(records) error { return nil }).Write(ctx, kv.Write{Key: row.Key, Expect: row.Revision, Delete: true})
+	return i.engine.write(ctx, kv.Write{Key: row.Key, Expect: row.Revision, Delete: true})
 }

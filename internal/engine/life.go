@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
+	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
 
@@ -86,7 +87,7 @@ func (r Record) reopenedByManager() (Record, error) {
 	return r, r.Closed()
 }
 
-// takingSaved gives a tenant what a file holds of it. What was chosen here stays, and access only narrows.
+// takingSaved gives a tenant what a file says of it. What was chosen here stays, and access only narrows.
 func (r Record) takingSaved(saved *Saved) Record {
 	if saved == nil || !saved.Tenant {
 		return r
@@ -102,23 +103,32 @@ func (r Record) takingSaved(saved *Saved) Record {
 	return r.asTenant()
 }
 
-// clientWrite meets each record above the key. own means that the record's prefix is the client's.
+// clientWrite is a client's first write to its cluster, or an administrator's to one that is dropped.
 type clientWrite struct {
 	atRest
-	own, tenant, administers bool
+	tenant, administers bool
 }
 
 func (e clientWrite) follow(r Record) (Record, error) {
 	switch {
-	case e.administers:
+	case r.State == Dropped && e.administers:
 		return r.reopenedByManager()
 	case r.State == Dropped:
 		return r, r.Closed()
-	case e.own && e.tenant:
+	case e.tenant:
 		return r.asTenant(), nil
-	case e.own:
-		r.State = Serving
 	}
+	r.State = Serving
+	return r, nil
+}
+
+// joinTenant makes a cluster a part of the tenant that is being added around it.
+type joinTenant struct{}
+
+func (joinTenant) meets(s State) bool { return s == Serving }
+
+func (joinTenant) follow(r Record) (Record, error) {
+	r.State = Vacant
 	return r, nil
 }
 
@@ -270,15 +280,15 @@ type withdraw struct {
 
 func (e withdraw) follow(Record) (Record, error) { return e.before, nil }
 
-// importedBeside is the end of an import, for a prefix other than the one that it claimed.
+// importedAlong is the end of an import, for a prefix other than the one that it claimed.
 // filled means that the import has written keys there. saved is nil unless its file describes the prefix.
-type importedBeside struct {
+type importedAlong struct {
 	atRest
 	filled bool
 	saved  *Saved
 }
 
-func (e importedBeside) follow(r Record) (Record, error) {
+func (e importedAlong) follow(r Record) (Record, error) {
 	unused := r.State == Vacant
 	if e.filled && r.State == Dropped {
 		r = r.opened()
@@ -286,6 +296,38 @@ func (e importedBeside) follow(r Record) (Record, error) {
 	r = r.takingSaved(e.saved)
 	if unused && !e.filled && e.saved != nil && e.saved.Closed {
 		r = r.closedForGood()
+	}
+	return r, nil
+}
+
+// migrating is for the events that an early release stored in rows of its own. They leave a damaged record as it is.
+type migrating struct{}
+
+func (migrating) meets(State) bool { return true }
+
+// importedEarlier is an import that an early release finished.
+type importedEarlier struct {
+	migrating
+	at revision.Revision
+}
+
+func (e importedEarlier) follow(r Record) (Record, error) {
+	if r.State != Damaged {
+		r.Began = max(r.Began, e.at)
+	}
+	return r, nil
+}
+
+// begunEarlier is work that an early release left unfinished. A later command may have claimed it already.
+type begunEarlier struct {
+	migrating
+	work  State
+	notes Notes
+}
+
+func (e begunEarlier) follow(r Record) (Record, error) {
+	if r.State != Damaged && r.Owner == "" {
+		r.State, r.Owner, r.Notes = e.work, "an earlier release", e.notes
 	}
 	return r, nil
 }

@@ -47,10 +47,10 @@ var outcomes = []struct {
 	by    actor
 	want  string
 }{
-	{clientWrite{own: true, tenant: true}, byClient, "S  S  -  -  -  -  -  -  -  -  -"},
-	{clientWrite{own: true}, byClient, "S  S  -  -  -  -  -  -  -  -  -"},
-	{clientWrite{}, byClient, "V  S  -  -  -  -  -  -  -  -  -"},
-	{clientWrite{administers: true}, byClient, "V  S  -  -  -  -  -  -  -  -  S*?"},
+	{clientWrite{tenant: true}, byClient, "S  S  -  -  -  -  -  -  -  -  -"},
+	{clientWrite{}, byClient, "S  S  -  -  -  -  -  -  -  -  -"},
+	{clientWrite{administers: true}, byClient, "S  S  -  -  -  -  -  -  -  -  S*?"},
+	{joinTenant{}, byClient, "-  V  -  -  -  -  -  -  -  -  -"},
 	{setGrant{grant: Granted}, byManager, "S  S  -  -  -  -  -  -  -  -  S*?"},
 	{setGrant{grant: Ungranted}, byManager, "S  S  -  -  -  -  -  -  -  -  S*?"},
 	{setGrant{grant: Removed}, byManager, "S  S  -  -  -  -  -  -  -  -  S*?"},
@@ -64,11 +64,11 @@ var outcomes = []struct {
 	{finish{}, byWork, "-  -  S* S* D  S  -  -  -  -  -"},
 	{finish{oneCluster: true}, byWork, "-  -  S* S* D  S  -  -  -  -  -"},
 	{abort{}, byWork, "-  -  S* D* -  -  -  -  -  -  -"},
-	{importedBeside{}, byWork, "V  S  -  -  -  -  -  -  D  D  D"},
-	{importedBeside{filled: true}, byWork, "V  S  -  -  -  -  -  -  S* S* S*"},
+	{importedAlong{}, byWork, "V  S  -  -  -  -  -  -  D  D  D"},
+	{importedAlong{filled: true}, byWork, "V  S  -  -  -  -  -  -  S* S* S*"},
 	{begin{work: Importing, saved: generous}, byFile, "I  I  I  I  -  -  -  -  I  I  I"},
-	{importedBeside{saved: generous}, byFile, "S  S  -  -  -  -  -  -  D  D  D"},
-	{importedBeside{saved: &Saved{Tenant: true, Closed: true}}, byFile, "D* S  -  -  -  -  -  -  D  D  D"},
+	{importedAlong{saved: generous}, byFile, "S  S  -  -  -  -  -  -  D  D  D"},
+	{importedAlong{saved: &Saved{Tenant: true, Closed: true}}, byFile, "D* S  -  -  -  -  -  -  D  D  D"},
 	{setTenant{access: ReadOnly}, byOperator, "S  S  -  -  -  -  -  -  D  D  D"},
 	{addTenant{}, byOperator, "-  -  -  -  -  -  S* -  S* S* S*"},
 }
@@ -132,7 +132,7 @@ func TestPrefixWithoutATenantWaitsForAClient(t *testing.T) {
 	for want, events := range map[State][]event{
 		Vacant:  {begin{work: Importing}, finish{}, begin{work: Importing}, abort{}, begin{work: Dropping}, finish{}, open{}},
 		Serving: {begin{work: Importing}, finish{oneCluster: true}, begin{work: Dropping}, finish{}, begin{work: Restoring}, finish{}},
-		Dropped: {clientWrite{own: true}, begin{work: Dropping}, finish{}, begin{work: Importing}, abort{}},
+		Dropped: {clientWrite{}, begin{work: Dropping}, finish{}, begin{work: Importing}, abort{}},
 	} {
 		r := Record{Prefix: "/a/b/", State: Vacant}
 		for i, e := range events {
@@ -149,7 +149,7 @@ func TestFileOnlyNarrowsAccess(t *testing.T) {
 	order := []Access{Full, ReadOnly, Suspended}
 	for i, here := range order {
 		for j, saved := range order {
-			after, err := next(Record{State: Serving, Tenant: true, Settings: Settings{Access: here}}, importedBeside{saved: &Saved{Tenant: true, Settings: Settings{Access: saved}}})
+			after, err := next(Record{State: Serving, Tenant: true, Settings: Settings{Access: here}}, importedAlong{saved: &Saved{Tenant: true, Settings: Settings{Access: saved}}})
 			require.NoError(t, err)
 			require.Equal(t, order[max(i, j)], after.Access)
 		}

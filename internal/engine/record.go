@@ -14,7 +14,7 @@ type State string
 
 // The states. Clients are served only in the first two.
 const (
-	// Vacant is no cluster. Its record only keeps a floor.
+	// Vacant is no cluster. Its record only keeps clients from the revisions before it.
 	Vacant  State = "vacant"
 	Serving State = "serving"
 
@@ -54,8 +54,6 @@ type Record struct {
 
 	// written is the revision of the row, or zero if there is none.
 	written revision.Revision
-	// legacy is nil unless an earlier release has marked the prefix.
-	legacy *legacyMarker
 }
 
 // Notes are what an import needs in order to resume.
@@ -68,7 +66,7 @@ type Notes struct {
 	Follow json.RawMessage `json:"follow,omitzero"`
 	// CloneOf is the tenant that is the source, if one is.
 	CloneOf string `json:"cloneOf,omitzero"`
-	// NoLedger means that the import was begun by a release that kept none.
+	// NoLedger means that the import was begun by the first release, which did not list the rows that it wrote.
 	NoLedger bool `json:"noLedger,omitzero"`
 }
 

@@ -1,12 +1,9 @@
 package engine
 
 import (
-	"cmp"
-	"maps"
 	"slices"
 	"strings"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -19,20 +16,14 @@ const (
 // records are in the order of their prefixes, so each comes before those within it.
 type records []Record
 
-// recordsOf decodes those among rows that overlap keys, with what earlier releases
-// stored in their place. Without heads it leaves that out.
-func recordsOf(rows []table.Row, heads *kv.Heads, keys table.Range) records {
-	found := map[string]Record{}
+// recordsOf decodes the records that overlap keys, among rows that are in order.
+func recordsOf(rows []table.Row, keys table.Range) (found records) {
 	for _, row := range rows {
 		if prefix, isRecord := strings.CutPrefix(row.Key, table.RecordPrefix); isRecord && table.Prefix(prefix).Overlaps(keys) {
-			found[prefix] = decodeRecord(row)
+			found = append(found, decodeRecord(row))
 		}
 	}
-	if heads != nil {
-		addLegacy(found, rows, heads)
-	}
-	sorted := slices.SortedFunc(maps.Values(found), func(a, b Record) int { return cmp.Compare(a.Prefix, b.Prefix) })
-	return records(sorted).overlapping(keys)
+	return found
 }
 
 func (rs records) where(wanted func(Record) bool) (found records) {
@@ -44,12 +35,18 @@ func (rs records) where(wanted func(Record) bool) (found records) {
 	return found
 }
 
-func (rs records) overlapping(keys table.Range) records {
-	return rs.where(func(r Record) bool { return r.keys().Overlaps(keys) })
+// above returns the records that cover a key or a prefix.
+func (rs records) above(key string) records {
+	return rs.where(func(r Record) bool { return r.keys().Contains(key) })
 }
 
-// above returns the records that cover a key or a prefix.
-func (rs records) above(key string) records { return rs.overlapping(table.Single(key)) }
+// reserving returns the records that keep other clusters off their prefix: those
+// in use, and those dropped. A dropped one gives way to a cluster that is around it already.
+func (rs records) reserving() records {
+	return rs.where(func(r Record) bool {
+		return r.IsCluster() || r.State == Dropped && !slices.ContainsFunc(rs.above(r.Prefix), Record.IsCluster)
+	})
+}
 
 // at returns the record of a prefix, which is vacant if there is none.
 func (rs records) at(prefix string) Record {
@@ -58,8 +55,6 @@ func (rs records) at(prefix string) Record {
 	}
 	return Record{Prefix: prefix, State: Vacant}
 }
-
-func (rs records) anyCluster() bool { return slices.ContainsFunc(rs, Record.IsCluster) }
 
 // refusal returns the first error that check finds.
 func (rs records) refusal(check func(Record) error) error {
@@ -74,7 +69,7 @@ func (rs records) refusal(check func(Record) error) error {
 // directoriesOf returns the prefixes of key that end in a slash, the shortest first.
 // Those past the first own bytes, which an operator chose, count only within the limits.
 func directoriesOf(key string, own int) (directories []string) {
-	for i := range min(len(key), table.MaxKeyBytes-len(table.MarkerPrefix)) {
+	for i := range min(len(key), table.MaxKeyBytes-len(table.RecordPrefix)) {
 		if i >= own && (len(directories) >= mostDirectories || i >= mostDirectoryBytes) {
 			break
 		}
@@ -85,13 +80,19 @@ func directoriesOf(key string, own int) (directories []string) {
 	return directories
 }
 
-// rowsAbout returns the rows that can hold a record which overlaps a prefix.
-func rowsAbout(prefix string) (rows []table.Range) {
-	for _, kind := range []string{table.RecordPrefix, table.LegacyFloorPrefix} {
-		rows = append(rows, table.Prefix(kind+prefix))
-		for _, directory := range directoriesOf(strings.TrimSuffix(prefix, "/"), len(prefix)) {
-			rows = append(rows, table.Single(kind+directory))
-		}
+// recordRows returns the rows in which a record that overlaps a prefix can be stored.
+func recordRows(prefix string) []table.Range {
+	rows := []table.Range{table.Prefix(table.RecordPrefix + prefix)}
+	for _, directory := range directoriesOf(strings.TrimSuffix(prefix, "/"), len(prefix)) {
+		rows = append(rows, table.Single(table.RecordPrefix+directory))
 	}
 	return rows
+}
+
+// rowOf returns the row of key among rows that are in order, or nil.
+func rowOf(rows []table.Row, key string) *table.Row {
+	if i, found := slices.BinarySearchFunc(rows, key, func(row table.Row, key string) int { return strings.Compare(row.Key, key) }); found {
+		return &rows[i]
+	}
+	return nil
 }

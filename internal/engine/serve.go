@@ -7,16 +7,11 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/feed"
 	"github.com/spannerstore/spannerstore/internal/maintain"
-	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
-const (
-	// stallLimit is long enough for direct reads to have been tried, and to have failed.
-	stallLimit = 10 * time.Second
-	// strayInterval is as often as an idle apiserver writes.
-	strayInterval = 10 * time.Second
-)
+// stallLimit is long enough for direct reads to have been tried, and to have failed.
+const stallLimit = 10 * time.Second
 
 // Follow passes every change from now on to sink, until Close. It writes nothing.
 func (e *Engine) Follow(ctx context.Context, sink feed.Sink, options feed.Options) (err error) {
@@ -36,36 +31,12 @@ func (e *Engine) Serve(ctx context.Context, sink feed.Sink, options feed.Options
 	if err := e.Follow(ctx, e.meter, options); err != nil {
 		return err
 	}
-	e.serving, e.stopChores = context.WithCancel(context.Background())
-	e.chores.Go(func() { maintain.Run(e.serving, e.store, compactionInterval, external) })
-	e.chores.Go(func() { e.recordStrays(e.serving) })
-	e.chores.Go(func() { e.countAccounts(e.serving) })
+	running, stop := context.WithCancel(context.Background())
+	e.stopBackground = stop
+	e.background.Go(func() { maintain.Run(running, e.store, compactionInterval, external) })
+	e.background.Go(func() { e.meter.Count(running, e.store) })
+	e.background.Go(func() { e.meter.PublishReports(running, e.store) })
 	return nil
-}
-
-// recordStrays gives records to the clusters of an endpoint without tenants, whose clients never name their prefix.
-func (e *Engine) recordStrays(ctx context.Context) {
-	for pause.For(ctx, strayInterval) {
-		key := e.stray.Swap(nil)
-		if key == nil {
-			continue
-		}
-		if err := e.recordClusterAround(ctx, *key); err != nil && ctx.Err() == nil {
-			e.Log().Failure(err, "A cluster could not be given its record")
-		}
-	}
-}
-
-func (e *Engine) recordClusterAround(ctx context.Context, key string) error {
-	prefix, err := e.landmarkAbove(ctx, 0, key)
-	if err != nil || prefix == "" {
-		return err
-	}
-	found, err := e.Inspect(ctx, prefix)
-	if err != nil || found.records.above(prefix).anyCluster() {
-		return err
-	}
-	return e.Cluster(prefix).record(ctx, prefix)
 }
 
 // Compact raises the floor of every cluster.

@@ -45,8 +45,8 @@ const (
 	Removed   Grant = "removed"
 )
 
-// storedAccess lists, with commas between, all that keeps clients away from a prefix that is at rest.
-// A server allows nothing under an access that it does not know, so one of any release heeds each of them.
+// storedAccess lists, with commas between, the operator's access, the manager's grant, and a drop. A server
+// refuses clients under an access that it does not know, so servers of the last release obey all three.
 func (r Record) storedAccess() Access {
 	words := []string{string(r.Access), string(r.Grant)}
 	if r.State == Dropped && r.DroppedAt != 0 {
@@ -85,10 +85,10 @@ func (r Record) Saved() Saved {
 	return Saved{Prefix: r.Prefix, Tenant: r.Tenant, Settings: r.Settings, Grant: r.Grant, Closed: r.Closed() != nil}
 }
 
-// Check refuses what no export would hold.
+// Check refuses what no export would contain.
 func (s Saved) Check() error {
 	name := strings.Trim(s.Prefix, "/")
-	if !strings.HasPrefix(s.Prefix, "/") || !strings.HasSuffix(s.Prefix, "/") || s.Tenant && s.Prefix != TenantPrefix(name) {
+	if !strings.HasPrefix(s.Prefix, "/") || !strings.HasSuffix(s.Prefix, "/") || s.Tenant && s.Prefix != table.TenantPrefix(name) {
 		return fmt.Errorf("%.200q is no prefix", s.Prefix)
 	}
 	if s.Tenant {

@@ -2,13 +2,13 @@ package engine
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
 	"regexp"
 	"strings"
 	"time"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
@@ -24,8 +24,8 @@ func CheckTenantName(name string) error {
 	return nil
 }
 
-// TenantPrefix returns the start of a tenant's stored keys.
-func TenantPrefix(name string) string { return "/" + name + "/" }
+// TenantPrefix is table.TenantPrefix.
+func TenantPrefix(name string) string { return table.TenantPrefix(name) }
 
 // TenantName returns that of the tenant whose record it is.
 func (r Record) TenantName() string { return strings.Trim(r.Prefix, "/") }
@@ -33,15 +33,15 @@ func (r Record) TenantName() string { return strings.Trim(r.Prefix, "/") }
 // Tenant returns the cluster under /name/, whose compactions are its own. It takes the
 // tenant to have no own keys. The name must have passed CheckTenantName.
 func (e *Engine) Tenant(name string) *Cluster {
-	c := e.Cluster(TenantPrefix(name))
+	c := e.Cluster(table.TenantPrefix(name))
 	c.tenant, c.flow, c.private = name, name, tenantRows(name)
-	c.about = append(c.about, table.Single(c.floorKey()))
+	c.withHeads = append(c.withHeads, table.Single(c.floorKey()))
 	return c
 }
 
 // LookUpTenant is Tenant with own keys or without, as its record says now.
 func (e *Engine) LookUpTenant(ctx context.Context, name string) (*Cluster, error) {
-	found, err := e.Inspect(ctx, TenantPrefix(name))
+	found, err := e.Inspect(ctx, table.TenantPrefix(name))
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +53,7 @@ func (e *Engine) LookUpTenant(ctx context.Context, name string) (*Cluster, error
 	return c, nil
 }
 
-// Administrator returns a hold on every stored key, for a client that manages the tenants. No quota binds it.
+// Administrator returns every stored key, for a client that manages the tenants. No quota binds it.
 func (e *Engine) Administrator() *Cluster {
 	c := e.Cluster("")
 	c.flow, c.administers = "the administrator", true
@@ -78,7 +78,7 @@ func (e *Engine) InspectTenant(ctx context.Context, name string) (*Inspection, e
 	if err := CheckTenantName(name); err != nil {
 		return nil, err
 	}
-	return e.Inspect(ctx, TenantPrefix(name))
+	return e.Inspect(ctx, table.TenantPrefix(name))
 }
 
 // Tenant is a tenant's record, with its usage.
@@ -87,38 +87,44 @@ type Tenant struct {
 	// Usage is nil until a replica has reported it. Reported is when one last found it changed.
 	Usage    *usage.Report
 	Reported time.Time
-
-	usageRow *table.Row
 }
 
 // Tenants returns every tenant that has a record, in order of name. It reads none of their keys.
 func (e *Engine) Tenants(ctx context.Context) (tenants []Tenant, err error) {
-	now, err := e.store.Latest(ctx)
-	if err != nil {
-		return nil, err
-	}
-	reports := map[string]*table.Row{}
-	for row, err := range now.Rows(ctx, table.Prefix(table.UsagePrefix)) {
-		if err != nil {
-			return nil, err
-		}
-		reports[strings.TrimPrefix(row.Key, table.UsagePrefix)] = &row
-	}
-	for row, err := range now.Rows(ctx, table.Prefix(table.RecordPrefix)) {
-		if err != nil {
-			return nil, err
-		}
-		t := Tenant{Record: decodeRecord(row)}
+	rows, err := usage.TenantRows(ctx, e.store)
+	for _, r := range recordsOf(rows, table.Prefix("")) {
 		// A damaged record may be a tenant's.
-		if !t.Tenant && (t.State != Damaged || CheckTenantName(t.TenantName()) != nil) {
+		if !r.Tenant && (r.State != Damaged || CheckTenantName(r.TenantName()) != nil) {
 			continue
 		}
-		t.usageRow = reports[t.TenantName()]
-		// A replica soon replaces a report that is damaged.
-		if report := new(usage.Report); t.usageRow != nil && json.Unmarshal(t.usageRow.Value, report) == nil {
-			t.Usage, t.Reported = report, t.usageRow.Revision.Timestamp().Time()
+		t := Tenant{Record: r}
+		if report := rowOf(rows, table.UsagePrefix+r.TenantName()); report != nil {
+			t.Usage, t.Reported = usage.DecodeReport(report.Value), report.Revision.Timestamp().Time()
 		}
 		tenants = append(tenants, t)
 	}
-	return tenants, nil
+	return tenants, err
+}
+
+// MeterTenants keeps every tenant's usage, enforces its quota, and reports it until Close. The engine must be serving.
+func (e *Engine) MeterTenants(defaults usage.Quota) { e.meter.MeterTenants(defaults) }
+
+func meteredTenant(record table.Row) usage.Tenant { return decodeRecord(record).metered() }
+
+func (r Record) metered() usage.Tenant {
+	return usage.Tenant{
+		Name: r.TenantName(), State: r.Shown(), Quota: r.Quota,
+		InUse: r.Tenant && r.IsCluster(), Dropping: r.State == Dropping, Written: r.written,
+	}
+}
+
+// Usage returns that of a tenant, or of the whole database for any other cluster.
+// If ctx ends before it is current, it returns what is known.
+func (c *Cluster) Usage(ctx context.Context) usage.Report {
+	var current revision.Revision
+	if heads, err := c.engine.store.Heads(ctx); err == nil {
+		current = heads.Revision
+		c.engine.Await(current)
+	}
+	return c.engine.meter.Report(ctx, c.tenant, current)
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/spannerstore/spannerstore/internal/history"
-	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -18,7 +17,7 @@ type Undo struct{ *Inspection }
 
 // Undo refuses a prefix that is not that of one cluster's apiservers, or is closed.
 func (i *Inspection) Undo(ctx context.Context) (Undo, error) {
-	if err := i.records.above(i.Prefix).refusal(Record.Closed); err != nil {
+	if err := i.above().refusal(Record.Closed); err != nil {
 		return Undo{}, err
 	}
 	return Undo{i}, i.CheckServed(ctx)
@@ -38,14 +37,14 @@ func (u Undo) PartsOutOfReach(at revision.Revision) (prefixes []string) {
 // Begin returns the revision before the undo's first write, and the batch to write
 // with. That writes only for as long as the life lasts in which the plan was made.
 func (u Undo) Begin(ctx context.Context) (before revision.Revision, batch *Batch, err error) {
-	if err := maintain.PrepareToWrite(ctx, u.engine.store); err != nil {
+	if err := u.engine.prepareToWrite(ctx); err != nil {
 		return 0, nil, err
 	}
 	heads, err := u.engine.store.Heads(ctx)
 	if err != nil {
 		return 0, nil, err
 	}
-	return heads.Revision, &Batch{cluster: u.holder(u.sameLife)}, nil
+	return heads.Revision, &Batch{cluster: u.guardedBy(u.sameLife)}, nil
 }
 
 func (u Undo) sameLife(above records) error {

@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
-	"github.com/spannerstore/spannerstore/internal/maintain"
-	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -29,82 +27,48 @@ type Work struct {
 	before Record
 }
 
-// Claim begins work on the prefix, or takes over that which the inspection saw. It
-// fails with ErrTakenOver if the prefix has changed hands since.
-func (i *Inspection) Claim(ctx context.Context, work State, notes Notes) (*Work, error) {
-	return i.ClaimWithSettings(ctx, work, notes, nil)
-}
-
-// ClaimWithSettings is Claim for an import whose file may describe the prefix.
-func (i *Inspection) ClaimWithSettings(ctx context.Context, work State, notes Notes, saved *Saved) (*Work, error) {
+// Claim begins work on the prefix, or takes over that which the inspection saw. It fails with ErrTakenOver
+// if the prefix has changed hands since. saved is nil unless an import's file describes the prefix.
+func (i *Inspection) Claim(ctx context.Context, work State, notes Notes, saved *Saved) (*Work, error) {
 	if err := i.OtherWork(); err != nil {
 		return nil, err
 	}
-	seen, store := i.Record(), i.engine.store
+	seen := i.Record()
 	claimed, err := next(seen, begin{work: work, owner: rand.Text(), notes: notes, saved: saved})
 	if err != nil {
-		return nil, err
-	}
-	if err := maintain.PrepareToWrite(ctx, store); err != nil {
 		return nil, err
 	}
 	claim := claimed.replacing()
 	claim.Expect = kv.AnyRevision
 	claim.Guard = seen.inSameHands()
-	result, err := store.Write(ctx, claim)
+	result, err := i.engine.write(ctx, claim)
 	if err != nil {
 		return nil, err
 	}
 	w := &Work{record: claimed.storedAt(result.Revision), before: seen}
-	w.Cluster = i.holder(w.owns)
-	w.private = append(tenantRows(seen.TenantName()), w.Ledger(), table.Prefix(table.RecordPrefix), table.Single(w.record.marker().Key))
-	return w, w.keepOthersAway(ctx)
+	w.Cluster = i.guardedBy(w.owns)
+	w.private = append(tenantRows(seen.TenantName()), w.Ledger(), table.Prefix(table.RecordPrefix))
+
+	// Of two commands that claim overlapping prefixes at once, at least one sees the other here.
+	now, err := i.engine.Inspect(ctx, i.Prefix)
+	if err != nil {
+		return nil, err
+	}
+	if err := now.OtherWork(); err != nil {
+		return nil, errors.Join(err, w.Withdraw(ctx))
+	}
+	return w, nil
 }
 
 // inSameHands is not a condition on the row's revision, as a running follower rewrites its notes all the time.
 func (r Record) inSameHands() kv.Guard {
-	keys := []string{table.RecordPrefix + r.Prefix}
-	if r.legacy != nil {
-		keys = []string{r.legacy.row.Key, keys[0]}
-	}
-	return kv.Guard{Keys: keys, Check: func(rows []table.Row, _ *table.Row) error {
-		now := recordsOf(rows, nil, r.keys()).at(r.Prefix)
-		sameOwner := now.written == r.written || now.Owner != "" && now.Owner == r.Owner
-		if !sameOwner || r.legacy != nil && rowOf(rows, r.legacy.row.Key) == nil {
-			return superseded(now)
+	return kv.Guard{Keys: []string{table.RecordPrefix + r.Prefix}, Check: func(rows []table.Row, _ *table.Row) error {
+		now := recordsOf(rows, r.keys()).at(r.Prefix)
+		if now.written == r.written || now.Owner != "" && now.Owner == r.Owner {
+			return nil
 		}
-		return nil
+		return superseded(now)
 	}}
-}
-
-// OtherWork returns the error of unfinished work that overlaps the prefix, and is not on the prefix itself.
-func (i *Inspection) OtherWork() error {
-	return i.records.where(func(r Record) bool { return r.Prefix != i.Prefix }).refusal(Record.Unfinished)
-}
-
-func (w *Work) keepOthersAway(ctx context.Context) error {
-	if _, err := w.Write(ctx, w.record.marker()); err != nil {
-		return err
-	}
-	now, err := w.engine.Inspect(ctx, w.prefix)
-	if err != nil {
-		return err
-	}
-	// Of two that claim overlapping prefixes at once, at least one sees the other here.
-	if err := now.OtherWork(); err != nil {
-		return errors.Join(err, w.Withdraw(ctx))
-	}
-	old := now.Record().legacy
-	if old == nil {
-		return nil
-	}
-	// A command of an earlier release stops once its marker is gone.
-	w.private = append(w.private, table.Single(old.row.Key))
-	if _, err := w.Write(ctx, kv.Write{Key: old.row.Key, Expect: kv.AnyRevision, Delete: true}); err != nil {
-		return err
-	}
-	pause.For(ctx, old.busyFor(now.Heads.ReadAt))
-	return ctx.Err()
 }
 
 func (w *Work) owns(above records) error {
@@ -161,8 +125,8 @@ func (w *Work) store(ctx context.Context, e event) error {
 	return err
 }
 
-// Beside is a prefix that an import bears on, other than the one that it has claimed.
-type Beside struct {
+// Affected is a prefix whose record an import may change, other than the one that it has claimed.
+type Affected struct {
 	// Seen is its record when the import was planned.
 	Seen Record
 	// Filled means that the import writes keys there.
@@ -171,10 +135,15 @@ type Beside struct {
 	Saved *Saved
 }
 
-// FinishImport opens the prefix to clients, at no revision from before. The records beside it
-// are stored first, so that no tenant is served without its settings.
-func (w *Work) FinishImport(ctx context.Context, beside ...Beside) error {
-	if err := w.storeBeside(ctx, beside); err != nil {
+// Finish ends work that is whole. An import or an undo opens the prefix to clients, at no revision from before.
+// The affected records are stored first, so that no tenant is served without its settings.
+func (w *Work) Finish(ctx context.Context, affected ...Affected) error {
+	if w.record.State == Dropping {
+		if err := w.deleteTenantRows(ctx); err != nil {
+			return err
+		}
+	}
+	if err := w.storeAffected(ctx, affected); err != nil {
 		return err
 	}
 	now, err := w.engine.Inspect(ctx, w.prefix)
@@ -188,10 +157,10 @@ func (w *Work) FinishImport(ctx context.Context, beside ...Beside) error {
 	return w.end(ctx, finish{oneCluster: around == w.prefix})
 }
 
-func (w *Work) storeBeside(ctx context.Context, beside []Beside) error {
+func (w *Work) storeAffected(ctx context.Context, affected []Affected) error {
 	batch := w.NewBatch()
-	for _, other := range beside {
-		after, err := next(other.Seen, importedBeside{filled: other.Filled, saved: other.Saved})
+	for _, other := range affected {
+		after, err := next(other.Seen, importedAlong{filled: other.Filled, saved: other.Saved})
 		if err != nil {
 			return err
 		}
@@ -205,19 +174,8 @@ func (w *Work) storeBeside(ctx context.Context, beside []Beside) error {
 	return batch.Flush(ctx)
 }
 
-// FinishAbort ends an import that has deleted its rows.
-func (w *Work) FinishAbort(ctx context.Context) error { return w.end(ctx, abort{}) }
-
-// FinishDrop ends a drop that has deleted every object. What a tenant kept outside its prefix goes too.
-func (w *Work) FinishDrop(ctx context.Context) error {
-	if err := w.deleteTenantRows(ctx); err != nil {
-		return err
-	}
-	return w.end(ctx, finish{})
-}
-
-// FinishUndo ends the undoing of a drop that has written every object back.
-func (w *Work) FinishUndo(ctx context.Context) error { return w.end(ctx, finish{}) }
+// Abort ends an import that has deleted its rows.
+func (w *Work) Abort(ctx context.Context) error { return w.end(ctx, abort{}) }
 
 // Withdraw takes back a claim that began the work, before it has written an object. One that took over stays.
 func (w *Work) Withdraw(ctx context.Context) error {
@@ -239,9 +197,6 @@ func (w *Work) end(ctx context.Context, e event) error {
 			return err
 		}
 		deletes = append(deletes, kv.Write{Key: page.Key, Expect: page.Revision, Delete: true, Replaces: len(page.Value)})
-	}
-	if _, err := w.Write(ctx, kv.Write{Key: w.record.marker().Key, Expect: kv.AnyRevision, Delete: true}); err != nil {
-		return err
 	}
 	if err := w.store(ctx, e); err != nil {
 		return err

@@ -14,17 +14,22 @@ import (
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
 
-// errRecordDue refuses a client's write until the records say that the prefix is in use.
-var errRecordDue = errors.New("the cluster's record must be written first")
+// recordDueError refuses a client's write until the record of a prefix says that it is in use.
+type recordDueError struct{ prefix string }
+
+func (e *recordDueError) Error() string {
+	return "the record of " + e.prefix + " must be written first"
+}
 
 // Write is kv.Store's, if the records above the key allow it when it commits.
 // A client's first write under a prefix makes its record.
 func (c *Cluster) Write(ctx context.Context, w kv.Write) (kv.Result, error) {
-	w, err := c.guarded(w)
+	account := c.accountFor(w)
+	w, err := c.guarded(w, account)
 	if err != nil {
 		return kv.Result{}, err
 	}
-	if account := c.accountFor(w); account != nil {
+	if account != nil {
 		end, err := account.BeginPut(w.Key)
 		if err != nil {
 			return kv.Result{}, err
@@ -33,24 +38,23 @@ func (c *Cluster) Write(ctx context.Context, w kv.Write) (kv.Result, error) {
 	}
 	for {
 		result, refusal := c.engine.store.Write(ctx, w)
-		if !errors.Is(refusal, errRecordDue) {
+		due, isDue := errors.AsType[*recordDueError](refusal)
+		if !isDue {
 			return result, refusal
 		}
 		// A record whose outcome was unknown counts as failed only now that it is still due.
 		if err != nil {
 			return kv.Result{}, err
 		}
-		err = c.record(ctx, w.Key)
+		err = c.storeRecord(ctx, due.prefix)
 	}
 }
-
-func isLease(key string) bool { return kubekeys.KindOf(key) == kubekeys.Lease }
 
 // HoldAnswer follows an update of key, and returns once a watch cache is likely to have it: the
 // one on this server if cachedHere, and otherwise one on another. No controller waits for a lease's event.
 func (e *Engine) HoldAnswer(ctx context.Context, key string, updated revision.Revision, cachedHere bool) {
 	switch {
-	case isLease(key):
+	case kubekeys.KindOf(key) == kubekeys.Lease:
 	case cachedHere:
 		e.feed.Hold(ctx, updated)
 	default:
@@ -63,101 +67,79 @@ func (c *Cluster) accountFor(w kv.Write) *usage.Account {
 	if c.tenant == "" || w.Delete || !strings.HasPrefix(w.Key, c.prefix) {
 		return nil
 	}
-	return c.engine.meter.accountOf(c.tenant)
+	return c.engine.meter.Account(c.tenant)
 }
 
-func (c *Cluster) guarded(w kv.Write) (kv.Write, error) {
+// guarded makes a write depend on the records above its key, and on the space in account unless that is nil.
+func (c *Cluster) guarded(w kv.Write, account *usage.Account) (kv.Write, error) {
 	governed, err := c.confine(table.Single(w.Key))
-	account := c.accountFor(w)
 	w.Flow = cmp.Or(c.flow, w.Flow)
-	w.Renewal = isLease(w.Key)
+	w.Renewal = kubekeys.KindOf(w.Key) == kubekeys.Lease
 	w.Guard.Keys = c.recordKeys(governed.Start)
+	// A client that names no prefix shows it by writing a built-in Namespace.
+	cluster := c.prefix
+	if shown := kubekeys.ClusterByNamespace(w.Key, w.Value); cluster == "" && slices.Contains(w.Guard.Keys, table.RecordPrefix+shown) {
+		cluster = shown
+	}
 	w.Guard.Check = func(rows []table.Row, current *table.Row) error {
-		found := recordsOf(rows, c.engine.LastHeads(), governed)
-		if c.prefix == "" && !found.anyCluster() {
-			c.engine.stray.Store(&governed.Start)
-		}
-		if err := c.mayWrite(found); err != nil || account == nil {
+		above := recordsOf(rows, governed)
+		if err := c.mayWrite(above, cluster); err != nil || account == nil {
 			return err
 		}
-		// The record is newer than the feed's copy may be.
-		c.engine.meter.refresh(found.at(c.prefix))
+		c.engine.meter.NoteTenant(above.at(c.prefix).metered())
 		return account.CheckSpace(w.Key, len(w.Value), current)
 	}
 	return w, err
 }
 
-func (c *Cluster) mayClientWrite(above records) error {
-	if err := c.mayClientRead(above); err != nil {
+// mayWrite judges a write to a cluster, whose prefix is empty if it is not known.
+func (c *Cluster) mayWrite(above records, cluster string) error {
+	if err := c.mayRead(above); err != nil || c.commandRule != nil {
 		return err
 	}
+	recorded := cluster == ""
 	for _, r := range above {
-		if r.Access != Full {
+		switch {
+		case r.Access != Full:
 			return &AccessError{r}
+		case r.State == Dropped:
+			// Only an administrator comes this far.
+			return &recordDueError{r.Prefix}
+		case r.State == Serving && r.includes(cluster) && (r.Tenant || c.tenant == ""):
+			recorded = true
 		}
 	}
-	due, err := c.recordsDue(above)
-	if len(due) > 0 {
-		return errRecordDue
+	if !recorded {
+		return &recordDueError{cluster}
 	}
-	return err
+	return nil
 }
 
-// recordsDue returns the records that must be stored before a client writes under those above.
-func (c *Cluster) recordsDue(above records) (due records, err error) {
-	if c.prefix != "" && !slices.ContainsFunc(above, func(r Record) bool { return r.Prefix == c.prefix }) {
-		above = append(slices.Clip(above), above.at(c.prefix))
-	}
-	for _, r := range above {
-		after, err := next(r, clientWrite{own: r.Prefix == c.prefix, tenant: c.tenant != "", administers: c.administers})
-		if err != nil {
-			return nil, err
-		}
-		if after.State != r.State || after.Tenant != r.Tenant {
-			due = append(due, after)
-		}
-	}
-	return due, nil
-}
-
-// Enter is for a server that starts on the prefix. It returns a *ClosedError, or
-// makes the record so that no write has to wait for that.
+// Enter is for a server that starts on the prefix. It returns a *ClosedError or ErrOverlap,
+// or makes the record so that no write has to wait for that.
 func (c *Cluster) Enter(ctx context.Context) error {
-	heads, err := c.engine.store.Heads(ctx, c.about...)
+	found, err := c.engine.Inspect(ctx, c.prefix)
 	if err != nil {
 		return err
 	}
 	// A new database stays at revision 1 until a client writes, as a new etcd does.
-	above := recordsOf(heads.Beside, heads, table.Single(c.prefix))
-	if err := above.refusal(Record.Closed); err != nil || heads.Revision == 1 {
+	if err := found.above().refusal(Record.Closed); err != nil || found.Heads.Revision == 1 {
 		return err
 	}
-	return c.storeRecordsDue(ctx, above)
+	if errors.As(c.mayWrite(found.above(), c.prefix), new(*recordDueError)) {
+		return c.storeRecord(ctx, c.prefix)
+	}
+	return nil
 }
 
-// record stores the records that are due before a write to key.
-func (c *Cluster) record(ctx context.Context, key string) error {
-	governed, err := c.confine(table.Single(key))
+// storeRecord takes a conflict to mean that another server has been quicker.
+func (c *Cluster) storeRecord(ctx context.Context, prefix string) error {
+	found, err := c.engine.Inspect(ctx, prefix)
 	if err != nil {
 		return err
 	}
-	heads, err := c.engine.store.Heads(ctx, c.about...)
-	if err != nil {
+	if _, err := found.change(ctx, clientWrite{tenant: c.tenant != "", administers: c.administers}); !errors.Is(err, errRecordChanged) {
 		return err
-	}
-	return c.storeRecordsDue(ctx, recordsOf(heads.Beside, heads, governed))
-}
-
-// storeRecordsDue takes a conflict to mean that another has been quicker.
-func (c *Cluster) storeRecordsDue(ctx context.Context, above records) error {
-	due, err := c.recordsDue(above)
-	if err != nil {
-		return err
-	}
-	for _, r := range due {
-		if _, err := c.engine.store.Write(ctx, r.replacing()); err != nil {
-			return err
-		}
 	}
 	return nil
 }
@@ -178,7 +160,7 @@ func (c *Cluster) Compact(ctx context.Context, rev revision.Revision) error {
 			return c.engine.Compact(ctx, rev)
 		}
 		raise := kv.Write{Key: c.floorKey(), Value: table.EncodeNumber(int64(rev))}
-		if row := rowOf(heads.Beside, raise.Key); row != nil {
+		if row := rowOf(heads.Rows, raise.Key); row != nil {
 			raise.Expect = row.Revision
 		}
 		if result, err := c.Write(ctx, raise); err != nil || result.Applied {

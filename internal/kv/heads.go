@@ -37,10 +37,8 @@ type Heads struct {
 	// Reset is the revision of the last reset, and LastCompaction that of the last compaction.
 	Reset, LastCompaction revision.Revision
 	ResetReason           string
-	// LegacyMarkers are the rows of table.LegacyMarkers.
-	LegacyMarkers []table.Row
-	// Beside has the other rows that the read's callers asked for, in key order.
-	Beside []table.Row
+	// Rows are the further rows that the read's callers asked for, in key order.
+	Rows []table.Row
 	// Usual is how long such a read has taken of late.
 	Usual time.Duration
 
@@ -69,16 +67,14 @@ func (s *Heads) add(row table.Row) {
 		s.Reset, s.ResetReason = row.Revision, string(row.Value)
 		s.Floor = max(s.Floor, row.Revision)
 	default:
-		switch lane, isLane := table.LaneOf(row.Key); {
-		case isLane:
-			s.Lanes[lane] = table.Head{Sequence: table.DecodeNumber(row.Value), Revision: row.Revision}
-			s.manifests[lane] = row.Manifest
-			s.Revision = max(s.Revision, row.Revision)
-		case table.LegacyMarkers.Contains(row.Key):
-			s.LegacyMarkers = append(s.LegacyMarkers, row)
-		default:
-			s.Beside = append(s.Beside, row)
+		lane, isLane := table.LaneOf(row.Key)
+		if !isLane {
+			s.Rows = append(s.Rows, row)
+			return
 		}
+		s.Lanes[lane] = table.Head{Sequence: table.DecodeNumber(row.Value), Revision: row.Revision}
+		s.manifests[lane] = row.Manifest
+		s.Revision = max(s.Revision, row.Revision)
 	}
 }
 
@@ -89,7 +85,7 @@ func (s *Heads) manifestBytes() (bytes int) {
 	return bytes
 }
 
-// headReader keeps one strong read in flight, hedged so that it holds nobody up.
+// headReader keeps one strong read in flight, hedged so that it delays nobody.
 // Callers share the next one: the one in flight may have missed a commit that they know of.
 //
 // Invariant: each result is at least as new as the one before.
@@ -102,23 +98,23 @@ type headReader struct {
 }
 
 type headRead struct {
-	beside map[table.Range]bool
-	done   chan struct{}
-	state  *Heads
-	err    error
+	also  map[table.Range]bool
+	done  chan struct{}
+	state *Heads
+	err   error
 }
 
 // Heads returns the state from a strong read that starts after the call, and that
-// fetches the rows of beside too. Callers share the read, so those must be few and small.
-func (s *Store) Heads(ctx context.Context, beside ...table.Range) (*Heads, error) {
+// fetches the rows of also. Callers share the read, so those must be few and small.
+func (s *Store) Heads(ctx context.Context, also ...table.Range) (*Heads, error) {
 	s.heads.mu.Lock()
 	if s.heads.next == nil {
-		s.heads.next = &headRead{beside: map[table.Range]bool{}, done: make(chan struct{})}
+		s.heads.next = &headRead{also: map[table.Range]bool{}, done: make(chan struct{})}
 		s.RefreshHeads()
 	}
 	read := s.heads.next
-	for _, keys := range beside {
-		read.beside[keys] = true
+	for _, keys := range also {
+		read.also[keys] = true
 	}
 	s.heads.mu.Unlock()
 	select {
@@ -143,8 +139,8 @@ func (s *Store) RefreshHeads() {
 func (s *Store) LastHeads() *Heads { return s.heads.last.Load() }
 
 // HeadsAt returns the state at a timestamp that is not in the future.
-func (s *Store) HeadsAt(ctx context.Context, at revision.Timestamp, beside ...table.Range) (*Heads, error) {
-	return s.readHeads(ctx, &s.paces.heads, table.Read{At: at, Ranges: beside, Tag: "heads"})
+func (s *Store) HeadsAt(ctx context.Context, at revision.Timestamp, also ...table.Range) (*Heads, error) {
+	return s.readHeads(ctx, &s.paces.heads, table.Read{At: at, Ranges: also, Tag: "heads"})
 }
 
 // HeadsAndRows is Heads with the rows of keys, in a read of its own.
@@ -155,7 +151,7 @@ func (s *Store) HeadsAndRows(ctx context.Context, keys []string) (*Heads, error)
 // readHeads adds the heads' own rows to a read. Their number does not follow that of the clusters.
 func (s *Store) readHeads(ctx context.Context, usual *pace, read table.Read) (*Heads, error) {
 	read.Keys = append([]string{table.OriginKey, table.FloorKey, table.ResetKey}, read.Keys...)
-	read.Ranges = append([]table.Range{table.LaneRows, table.LegacyMarkers}, read.Ranges...)
+	read.Ranges = append([]table.Range{table.LaneRows}, read.Ranges...)
 	found, err := s.readHedged(ctx, usual, read)
 	if err != nil {
 		return nil, err
@@ -194,11 +190,11 @@ func (s *Store) readHeadsOnDemand(ctx context.Context) {
 		s.heads.next = nil
 		s.heads.mu.Unlock()
 
-		var beside []table.Range
+		var also []table.Range
 		if read != nil {
-			beside = slices.Collect(maps.Keys(read.beside))
+			also = slices.Collect(maps.Keys(read.also))
 		}
-		state, err := s.readHeads(ctx, &s.paces.heads, table.Read{Ranges: beside, Manifests: time.Now().After(manifestsDue), Tag: "heads"})
+		state, err := s.readHeads(ctx, &s.paces.heads, table.Read{Ranges: also, Manifests: time.Now().After(manifestsDue), Tag: "heads"})
 		if err == nil {
 			if state.manifestBytes() > mostManifestBytes {
 				manifestsDue = time.Now().Add(manifestsPause)

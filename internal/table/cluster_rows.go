@@ -3,16 +3,16 @@ package table
 // Keys that start with the byte 1 are ours, but are not system rows. The heads
 // leave them out, and the feed carries them as it does objects.
 const (
-	// RecordPrefix and a cluster's key prefix hold its record, in JSON.
+	// RecordPrefix and a cluster's key prefix store its record, in JSON.
 	RecordPrefix = "\x01cluster"
 	// LedgerKeyPrefix starts the rows that list what an unfinished import has written.
 	LedgerKeyPrefix = "\x01import"
-	// CompactRevKeyPrefix and a tenant's name hold its compact_rev_key: the
+	// CompactRevKeyPrefix and a tenant's name store its compact_rev_key: the
 	// version in decimal, a space, and the value.
 	CompactRevKeyPrefix = "\x01compact_rev_key/"
-	// TenantFloorPrefix and a tenant's name hold its compaction floor, in decimal.
+	// TenantFloorPrefix and a tenant's name store its compaction floor, in decimal.
 	TenantFloorPrefix = "\x01floor/"
-	// UsagePrefix and a tenant's name hold what a replica last reported of its usage, in JSON.
+	// UsagePrefix and a tenant's name store what a replica last reported of its usage, in JSON.
 	UsagePrefix = "\x01usage/"
 	// FirstClientKey follows all of our own rows.
 	FirstClientKey = "\x02"

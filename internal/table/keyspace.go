@@ -19,3 +19,6 @@ func (k Keyspace) StoredRange(named Range) Range {
 
 // Named returns the name by which clients know a stored key.
 func (k Keyspace) Named(stored string) string { return strings.TrimPrefix(stored, string(k)) }
+
+// TenantPrefix returns the start of a tenant's stored keys.
+func TenantPrefix(name string) string { return "/" + name + "/" }

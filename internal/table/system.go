@@ -13,21 +13,15 @@ import (
 // System rows share the objects' table, so that one read fetches a lane and the
 // rows that a commit checks. Their keys and values are part of the stored format.
 const (
-	// OriginKey holds the database's name. Its revision is where history starts.
+	// OriginKey stores the database's name. Its revision is where history starts.
 	OriginKey = "\x00origin"
-	// FloorKey holds the compaction floor, in decimal.
+	// FloorKey stores the compaction floor, in decimal.
 	FloorKey = "\x00floor"
-	// ResetKey holds the reason for the last reset. Its revision is a floor too,
+	// ResetKey stores the reason for the last reset. Its revision is a floor too,
 	// and every watch that started below it ends.
 	ResetKey = "\x00reset"
 	// PulseKey is rewritten to move the current revision without changing an object.
 	PulseKey = "\x00pulse"
-	// MarkerPrefix and a key prefix name a row that keeps servers of the previous
-	// release away from unfinished work. Nothing else reads it.
-	MarkerPrefix = "\x00import:"
-	// LegacyFloorPrefix and a key prefix name a row that the previous release left
-	// after an import. Its revision is a floor for those keys.
-	LegacyFloorPrefix = "\x00floor:"
 
 	lanePrefix = "\x00lane/"
 )
@@ -37,8 +31,6 @@ var (
 	System = Range{Start: "\x00", End: "\x01"}
 	// LaneRows is the range of the lanes.
 	LaneRows = Prefix(lanePrefix)
-	// LegacyMarkers is the rows by which earlier releases mark their unfinished imports and drops.
-	LegacyMarkers = Range{Start: "\x00import", End: "\x00import0"}
 )
 
 // LaneKey returns the key of a lane's row. The row's value is the lane's sequence

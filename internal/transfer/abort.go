@@ -27,21 +27,21 @@ func Abort(ctx context.Context, database *engine.Engine, under string, reporter 
 		return AbortResult{}, err
 	}
 	target := all.Within(prefix)
-	// Rows are about to go, so it keeps no checkpoint for a follower to go on from.
+	// Rows are about to go, so the claim drops any checkpoint from which a follower could go on.
 	d, err := claimDestination(ctx, target, target.Record().Notes, nil, nil)
 	if err != nil {
 		return AbortResult{}, err
 	}
 	result := AbortResult{Prefix: prefix}
 	reporter.Begin("removing", -1)
-	if err = d.adopt(ctx, target, nil); err == nil {
+	if err = d.adoptUnlisted(ctx, target); err == nil {
 		err = d.synchronize(ctx, noEntries, reporter)
 	}
 	if err == nil {
 		_, result.Kept, err = d.verify(ctx, noEntries, progress.Silent{})
 	}
 	if err == nil {
-		err = d.FinishAbort(ctx)
+		err = d.Abort(ctx)
 	}
 	return result, unfinished(ctx, d.Work, err, "the abort is unfinished: run it again")
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -37,7 +38,7 @@ func newImportJob(ctx context.Context, database *engine.Engine, source Source, o
 	if err := j.checkLeftOut(ctx, source); err != nil {
 		return nil, err
 	}
-	return j, j.planBeside(ctx, source)
+	return j, j.planAffected(ctx, source)
 }
 
 func (j *importJob) aimAtPrefix(ctx context.Context, source Source) (err error) {
@@ -167,7 +168,7 @@ func (j *importJob) narrowToPart(ctx context.Context, source Source) error {
 
 // hasStoredOwnKeys reports whether the chosen prefix is a tenant's, with own keys after it.
 func (j *importJob) hasStoredOwnKeys(ctx context.Context, source Source) (bool, error) {
-	if j.Prefix != engine.TenantPrefix(table.FirstSegment(j.Prefix)) {
+	if j.Prefix != table.TenantPrefix(table.FirstSegment(j.Prefix)) {
 		return false, nil
 	}
 	if saved := cmp.Or(j.file.soleTenant(), j.file.tenantAt(j.Prefix)); saved != nil {
@@ -226,12 +227,12 @@ func partOfCluster(ctx context.Context, source Source, prefix string) (string, e
 		if !strings.HasSuffix(cluster, "/") {
 			continue
 		}
-		// An etcd that holds only Events has no Namespaces to tell by.
+		// An etcd with only Events has no Namespaces to tell by.
 		if cluster == defaultPrefix {
 			return part, nil
 		}
-		for _, landmark := range engine.Landmarks(cluster) {
-			count, err := source.Count(ctx, table.Single(landmark))
+		for _, namespace := range kubekeys.BuiltInNamespaces(cluster) {
+			count, err := source.Count(ctx, table.Single(namespace))
 			if count > 0 || err != nil {
 				return part, err
 			}

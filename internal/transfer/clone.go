@@ -79,7 +79,7 @@ func inspectOriginal(ctx context.Context, database *engine.Engine, options Clone
 	if err != nil {
 		return nil, err
 	}
-	then, err := inspectAt(ctx, now, options.At)
+	then, err := now.At(ctx, options.At)
 	if err != nil {
 		return nil, err
 	}

@@ -99,3 +99,25 @@ func TestCiphertextBoundToItsKeyIsNotRenamed(t *testing.T) {
 		require.NoError(t, err)
 	}
 }
+
+func TestImportPutsNoClusterInsideOrAroundAnother(t *testing.T) {
+	store, source := newFakeStore(t), sourceOf(t, cluster("/registry/", 1))
+	fill(t, store, cluster("/running/", 1))
+	require.NoError(t, store.Engine.Cluster("/team/empty/").Enter(t.Context()))
+	before := heads(t, store).Revision
+	for to, want := range map[string]string{"/running/inner/": "lies inside the cluster /running/", "/team/": "contains the cluster /team/empty/"} {
+		_, err := Import(t.Context(), store.Engine, source, ImportOptions{To: to, Confirm: func(string) bool { return true }, Progress: progress.Silent{}})
+		require.ErrorContains(t, err, want)
+	}
+	require.Equal(t, before, heads(t, store).Revision)
+}
+
+func TestExportOfClustersThatOverlapIsImportedWhole(t *testing.T) {
+	store, entries := newFakeStore(t), sorted(cluster("/outer/", 1), cluster("/outer/inner/", 1))
+	_, err := Import(t.Context(), store.Engine, sourceOf(t, entries), everything)
+	require.NoError(t, err)
+	require.Equal(t, entries, stored(t, store))
+	for _, prefix := range []string{"/outer/", "/outer/inner/"} {
+		require.NoError(t, store.Engine.Cluster(prefix).Enter(t.Context()))
+	}
+}

@@ -50,7 +50,7 @@ type destination struct {
 // claimDestination begins an import, or takes over the one that target shows.
 func claimDestination(ctx context.Context, target *engine.Inspection, notes engine.Notes, follow *checkpoint, saved *engine.Saved) (d *destination, err error) {
 	d = &destination{notes: notes, follow: follow}
-	if d.Work, err = target.ClaimWithSettings(ctx, engine.Importing, d.encodedNotes(), saved); err != nil {
+	if d.Work, err = target.Claim(ctx, engine.Importing, d.encodedNotes(), saved); err != nil {
 		return nil, err
 	}
 	return d, d.open(ctx)
@@ -87,36 +87,22 @@ func (d *destination) reopen(ctx context.Context) error {
 	return d.open(ctx)
 }
 
-// adopt writes the ledger of an import that was begun without one. Its rows are
-// those that equal its source. Without the source, they are all the rows under a
-// prefix that was empty, unless it is part of a cluster whose servers may have run.
-func (d *destination) adopt(ctx context.Context, target *engine.Inspection, source entries) error {
+// adoptUnlisted writes the ledger of an import that the first release began without one. That release began
+// only on an empty prefix, so every row is the import's, unless the prefix is part of a cluster whose servers may have run.
+func (d *destination) adoptUnlisted(ctx context.Context, target *engine.Inspection) error {
 	if !d.notes.NoLedger {
 		return nil
 	}
-	present, err := d.Present(ctx)
-	if err != nil {
+	if around, err := target.Around(ctx); err != nil || around != "" && around != target.Prefix {
 		return err
 	}
-	if source == nil {
-		source = present.All(ctx)
-		if around, err := target.Around(ctx); err != nil || around != "" && around != target.Prefix {
-			return err
-		}
-	}
-	for pair, err := range table.Join(source, present.All(ctx)) {
+	for row, err := range target.Present.All(ctx) {
 		if err != nil {
 			return err
 		}
-		if isCopy(pair.Left, pair.Right) {
-			d.ledger.add(pair.Right)
-		}
+		d.ledger.add(&row)
 	}
-	if err := d.ledger.store(ctx); err != nil {
-		return err
-	}
-	d.notes.NoLedger = false
-	return d.save(ctx)
+	return d.ledger.store(ctx)
 }
 
 // stage makes a key's row equal to entry, by the next flush. Either is nil if the key is not there.

@@ -1,24 +1,17 @@
 package transfer
 
 import (
-	"encoding/binary"
 	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/table"
-	"github.com/spannerstore/spannerstore/internal/testkit"
-	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 )
@@ -97,55 +90,12 @@ func TestAbortAfterAnyFailureLeavesExactlyTheRowsOfOthers(t *testing.T) {
 	require.Greater(t, aborts, 5)
 }
 
-// The previous release's writes have no guard, so its marker says when some may be in flight.
-func TestSuccessorWaitsOutTheWritesOfThePreviousRelease(t *testing.T) {
-	testkit.InVirtualTime(t, func(t *testing.T) {
-		store, late := newFakeStore(t), table.Row{Key: "/registry/late", Value: []byte("in flight")}
-		page := binary.BigEndian.AppendUint64(nil, uint64(fingerprintOf(late.Key, late.Value)))
-		fill(t, store, []table.Row{
-			{Key: enginetest.LegacyMarkerKey, Value: []byte("/registry/\n\n" + `{"owner":"killed","busy":true}`)},
-			{Key: table.LedgerKeyPrefix + "/registry/\npage", Value: page},
-		})
-		var arriving sync.WaitGroup
-		arriving.Go(func() {
-			time.Sleep(15 * time.Second)
-			_, err := store.Write(t.Context(), kv.Write{Key: late.Key, Value: late.Value})
-			assert.NoError(t, err)
-		})
-
-		_, err := Abort(t.Context(), store.Engine, "/", progress.Silent{})
-		require.NoError(t, err)
-		arriving.Wait()
-		require.Empty(t, stored(t, store))
-		requireNoWork(t, store)
-	})
-}
-
-func TestUnfinishedImportOfTheFirstRelease(t *testing.T) {
-	entries := etcdtest.Numbered("/registry/", 3, 50)
-	source := sourceOf(t, entries)
-	done, err := Import(t.Context(), newFakeStore(t).Engine, source, registry)
+// The first release kept no ledger, and inside a cluster any of the rows may be an apiserver's.
+func TestAbortWithoutALedgerSparesAPartOfACluster(t *testing.T) {
+	store := newFakeStore(t)
+	fill(t, store, cluster("/registry/", 2))
+	_, err := store.Inspect("/registry/configmaps/").Claim(t.Context(), engine.Importing, engine.Notes{NoLedger: true}, nil)
 	require.NoError(t, err)
-	// That release kept no ledger.
-	leftBehind := func(prefix string, others ...table.Row) enginetest.Process {
-		store := newFakeStore(t)
-		fill(t, store, slices.Concat(entries[:2], others, []table.Row{{Key: enginetest.LegacyMarkerKey, Value: []byte(prefix + "\n" + done.Checksum)}}))
-		return store
-	}
-
-	store := leftBehind("/")
-	_, err = Import(t.Context(), store.Engine, source, everything)
-	require.NoError(t, err)
-	require.Equal(t, entries, stored(t, store))
-	requireNoWork(t, store)
-
-	store = leftBehind("/")
-	_, err = Abort(t.Context(), store.Engine, "/", progress.Silent{})
-	require.NoError(t, err)
-	require.Empty(t, stored(t, store))
-
-	// Inside a cluster, any of the rows may be an apiserver's.
-	store = leftBehind("/registry/configmaps/default/", table.Row{Key: "/registry/namespaces/default"})
 	aborted, err := Abort(t.Context(), store.Engine, "/", progress.Silent{})
 	require.NoError(t, err)
 	require.EqualValues(t, 2, aborted.Kept.Objects)

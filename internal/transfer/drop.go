@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/progress"
@@ -36,11 +37,12 @@ func PlanDrop(ctx context.Context, target *engine.Inspection) (DropPlan, error) 
 	}
 	plan := DropPlan{Prefix: target.Prefix, target: target}
 	for row, err := range target.Present.All(ctx) {
-		if err == nil {
-			err = target.CheckOwn(&row)
-		}
 		if err != nil {
 			return DropPlan{}, err
+		}
+		// A cluster that was stored inside this one, and has no record, shows only by its keys.
+		if inner := kubekeys.ClusterByNamespace(row.Key, row.Value); len(inner) > len(target.Prefix) && !target.Record().Tenant {
+			return DropPlan{}, engine.ErrContains(target.Prefix, inner)
 		}
 		plan.Objects++
 		plan.Bytes += int64(len(row.Key) + len(row.Value))
@@ -70,7 +72,7 @@ func Drop(ctx context.Context, database *engine.Engine, plan DropPlan, quiet tim
 	if err := plan.checkUnwritten(ctx, database); err != nil {
 		return err
 	}
-	work, err := plan.target.Claim(ctx, engine.Dropping, engine.Notes{})
+	work, err := plan.target.Claim(ctx, engine.Dropping, engine.Notes{}, nil)
 	if err != nil {
 		return err
 	}
@@ -79,11 +81,7 @@ func Drop(ctx context.Context, database *engine.Engine, plan DropPlan, quiet tim
 	}
 	reporter.Begin("deleting", plan.Objects)
 	if err = plan.deleteRows(ctx, work, reporter); err == nil {
-		// A server of the previous release is not stopped by the claim.
-		err = plan.checkUnwritten(ctx, database)
-	}
-	if err == nil {
-		err = work.FinishDrop(ctx)
+		err = work.Finish(ctx)
 	}
 	return unfinished(ctx, work, err, "the drop is unfinished: run it again to resume")
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
@@ -55,10 +56,12 @@ func TestDropRefusesAClusterThatIsWritten(t *testing.T) {
 	require.Equal(t, sorted(entries, lease), stored(t, store))
 	requireNoWork(t, store)
 
-	// A writer that was silent for too long still loses nothing that the operator was not asked about.
-	err = Drop(t.Context(), store.Engine, planDrop(t, store), 0, &hook{phase: "deleting", after: 1, run: renew})
-	require.ErrorContains(t, err, "is being served")
-	require.Equal(t, lease, stored(t, store))
+	// A writer that was silent for too long is refused, so it loses nothing that it was told is stored.
+	require.NoError(t, Drop(t.Context(), store.Engine, planDrop(t, store), 0, &hook{phase: "deleting", after: 1, run: func() {
+		_, err := store.Engine.Cluster("/registry/").Write(t.Context(), kv.Write{Key: "/registry/late"})
+		require.ErrorContains(t, err, "a drop of /registry/ is unfinished")
+	}}))
+	require.Empty(t, stored(t, store))
 }
 
 func TestDropTakesOnlyOneWholeCluster(t *testing.T) {
@@ -66,8 +69,8 @@ func TestDropTakesOnlyOneWholeCluster(t *testing.T) {
 	fill(t, store, slices.Concat(cluster("/outer/", 1), cluster("/outer/inner/", 1), cluster("/other/", 1), cluster("/tenants/a/", 1)))
 	interrupt(t, store, sourceOf(t, cluster("/registry/", engine.BatchWrites)))
 	for prefix, want := range map[string]string{
-		"/tenants/":          `holds the cluster "/tenants/a/"`,
-		"/outer/":            `holds the cluster "/outer/inner/"`,
+		"/tenants/":          `contains the cluster "/tenants/a/"`,
+		"/outer/":            `contains the cluster "/outer/inner/"`,
 		"/other/configmaps/": "only a part of the cluster /other/",
 		"/typo/":             "no objects under /typo/",
 		"/registry/":         "import --abort --prefix /registry/",

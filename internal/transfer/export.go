@@ -73,7 +73,7 @@ func export(ctx context.Context, database *engine.Engine, scratch string, option
 	ctx = table.AtLowPriority(ctx)
 	target, err := database.Inspect(ctx, options.Prefix)
 	if err == nil {
-		target, err = inspectAt(ctx, target, options.At)
+		target, err = target.At(ctx, options.At)
 	}
 	if err != nil {
 		return ExportResult{}, err
@@ -114,7 +114,7 @@ func export(ctx context.Context, database *engine.Engine, scratch string, option
 		return ExportResult{}, err
 	}
 
-	// Clients hold revisions up to the present, whatever time was read. etcd
+	// Clients know revisions up to the present, whatever time was read. etcd
 	// accepts a watch from just below its compacted revision, hence the gap.
 	now, err := database.Heads(ctx)
 	if err != nil {
@@ -141,33 +141,12 @@ func export(ctx context.Context, database *engine.Engine, scratch string, option
 func TenantNames(ctx context.Context, database *engine.Engine, at time.Time) (names []string, other string, err error) {
 	all, err := database.Inspect(ctx, "/")
 	if err == nil {
-		all, err = inspectAt(ctx, all, at)
+		all, err = all.At(ctx, at)
 	}
 	if err != nil {
 		return nil, "", err
 	}
 	return all.TenantNames(ctx)
-}
-
-// inspectAt takes the zero time for now. It refuses an earlier life, whose keys may have been another holder's.
-func inspectAt(ctx context.Context, now *engine.Inspection, at time.Time) (*engine.Inspection, error) {
-	if at.IsZero() {
-		return now, nil
-	}
-	then, err := now.At(ctx, at)
-	if errors.Is(err, table.ErrHistoryGone) {
-		return nil, fmt.Errorf("the database has no versions from %s: that is before its version retention, or before it was set up; choose a later --at",
-			at.UTC().Format(time.RFC3339))
-	}
-	if err != nil {
-		return nil, err
-	}
-	for _, r := range now.Above() {
-		if then.Heads.Revision < r.Began {
-			return nil, fmt.Errorf("that time is before %s was last imported or given to somebody else; the earliest --at is %d", r.Prefix, r.Began)
-		}
-	}
-	return then, nil
 }
 
 // timeLeft returns the TTL that a row had left when it was inspected, or zero if it has none.

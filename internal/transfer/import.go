@@ -8,6 +8,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -124,8 +125,10 @@ type importJob struct {
 	// the command first saw them. If target changes hands after that, the command is superseded.
 	named, target *engine.Inspection
 	// saved are the file's records that the import brings, in order.
-	saved  []engine.Saved
-	beside []engine.Beside
+	saved    []engine.Saved
+	affected []engine.Affected
+	// clusters are the stored prefixes under which the source has a built-in Namespace.
+	clusters []string
 }
 
 func (j *importJob) inform(format string, args ...any) {
@@ -135,7 +138,7 @@ func (j *importJob) inform(format string, args ...any) {
 }
 
 func (j *importJob) finish(ctx context.Context, d *destination, result ImportResult) (ImportResult, error) {
-	if err := d.FinishImport(ctx, j.beside...); err != nil {
+	if err := d.Finish(ctx, j.affected...); err != nil {
 		return ImportResult{}, d.unfinished(ctx, err)
 	}
 	result.Written = d.written
@@ -158,7 +161,7 @@ func (j *importJob) report(ctx context.Context, result ImportResult) (ImportResu
 func (j *importJob) survey(ctx context.Context, source Source) (_ Contents, heartbeats []string, _ error) {
 	j.Progress.Begin("checking", -1)
 	found, clusters, seen := newTally(), newSourceClusters(j.file), checkpoint{}
-	// Whoever holds the prefix that is named will reach every key.
+	// The clients of the prefix that is named will reach every key.
 	mustBeOne := j.cloneOf == "" && (j.Tenant != "" || j.keys.moved)
 	for entry, err := range j.keys.entries(ctx, source) {
 		if err != nil {
@@ -166,6 +169,9 @@ func (j *importJob) survey(ctx context.Context, source Source) (_ Contents, hear
 		}
 		found.add(entry.Key, entry.Value)
 		seen.noteHeartbeat(j.keys.original(entry.Key), &entry)
+		if cluster := kubekeys.ClusterByNamespace(entry.Key, entry.Value); cluster != "" {
+			j.clusters = append(j.clusters, cluster)
+		}
 		if mustBeOne {
 			clusters.add(j.keys.original(entry.Key))
 		}
@@ -184,18 +190,13 @@ func (j *importJob) survey(ctx context.Context, source Source) (_ Contents, hear
 // claim starts an import of a surveyed source, or takes over one that may be resumed with it.
 func (j *importJob) claim(ctx context.Context, source Source, contents Contents, follow *checkpoint) (*destination, error) {
 	found := j.target.Record()
-	var sameSource entries
 	var err error
 	switch {
 	case found.Unfinished() == nil:
-		if err = j.checkEmpty(ctx, source, contents); err == nil {
-			err = j.confirm(ctx)
-		}
+		err = j.checkNew(ctx, source, contents)
 	case found.State != engine.Importing:
 		err = found.Unfinished()
-	case found.Checksum == contents.Checksum:
-		sameSource = j.keys.entries(ctx, source)
-	case j.Restart:
+	case found.Checksum == contents.Checksum, j.Restart:
 	case found.Follow != nil:
 		err = fmt.Errorf("an import into %s is following the keys under %s of an etcd; finish it with the command that started it, without --follow, "+
 			"or replace it with this one with --restart", found.Prefix, found.From)
@@ -215,9 +216,22 @@ func (j *importJob) claim(ctx context.Context, source Source, contents Contents,
 		return nil, err
 	case found.Unfinished() == nil:
 		return d, j.checkStillEmpty(ctx, d)
+	case found.Checksum != contents.Checksum:
+		return d, d.adoptUnlisted(ctx, j.target)
 	default:
-		return d, d.adopt(ctx, j.target, sameSource)
+		return d, nil
 	}
+}
+
+// checkNew has all that can refuse an import which is not yet under way.
+func (j *importJob) checkNew(ctx context.Context, source Source, contents Contents) error {
+	if err := j.checkEmpty(ctx, source, contents); err != nil {
+		return err
+	}
+	if err := j.target.CheckApart(ctx, j.clusters...); err != nil {
+		return err
+	}
+	return j.confirm(ctx)
 }
 
 // checkEmpty returns errAlreadyImported if the prefix holds the source's objects.

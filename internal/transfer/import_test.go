@@ -39,7 +39,7 @@ func storeOn(t testing.TB, database *fakespanner.Spanner) enginetest.Process {
 	return enginetest.On(t, database.Connect("command"))
 }
 
-// fill writes entries as an apiserver of the previous release would, which no record stops.
+// fill writes entries past the records.
 func fill(t testing.TB, store enginetest.Process, entries []table.Row) {
 	t.Helper()
 	require.NoError(t, maintain.PrepareToWrite(t.Context(), store.Store))
@@ -85,11 +85,10 @@ func storedUnder(t testing.TB, store enginetest.Process, prefix string) []table.
 	return entries
 }
 
-// requireNoWork wants no trace of an import or a drop, for this release or the last.
+// requireNoWork wants no trace of an import or a drop.
 func requireNoWork(t testing.TB, store enginetest.Process) {
 	t.Helper()
 	require.False(t, store.Busy("/"))
-	require.Empty(t, storedUnder(t, store, enginetest.LegacyMarkerKey))
 	require.Empty(t, storedUnder(t, store, table.LedgerKeyPrefix))
 }
 

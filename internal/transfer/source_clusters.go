@@ -7,7 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
-	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -42,7 +42,7 @@ func (c *sourceClusters) add(key string) {
 			c.found.Insert(key[:i+1])
 		}
 	}
-	marked := engine.MarkedBy(key)
+	marked := kubekeys.ClusterByKey(key)
 	if marked != "" {
 		c.found.Insert(marked)
 	}
@@ -50,7 +50,7 @@ func (c *sourceClusters) add(key string) {
 	if segment == "" || slices.Contains(companions, segment) {
 		return
 	}
-	prefix := engine.TenantPrefix(segment)
+	prefix := table.TenantPrefix(segment)
 	if c.file.ours {
 		c.segments.Insert(prefix)
 	}

@@ -1,7 +1,6 @@
 package transfer
 
 import (
-	"encoding/binary"
 	"io"
 	"slices"
 	"testing"
@@ -120,38 +119,4 @@ func TestExportLeavesOutUnfinishedWork(t *testing.T) {
 
 	_, err = ExportTo(t.Context(), store.Engine, io.Discard, ExportOptions{Prefix: "/dropping/configmaps/", Progress: progress.Silent{}})
 	require.ErrorContains(t, err, "`spannerstore drop --prefix /dropping/`")
-}
-
-func TestUnfinishedWorkOfThePreviousRelease(t *testing.T) {
-	entries := cluster("/registry/", 3)
-	source := sourceOf(t, entries)
-	done, err := Import(t.Context(), newFakeStore(t).Engine, source, registry)
-	require.NoError(t, err)
-	leftBehind := func(marker string) enginetest.Process {
-		store, page := newFakeStore(t), table.Row{Key: table.LedgerKeyPrefix + "/registry/\npage"}
-		for _, entry := range entries[:2] {
-			page.Value = binary.BigEndian.AppendUint64(page.Value, uint64(fingerprintOf(entry.Key, entry.Value)))
-		}
-		fill(t, store, append(entries[:2:2], page, table.Row{Key: enginetest.LegacyMarkerKey + "/registry/", Value: []byte("/registry/\n" + marker)}))
-		return store
-	}
-	importing := done.Checksum + "\n" + `{"owner":"o","from":"/registry/"}`
-
-	store := leftBehind(importing)
-	result, err := Import(t.Context(), store.Engine, source, registry)
-	require.NoError(t, err)
-	require.EqualValues(t, 2, result.Written)
-	require.Equal(t, entries, stored(t, store))
-	requireNoWork(t, store)
-
-	store = leftBehind(importing)
-	_, err = Abort(t.Context(), store.Engine, "/", progress.Silent{})
-	require.NoError(t, err)
-	require.Empty(t, stored(t, store))
-	requireNoWork(t, store)
-
-	store = leftBehind("\n" + `{"owner":"o","dropping":true}`)
-	require.NoError(t, Drop(t.Context(), store.Engine, planDrop(t, store), 0, progress.Silent{}))
-	require.Empty(t, stored(t, store))
-	requireNoWork(t, store)
 }

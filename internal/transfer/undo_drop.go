@@ -87,7 +87,7 @@ func (p *UndoPlan) entries(ctx context.Context) entries {
 
 // Apply writes the keys back, and opens the cluster. After a failure a new plan resumes it.
 func (p *UndoPlan) Apply(ctx context.Context, reporter progress.Reporter) error {
-	work, err := p.target.Claim(ctx, engine.Restoring, engine.Notes{})
+	work, err := p.target.Claim(ctx, engine.Restoring, engine.Notes{}, nil)
 	if err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (p *UndoPlan) Apply(ctx context.Context, reporter progress.Reporter) error 
 		_, _, err = d.copy(ctx, p.entries(ctx), p.Objects, reporter)
 	}
 	if err == nil {
-		err = work.FinishUndo(ctx)
+		err = work.Finish(ctx)
 	}
 	return unfinished(ctx, work, err, "the undoing of the drop is unfinished, and no client is served: run it again")
 }

@@ -1,7 +1,3 @@
-// Package usage adds up what each tenant stores and writes, and judges its writes by its quota.
-//
-// It does no I/O. An account is one count of the tenant's rows, plus the changes since,
-// which every replica sees in its own feed. So no write needs a scan or a shared counter.
 package usage
 
 import (
@@ -38,9 +34,9 @@ type Account struct {
 
 	mu    sync.Mutex
 	quota Quota
-	tally *Tally
+	tally *tally
 	// since is nil unless a count is under way. It has the changes after countAt.
-	since   *Tally
+	since   *tally
 	countAt revision.Timestamp
 	// guess stands in for the first count.
 	guess   [shares]Amount
@@ -104,16 +100,15 @@ func (a *Account) Apply(change *table.Change) {
 
 func (a *Account) shareOf(key string) share { return shareOf(key[len(a.prefix):]) }
 
-// BeginCount returns a tally for the rows at a time. No later change may have been applied yet.
-func (a *Account) BeginCount(at revision.Timestamp) *Tally {
+// beginCount comes before the rows are counted as of a time. No later change may have been applied yet.
+func (a *Account) beginCount(at revision.Timestamp) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.since, a.countAt = newTally(a.prefix), at
-	return newTally(a.prefix)
 }
 
-// EndCount takes the tally that BeginCount returned, with every row in it.
-func (a *Account) EndCount(rows *Tally) {
+// endCount takes every row as of that time.
+func (a *Account) endCount(rows *tally) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	rows.include(a.since)
@@ -158,8 +153,8 @@ func (a *Account) CheckSpace(key string, valueBytes int, current *table.Row) err
 	return nil
 }
 
-// MeasureRate ends a period of so long, whose mean rate of writes the reports then give.
-func (a *Account) MeasureRate(period time.Duration) {
+// measureRate ends a period of so long, whose mean rate of writes the reports then give.
+func (a *Account) measureRate(period time.Duration) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	a.rate, a.writes = float64(a.writes)/period.Seconds(), 0

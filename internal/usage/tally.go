@@ -32,8 +32,8 @@ type Resource struct {
 	Amount
 }
 
-// Tally is the sum of some rows, or of some changes.
-type Tally struct {
+// tally is the sum of some rows, or of some changes.
+type tally struct {
 	// prefix is the start of every key.
 	prefix    string
 	shares    [shares]Amount
@@ -44,12 +44,9 @@ type Tally struct {
 
 var keySeed = maphash.MakeSeed()
 
-func newTally(prefix string) *Tally {
-	return &Tally{prefix: prefix, resources: map[string]Amount{}, large: map[uint64]int32{}}
+func newTally(prefix string) *tally {
+	return &tally{prefix: prefix, resources: map[string]Amount{}, large: map[uint64]int32{}}
 }
-
-// Add counts a row.
-func (t *Tally) Add(key string, valueBytes int) { t.change(key, absent, valueBytes) }
 
 func amountOf(key string, valueBytes int) Amount {
 	if valueBytes == absent {
@@ -58,7 +55,7 @@ func amountOf(key string, valueBytes int) Amount {
 	return Amount{1, int64(len(key) + valueBytes)}
 }
 
-func (t *Tally) change(key string, before, after int) {
+func (t *tally) change(key string, before, after int) {
 	was, is := amountOf(key, before), amountOf(key, after)
 	growth, resource := Amount{is.Objects - was.Objects, is.Bytes - was.Bytes}, resourceOf(key[len(t.prefix):])
 	s := shareOf(key[len(t.prefix):])
@@ -71,7 +68,7 @@ func (t *Tally) change(key string, before, after int) {
 	}
 }
 
-func (t *Tally) addToResource(name string, growth Amount) {
+func (t *tally) addToResource(name string, growth Amount) {
 	sum, known := t.resources[name]
 	if known || len(t.resources) < mostResources && len(name) <= mostResourceBytes {
 		// The name must not keep its whole key alive.
@@ -80,14 +77,14 @@ func (t *Tally) addToResource(name string, growth Amount) {
 }
 
 // forgetGone is for a tally of rows, after a change to key.
-func (t *Tally) forgetGone(key string) {
+func (t *tally) forgetGone(key string) {
 	if hash := maphash.String(keySeed, key); t.large[hash] == 0 {
 		delete(t.large, hash)
 	}
 }
 
 // include adds later changes to a tally of rows.
-func (t *Tally) include(changes *Tally) {
+func (t *tally) include(changes *tally) {
 	for s, growth := range changes.shares {
 		t.shares[s] = t.shares[s].plus(growth)
 	}
@@ -98,7 +95,7 @@ func (t *Tally) include(changes *Tally) {
 	maps.DeleteFunc(t.large, func(_ uint64, size int32) bool { return size == 0 })
 }
 
-func (t *Tally) largest(count int) (found []Resource) {
+func (t *tally) largest(count int) (found []Resource) {
 	for name, amount := range t.resources {
 		if amount.Objects > 0 {
 			found = append(found, Resource{strings.ToValidUTF8(name, "?"), amount})

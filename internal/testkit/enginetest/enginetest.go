@@ -17,10 +17,7 @@ import (
 // FakeDatabase is the name of every database that is not on the emulator.
 const FakeDatabase = "projects/test/instances/test/databases/test"
 
-// LegacyMarkerKey is the row by which earlier releases mark unfinished work, alone or before a key prefix.
-const LegacyMarkerKey = "\x00import"
-
-// Process is one process's hold on a database. It closes when the test ends.
+// Process is one process's connection to a database. It closes when the test ends.
 type Process struct {
 	*kv.Store
 	Engine *engine.Engine
@@ -69,7 +66,7 @@ func (p Process) Busy(prefix string) bool {
 // Claim begins an import or a drop, or takes one over.
 func (p Process) Claim(prefix string, state engine.State) *engine.Work {
 	p.t.Helper()
-	work, err := p.Inspect(prefix).Claim(p.t.Context(), state, engine.Notes{})
+	work, err := p.Inspect(prefix).Claim(p.t.Context(), state, engine.Notes{}, nil)
 	require.NoError(p.t, err)
 	return work
 }

@@ -104,7 +104,10 @@ func runChecks(ctx context.Context, report *check.Report, name spannerdb.Name, m
 		return nil
 	}
 
-	database := engine.New(ctx, client, name)
+	database, err := engine.Open(ctx, name)
+	if err != nil {
+		return err
+	}
 	defer database.Close()
 	if seen.heads, err = database.Heads(ctx); err != nil {
 		return err

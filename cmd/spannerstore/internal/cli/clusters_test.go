@@ -47,7 +47,7 @@ func TestAWrongPrefixIsAnErrorThatListsTheClusters(t *testing.T) {
 		o.fails("there are under /team/a/, /team/b/", append(command, "--prefix", "/taem/a")...)
 	}
 	for _, command := range [][]string{{"restore", "--at", whole, "--all", "--prune", "--yes"}, {"history", "-n", "shop"}, {"drop", "--yes"}} {
-		o.fails(`/team/ holds the cluster "/team/a/"`, append(command, "--prefix", "/team")...)
+		o.fails(`/team/ contains the cluster "/team/a/"`, append(command, "--prefix", "/team")...)
 		o.fails("only a part of the cluster /team/a/", append(command, "--prefix", "/team/a/configmaps")...)
 	}
 	require.Regexp(t, `\n/team/a/ +1 .* serving\n/team/b/ +1 .* serving\n\nNo problems found`, o.run("status"))

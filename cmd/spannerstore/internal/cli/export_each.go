@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
@@ -35,7 +36,7 @@ func (c *exportCommand) exportEach(cmd *cobra.Command, database *engine.Engine, 
 		if c.gzip {
 			path += ".gz"
 		}
-		switch err := c.export(cmd, database, engine.TenantPrefix(name), path); {
+		switch err := c.export(cmd, database, table.TenantPrefix(name), path); {
 		case cmd.Context().Err() != nil:
 			return err
 		case errors.As(err, new(*engine.ClosedError)) && errors.Is(err, transfer.ErrNothingToExport):

@@ -15,6 +15,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdfile"
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
@@ -160,7 +161,7 @@ func (c *importCommand) run(cmd *cobra.Command, args []string) error {
 // destination is the start of the keys that the import claims.
 func (c *importCommand) destination() string {
 	if c.tenant != "" {
-		return engine.TenantPrefix(c.tenant)
+		return table.TenantPrefix(c.tenant)
 	}
 	return string(cmp.Or(c.to, *c.prefix))
 }

@@ -115,8 +115,8 @@ func TestExportWithoutSettingsSaysSoAndLosesNoTenant(t *testing.T) {
 	_, notes, err := h.try("import", etcdtest.WriteSnapshot(t, []table.Row{{Key: "/ant/a"}, {Key: "/bee//registry/b"}, {Key: "/loose"}}))
 	require.NoError(t, err)
 	require.Contains(t, notes, "lacks the tenants' own keys, states and quotas")
-	h.fails("holds own keys", "tenant", "add", "bee")
-	h.fails("holds own keys", "tenant", "set", "bee", "--state", "suspended")
+	h.fails("has own keys", "tenant", "add", "bee")
+	h.fails("has own keys", "tenant", "set", "bee", "--state", "suspended")
 	h.run("tenant", "add", "bee", "--own-keys")
 
 	h.fails("no file has /loose", "export", "--each-tenant", each)

@@ -147,7 +147,7 @@ func TestDamagedRecordKeepsClientsAwayUntilItIsReplaced(t *testing.T) {
 	h.fails("is damaged", "drop", "--tenant", "ant", "--yes")
 	h.fails("is damaged", "tenant", "set", "ant", "--state", "serving")
 	h.fails("pass --yes", "tenant", "add", "ant", "--own-keys")
-	h.fails("holds own keys", "open", "--tenant", "ant", "--yes")
+	h.fails("has own keys", "open", "--tenant", "ant", "--yes")
 
 	h.run("tenant", "add", "ant", "--own-keys", "--yes")
 	h.run("open", "--prefix", "/bee", "--yes")

@@ -42,7 +42,7 @@ keys, its state and its quotas. The command also replaces a damaged record.`,
 			if err != nil {
 				return err
 			}
-			if closed := outermostClosed(cluster); closed != nil && closed.Prefix != cluster.Prefix {
+			if closed := cluster.Closed(); closed != nil && closed.Prefix != cluster.Prefix {
 				return closed.Closed()
 			}
 			if cluster.Record().State == engine.Vacant && cluster.Record().Began == 0 {
@@ -77,16 +77,6 @@ func confirmNewLife(cmd *cobra.Command, r engine.Record, question string, yes bo
 	}
 	if loss != "" && !yes && !confirm(cmd, loss+" "+question) {
 		return errors.New("nothing was changed; answer y, or pass --yes")
-	}
-	return nil
-}
-
-// outermostClosed returns the widest record that keeps clients away from the whole prefix, or nil.
-func outermostClosed(cluster *engine.Inspection) *engine.Record {
-	for _, r := range cluster.Above() {
-		if r.Closed() != nil {
-			return &r
-		}
 	}
 	return nil
 }

@@ -20,7 +20,7 @@ func (c *restoreCommand) undoIfDropped(cmd *cobra.Command, args []string) (dropp
 		if err != nil {
 			return err
 		}
-		closed := outermostClosed(cluster)
+		closed := cluster.Closed()
 		switch {
 		case closed == nil:
 			return nil

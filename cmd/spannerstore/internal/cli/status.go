@@ -189,7 +189,10 @@ func readStatus(cmd *cobra.Command, name spannerdb.Name, prefix keyPrefix, minRe
 		VersionRetention: seen.versionRetention(), StreamRetention: seen.streamRetention(),
 	}
 	if seen.schema.Problem(name.String()) == nil {
-		database := engine.New(ctx, client, name)
+		database, err := engine.Open(ctx, name)
+		if err != nil {
+			return statusReport{}, err
+		}
 		defer database.Close()
 		found, err := locate(cmd, database, prefix, false)
 		if err != nil {

@@ -84,7 +84,7 @@ func TestStatusGivesFixesThatWork(t *testing.T) {
 	o.run("init")
 	o.run("status")
 
-	put(t, store, enginetest.LegacyMarkerKey, "/staging/\n")
+	enginetest.Connect(t, o.database).Claim("/staging/", engine.Importing)
 	require.Contains(t, problem(), "an import into /staging/ has not finished")
 	require.Contains(t, o.run("import", "--abort"), "/staging/")
 	o.run("status")

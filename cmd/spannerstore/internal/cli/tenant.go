@@ -10,6 +10,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
 
@@ -48,7 +49,7 @@ func (r settingsReport) keys() string {
 	if r.OwnKeys {
 		return "own"
 	}
-	return engine.TenantPrefix(r.Name)
+	return table.TenantPrefix(r.Name)
 }
 
 func (r settingsReport) text() string {

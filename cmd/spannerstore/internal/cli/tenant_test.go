@@ -150,7 +150,7 @@ func TestInterruptedCloneIsResumedOrRemoved(t *testing.T) {
 	h.put("green", "/green/a", "")
 	for _, finish := range [][]string{{"import", "--abort", "--tenant", "copy"}, {"tenant", "clone", "green", "copy"}} {
 		h.run("tenant", "add", "copy", "--own-keys")
-		_, err := enginetest.Connect(t, h.database).Inspect("/copy/").Claim(t.Context(), engine.Importing, engine.Notes{CloneOf: "green", Checksum: "older"})
+		_, err := enginetest.Connect(t, h.database).Inspect("/copy/").Claim(t.Context(), engine.Importing, engine.Notes{CloneOf: "green", Checksum: "older"}, nil)
 		require.NoError(t, err)
 		h.fails("run `spannerstore tenant clone green copy` again", "tenant", "set", "copy", "--state", "serving")
 		h.run(finish...)

@@ -15,8 +15,8 @@ import (
 // This file has what an import means for records: the tenants that its file
 // brings, the dropped clusters that it opens, and the cluster that it is a part of.
 
-// ErrNotConfirmed ends an import that had to ask, before it has written anything.
-var ErrNotConfirmed = errors.New("nothing was imported; answer y, or pass --yes")
+// errNotConfirmed ends an import that had to ask, before it has written anything.
+var errNotConfirmed = errors.New("nothing was imported; answer y, or pass --yes")
 
 // savedAt returns what the import brings for a stored prefix, or nil.
 func (j *importJob) savedAt(prefix string) *engine.Saved {
@@ -27,8 +27,8 @@ func (j *importJob) savedAt(prefix string) *engine.Saved {
 	return &j.saved[at]
 }
 
-// planBeside lists the prefixes, other than the claimed one, whose records the import may change as it finishes.
-func (j *importJob) planBeside(ctx context.Context, source Source) error {
+// planAffected lists the prefixes, other than the claimed one, whose records the import may change as it finishes.
+func (j *importJob) planAffected(ctx context.Context, source Source) error {
 	var seen []engine.Record
 	for _, r := range j.target.Records() {
 		switch {
@@ -54,7 +54,7 @@ func (j *importJob) planBeside(ctx context.Context, source Source) error {
 			return err
 		}
 		if r.Prefix != j.target.Prefix {
-			j.beside = append(j.beside, engine.Beside{Seen: r, Filled: filled, Saved: j.savedAt(r.Prefix)})
+			j.affected = append(j.affected, engine.Affected{Seen: r, Filled: filled, Saved: j.savedAt(r.Prefix)})
 		}
 	}
 	return nil
@@ -93,7 +93,7 @@ func (j *importJob) confirm(ctx context.Context) error {
 			"and no restore will take them back to before it.", j.target.Prefix, around))
 	}
 	if effects != nil && (j.Confirm == nil || !j.Confirm(strings.Join(effects, " ")+" Import?")) {
-		return ErrNotConfirmed
+		return errNotConfirmed
 	}
 	return nil
 }
