@@ -3,14 +3,14 @@ package etcdfile
 import (
 	"bytes"
 	"crypto/sha256"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"io"
 	"os"
-	"time"
 
 	bolt "go.etcd.io/bbolt"
-	bolterrors "go.etcd.io/bbolt/errors"
 	etcdversion "go.etcd.io/etcd/api/v3/version"
 	etcdschema "go.etcd.io/etcd/server/v3/storage/schema"
 )
@@ -19,8 +19,6 @@ const (
 	// sectorSize divides every bbolt page size, so what is left of a file's size
 	// tells whether a checksum follows the last page. etcdutl uses the same rule.
 	sectorSize = 512
-	// lockTimeout is how long to wait for another process to release the file.
-	lockTimeout = time.Second
 	// headerSize covers every signature below.
 	headerSize = 512
 )
@@ -35,13 +33,19 @@ func (s signature) matches(header []byte) bool {
 	return len(header) >= s.offset && bytes.HasPrefix(header[s.offset:], []byte(s.magic))
 }
 
-var boltSignature = signature{16, "\xed\xda\x0c\xed"}
+var (
+	boltSignature = signature{16, "\xed\xda\x0c\xed"}
+	gzipSignature = signature{0, "\x1f\x8b"}
+	zipSignature  = signature{0, "PK\x03\x04"}
+)
 
 // lookalikes are the files that people take for a snapshot, with what to tell them.
 var lookalikes = []struct {
 	signature
 	advice string
 }{
+	{gzipSignature, "it is still compressed with gzip; remove the outer packing first"},
+	{zipSignature, "it is still a zip archive; remove the outer packing first"},
 	{signature{0, "\x28\xb5\x2f\xfd"}, "it is compressed with zstd; unpack it with unzstd first"},
 	{signature{0, "\xfd7zXZ\x00"}, "it is compressed with xz; unpack it with unxz first"},
 	{signature{0, "BZh"}, "it is compressed with bzip2; unpack it with bunzip2 first"},
@@ -51,47 +55,41 @@ var lookalikes = []struct {
 	{signature{0, "\xff\xfe"}, "it is UTF-16 text, which PowerShell's > makes of any file; copy the snapshot again, byte for byte"},
 }
 
-// openSnapshotFile opens an etcd database for reading, once it has ruled out
-// the damage that bbolt would answer with a crash. It takes ownership of the
-// file, and reports whether that ends in a checksum, which then matched.
-func openSnapshotFile(file *os.File) (db *bolt.DB, checksummed bool, err error) {
-	info, err := file.Stat()
-	if err != nil {
-		return nil, false, errors.Join(err, file.Close())
-	}
-	size := info.Size()
-	db, err = bolt.Open(file.Name(), 0, &bolt.Options{
-		ReadOnly: true,
-		Timeout:  lockTimeout,
-		OpenFile: func(string, int, os.FileMode) (*os.File, error) { return file, nil },
-	})
-	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, false, errors.New("a running etcd holds it; use etcdctl snapshot save, or import with --from-etcd")
-	}
-	if err != nil {
-		return nil, false, fmt.Errorf("it is truncated or damaged: %w", err)
-	}
-	checksummed = size%sectorSize == sha256.Size
-	err = readSnapshot(db, func(tx *bolt.Tx) error {
-		switch {
-		case size < tx.Size():
-			return fmt.Errorf("it is truncated: it has %d bytes of at least %d; copy it again", size, tx.Size())
-		case checksummed:
-			if err := verifyChecksum(io.NewSectionReader(file, 0, size), size); err != nil {
-				return err
-			}
-		case size%sectorSize != 0:
-			return errors.New("it is truncated, or has bytes added: it ends neither in a whole page nor in a whole checksum; copy it again, byte for byte")
-		}
-		return checkEtcdLayout(tx)
-	})
-	if err != nil {
-		return nil, false, errors.Join(err, db.Close())
-	}
-	return db, checksummed, nil
+// boltMeta begins each of a bbolt file's first two pages. bbolt can read it only from a whole file.
+type boltMeta struct {
+	_        [24]byte
+	PageSize uint32
+	_        [28]byte
+	Pages    uint64
+	_        [8]byte
+	Checksum uint64
 }
 
-// notASnapshot says what a file with this header is instead.
+// statedSize returns the size that a snapshot's start gives, or says what the file is instead.
+func statedSize(start []byte) (size uint64, err error) {
+	if !boltSignature.matches(start) {
+		return 0, notASnapshot(start)
+	}
+	// As in bbolt, one of the two pages may be damaged.
+	for range 2 {
+		var meta boltMeta
+		length, err := binary.Decode(start, binary.LittleEndian, &meta)
+		if err != nil {
+			break
+		}
+		hash := fnv.New64a()
+		hash.Write(start[boltSignature.offset : length-hash.Size()])
+		if hash.Sum64() == meta.Checksum {
+			size = max(size, meta.Pages*uint64(meta.PageSize))
+		}
+		start = start[min(int(meta.PageSize), len(start)):]
+	}
+	if size == 0 {
+		return 0, damaged(errors.New("its first pages are not valid"))
+	}
+	return size, nil
+}
+
 func notASnapshot(header []byte) error {
 	if len(header) == 0 {
 		return errors.New("it is empty")
@@ -104,19 +102,34 @@ func notASnapshot(header []byte) error {
 	return errors.New("it is not an etcd snapshot; take one with etcdctl snapshot save, or copy member/snap/db")
 }
 
-func verifyChecksum(file io.Reader, size int64) error {
-	hash := sha256.New()
-	if _, err := io.CopyN(hash, file, size-sha256.Size); err != nil {
-		return err
+func damaged(err error) error {
+	return fmt.Errorf("it is truncated or damaged (%w); copy it again", err)
+}
+
+// checkWhole refuses a file that has lost or gained bytes, and reports whether it ends in a checksum.
+func checkWhole(file *os.File, statedSize int64) (checksummed bool, err error) {
+	size, err := file.Seek(0, io.SeekEnd)
+	switch {
+	case err != nil:
+		return false, err
+	case size < statedSize:
+		return false, fmt.Errorf("it is truncated: it has %d bytes of at least %d; copy it again", size, statedSize)
+	case size%sectorSize == 0:
+		return false, nil
+	case size%sectorSize != sha256.Size:
+		return false, errors.New("it is truncated, or has bytes added: it ends neither in a whole page nor in a whole checksum; copy it again, byte for byte")
 	}
-	recorded, err := io.ReadAll(file)
-	if err != nil {
-		return err
+	hash, recorded := sha256.New(), make([]byte, sha256.Size)
+	if _, err := io.Copy(hash, io.NewSectionReader(file, 0, size-sha256.Size)); err != nil {
+		return false, err
+	}
+	if _, err := file.ReadAt(recorded, size-sha256.Size); err != nil {
+		return false, err
 	}
 	if !bytes.Equal(hash.Sum(nil), recorded) {
-		return errors.New("it is damaged: its SHA-256 checksum does not match; copy it again, or take a new snapshot")
+		return false, errors.New("it is damaged: its SHA-256 checksum does not match; copy it again, or take a new snapshot")
 	}
-	return nil
+	return true, nil
 }
 
 func checkEtcdLayout(tx *bolt.Tx) error {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"testing/iotest"
 
@@ -111,9 +112,7 @@ func TestPackedAndStreamedSnapshotsReadAlike(t *testing.T) {
 		"Gardener":      gzipped(t, saved),
 		"k3s":           zipped(t, map[string][]byte{"etcd-snapshot-server-1767225600": saved}),
 		"macOS":         zipped(t, map[string][]byte{"backup/": nil, "backup/snapshot.db": saved, "__MACOSX/backup/._snapshot.db": []byte("attributes")}),
-		"packed twice":  gzipped(t, zipped(t, map[string][]byte{"snapshot.db": saved})),
 		"stored":        stored(t, saved),
-		"zip of a gzip": zipped(t, map[string][]byte{"snapshot.db.gz": gzipped(t, saved)}),
 		"gzip in parts": append(gzipped(t, saved[:100]), gzipped(t, saved[100:])...),
 	} {
 		streamed, err := etcdfile.Read(t.Context(), name, iotest.HalfReader(bytes.NewReader(content)), progress.Silent{})
@@ -148,12 +147,13 @@ func TestWhatDoesNotStartAsASnapshotIsNeverWrittenOut(t *testing.T) {
 	onlySignature := slices.Concat(good[:24], zeros)
 	paths := map[string]string{}
 	for name, content := range map[string][]byte{
-		"gzip of bbolt's signature": gzipped(t, gzipped(t, onlySignature)),
+		"gzip of bbolt's signature": gzipped(t, onlySignature),
 		"zip of bbolt's signature":  zipped(t, map[string][]byte{"a": onlySignature}),
-		"gzip of zip's signature":   gzipped(t, gzipped(t, slices.Concat([]byte("PK\x03\x04"), zeros))),
+		"gzip of zip's signature":   gzipped(t, slices.Concat([]byte("PK\x03\x04"), zeros)),
 		"gzip of a zip of zeros":    gzipped(t, stored(t, zeros)),
 		"zip of a zip of zeros":     zipped(t, map[string][]byte{"a": stored(t, zeros)}),
-		"gzip of hidden files":      gzipped(t, zipped(t, map[string][]byte{".a": good})),
+		"gzip of a gzip of zeros":   gzipped(t, gzipped(t, zeros)),
+		"zip of hidden files":       zipped(t, map[string][]byte{".a": good}),
 	} {
 		paths[name] = etcdtest.WriteFile(t, content)
 	}
@@ -161,26 +161,31 @@ func TestWhatDoesNotStartAsASnapshotIsNeverWrittenOut(t *testing.T) {
 	// Any attempt to write there gives another error.
 	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "absent"))
 
-	const cause = "not an etcd snapshot|truncated or damaged|no file at its start"
+	const cause = "not an etcd snapshot|truncated or damaged|outer packing|archive of 0 files"
 	for name, path := range paths {
 		_, err := etcdfile.Open(t.Context(), path, progress.Silent{})
 		assert.Regexp(t, cause, err, name)
 		content, err := os.ReadFile(path)
 		require.NoError(t, err)
-		_, err = etcdfile.Read(t.Context(), "a pipe", bytes.NewReader(content), progress.Silent{})
-		assert.Regexp(t, cause, err, name+", piped")
+		// A piped archive is saved as it comes, since its list of files is at its end.
+		if !strings.HasPrefix(name, "zip") {
+			_, err = etcdfile.Read(t.Context(), "a pipe", bytes.NewReader(content), progress.Silent{})
+			assert.Regexp(t, cause, err, name+", piped")
+		}
 	}
 }
 
 func TestUnpackingEndsNearTheSizeThatTheSnapshotStates(t *testing.T) {
 	good, err := os.ReadFile(etcdtest.WriteSnapshot(t, etcdtest.Numbered("/registry/", 1, 50)))
 	require.NoError(t, err)
-	for name, start := range map[string][]byte{"plain": good, "zip": stored(t, good)} {
-		rest := &io.LimitedReader{R: endless{func() {}}, N: 200 << 20}
-		_, err = etcdfile.Read(t.Context(), name, io.MultiReader(bytes.NewReader(start), rest), progress.Silent{})
-		require.Greater(t, rest.N, int64(130<<20), name)
-		require.ErrorContains(t, err, "far more than the snapshot at its start", name)
-	}
+	rest := &io.LimitedReader{R: endless{func() {}}, N: 200 << 20}
+	_, err = etcdfile.Read(t.Context(), "a pipe", io.MultiReader(bytes.NewReader(good), rest), progress.Silent{})
+	require.Greater(t, rest.N, int64(130<<20))
+	require.ErrorContains(t, err, "far more than the snapshot at its start")
+
+	padded := zipped(t, map[string][]byte{"a": append(good, make([]byte, 65<<20)...)})
+	_, err = etcdfile.Read(t.Context(), "a pipe", bytes.NewReader(padded), progress.Silent{})
+	require.ErrorContains(t, err, "far more than the snapshot at its start")
 }
 
 // edited returns the bbolt database in content after edit, without a checksum.
@@ -205,7 +210,7 @@ func TestBadFilesAreRefusedByCause(t *testing.T) {
 	compressed := gzipped(t, good)
 	flipped := bytes.Clone(good)
 	flipped[len(good)/2] ^= 1
-	// Every page that holds this object is lost, and no checksum shows it.
+	// Every page that contains this object is lost, and no checksum shows it.
 	holed := bytes.Clone(bare)
 	for start := 0; start < len(holed); start += page {
 		if bytes.Contains(holed[start:start+page], []byte("/000050")) {
@@ -217,24 +222,27 @@ func TestBadFilesAreRefusedByCause(t *testing.T) {
 		content []byte
 		want    string
 	}{
-		"empty":               {nil, "it is empty"},
-		"text":                {[]byte("apiVersion: v1\n"), "not an etcd snapshot"},
-		"cut in the header":   {good[:100], "truncated"},
-		"cut after one page":  {good[:page+1], "truncated"},
-		"cut at a page":       {good[:4*page], "truncated: it has"},
-		"cut like a checksum": {good[:4*page+32], "truncated: it has"},
-		"cut in the checksum": {good[:len(good)-1], "truncated"},
-		"newline added":       {append(bytes.Clone(good), '\n'), "bytes added"},
-		"one bit flipped":     {flipped, "checksum does not match"},
-		"pages lost":          {holed, "damaged"},
-		"gzip, cut":           {compressed[:len(compressed)-4], "truncated or damaged"},
-		"gzip of a cut file":  {gzipped(t, good[:4*page]), "truncated: it has"},
-		"zip, cut":            {zipped(t, map[string][]byte{"a": good})[:1000], "truncated or damaged"},
-		"zip of two":          {zipped(t, map[string][]byte{"a": good, "b": good}), "zip archive of 2 files"},
-		"packed without end":  {gzipped(t, gzipped(t, gzipped(t, compressed))), "not an etcd snapshot"},
-		"Gardener's delta":    {gzipped(t, []byte(`[{"etcdEvent":{}}]`)), "delta snapshots"},
-		"tar":                 {tarred(t, good), "tar -xf"},
-		"tar.gz":              {gzipped(t, tarred(t, good)), "once unpacked, it is a tar archive"},
+		"empty":                   {nil, "it is empty"},
+		"text":                    {[]byte("apiVersion: v1\n"), "not an etcd snapshot"},
+		"cut in the header":       {good[:100], "truncated"},
+		"cut after one page":      {good[:page+1], "truncated"},
+		"cut at a page":           {good[:4*page], "truncated: it has"},
+		"cut like a checksum":     {good[:4*page+32], "truncated: it has"},
+		"cut in the checksum":     {good[:len(good)-1], "truncated"},
+		"newline added":           {append(bytes.Clone(good), '\n'), "bytes added"},
+		"one bit flipped":         {flipped, "checksum does not match"},
+		"pages lost":              {holed, "damaged"},
+		"gzip, cut":               {compressed[:len(compressed)-4], "truncated or damaged"},
+		"gzip of a cut file":      {gzipped(t, good[:4*page]), "truncated: it has"},
+		"zip, cut":                {zipped(t, map[string][]byte{"a": good})[:1000], "truncated or damaged"},
+		"zip of two":              {zipped(t, map[string][]byte{"a": good, "b": good}), "zip archive of 2 files"},
+		"gzip of a gzip":          {gzipped(t, compressed), "remove the outer packing"},
+		"gzip of a zip":           {gzipped(t, stored(t, good)), "remove the outer packing"},
+		"zip of a gzip":           {stored(t, compressed), "remove the outer packing"},
+		"gzip, cut in the middle": {compressed[:len(compressed)/2], "truncated or damaged"},
+		"Gardener's delta":        {gzipped(t, []byte(`[{"etcdEvent":{}}]`)), "delta snapshots"},
+		"tar":                     {tarred(t, good), "tar -xf"},
+		"tar.gz":                  {gzipped(t, tarred(t, good)), "once unpacked, it is a tar archive"},
 		"other bbolt": {edited(t, nil, func(tx *bolt.Tx) error {
 			_, err := tx.CreateBucket([]byte("containers"))
 			return err

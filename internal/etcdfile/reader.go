@@ -17,6 +17,7 @@ import (
 	"time"
 
 	bolt "go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/server/v3/lease/leasepb"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
@@ -28,11 +29,14 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
+// lockTimeout is how long to wait for another process to release the file.
+const lockTimeout = time.Second
+
 // Reader reads the current keys of a snapshot. It is not safe for concurrent use.
 //
 // The file lists every version of every key by revision. etcd finds the current
 // ones through an index in memory; the reader keeps that index in a temporary
-// file, which holds keys but no values.
+// file, which has keys but no values.
 type Reader struct {
 	snapshot *bolt.DB
 	// index maps each live key to the revision of its newest version.
@@ -43,46 +47,57 @@ type Reader struct {
 	manifest    []byte
 }
 
-// Open checks and indexes the file at path: one that etcdctl snapshot
-// save or a Writer wrote, or a copy of member/snap/db. It may be packed with gzip
-// or zip, and may be a pipe. The file is never changed.
+// Open checks and indexes the file at path: one that etcdctl snapshot save or a Writer wrote, or a copy
+// of member/snap/db. It may be packed with gzip or zip, and may be a pipe. The file is never changed.
 func Open(ctx context.Context, path string, reporter progress.Reporter) (*Reader, error) {
-	file, err := openUnpacked(ctx, path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot import %s: %w", path, err)
-	}
-	return indexSnapshot(ctx, path, file, reporter)
+	return newReader(ctx, path, reporter, func() (*os.File, error) { return openUnpacked(ctx, path) })
 }
 
 // Read is Open for a stream, which errors call name.
 func Read(ctx context.Context, name string, stream io.Reader, reporter progress.Reporter) (*Reader, error) {
-	file, err := unpack(ctx, stream, mostLayers)
-	if err != nil {
-		return nil, fmt.Errorf("cannot import %s: %w", name, err)
-	}
-	return indexSnapshot(ctx, name, file, reporter)
+	return newReader(ctx, name, reporter, func() (*os.File, error) { return unpack(ctx, stream) })
 }
 
-func indexSnapshot(ctx context.Context, path string, file *os.File, reporter progress.Reporter) (*Reader, error) {
-	snapshot, checksummed, err := openSnapshotFile(file)
+func newReader(ctx context.Context, name string, reporter progress.Reporter, open func() (*os.File, error)) (r *Reader, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("cannot import %s: %w", name, err)
+		}
+	}()
+	file, err := open()
 	if err != nil {
-		return nil, fmt.Errorf("cannot import %s: %w", path, err)
+		return nil, err
 	}
-	index, err := spool.New()
-	if err != nil {
-		return nil, errors.Join(err, snapshot.Close())
+	// From here on bbolt closes the file, also if it fails.
+	r = &Reader{}
+	r.snapshot, err = bolt.Open(file.Name(), 0, &bolt.Options{
+		ReadOnly: true,
+		Timeout:  lockTimeout,
+		OpenFile: func(string, int, os.FileMode) (*os.File, error) { return file, nil },
+	})
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return nil, errors.New("a running etcd holds it; use etcdctl snapshot save, or import with --from-etcd")
 	}
-	r := &Reader{snapshot: snapshot, index: index, checksummed: checksummed}
-	reporter.Begin("indexing", -1)
-	err = readSnapshot(snapshot, func(tx *bolt.Tx) error { return r.buildIndex(ctx, tx, reporter) })
 	if err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot import %s: %w", path, err), r.Close())
+		return nil, damaged(err)
+	}
+	if r.index, err = spool.New(); err != nil {
+		return nil, errors.Join(err, r.snapshot.Close())
+	}
+	err = r.view(func(tx *bolt.Tx) (err error) {
+		if r.checksummed, err = checkWhole(file, tx.Size()); err != nil {
+			return err
+		}
+		return r.buildIndex(ctx, tx, reporter)
+	})
+	if err != nil {
+		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
 }
 
 // indexKey shortens a key that bbolt would refuse. Such keys lose their order
-// among themselves, and the first that is selected ends an import anyway.
+// among themselves. That does no harm, as an import refuses any key so long.
 func indexKey(key []byte) string {
 	const kept = bolt.MaxKeySize - sha256.Size
 	if len(key) < bolt.MaxKeySize {
@@ -93,6 +108,10 @@ func indexKey(key []byte) string {
 }
 
 func (r *Reader) buildIndex(ctx context.Context, snapshot *bolt.Tx, reporter progress.Reporter) error {
+	if err := checkEtcdLayout(snapshot); err != nil {
+		return err
+	}
+	reporter.Begin("indexing", -1)
 	var last mvcc.Revision
 	err := snapshot.Bucket(etcdschema.Key.Name()).ForEach(func(revisionKey, encoded []byte) error {
 		if err := ctx.Err(); err != nil {
@@ -152,7 +171,7 @@ func (r *Reader) Entries(ctx context.Context, prefix string) iter.Seq2[table.Row
 				return
 			}
 			var row table.Row
-			err := readSnapshot(r.snapshot, func(snapshot *bolt.Tx) (err error) {
+			err := r.view(func(snapshot *bolt.Tx) (err error) {
 				row, err = readEntry(snapshot, revisionKey)
 				return cmp.Or(ctx.Err(), err)
 			})
@@ -212,9 +231,9 @@ func (r *Reader) Close() error {
 	return r.snapshot.Close()
 }
 
-// readSnapshot is db.View for a file that may be damaged. bbolt and etcd trust
+// view reads a file that may be damaged. bbolt and etcd trust
 // their pages: they panic on a bad one, or follow it out of the mapped memory.
-func readSnapshot(db *bolt.DB, read func(*bolt.Tx) error) (err error) {
+func (r *Reader) view(read func(*bolt.Tx) error) (err error) {
 	before := debug.SetPanicOnFault(true)
 	defer debug.SetPanicOnFault(before)
 	defer func() {
@@ -222,5 +241,5 @@ func readSnapshot(db *bolt.DB, read func(*bolt.Tx) error) (err error) {
 			err = fmt.Errorf("the snapshot is damaged: %v", cause)
 		}
 	}()
-	return db.View(read)
+	return r.snapshot.View(read)
 }

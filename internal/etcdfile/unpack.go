@@ -3,7 +3,6 @@ package etcdfile
 import (
 	"archive/zip"
 	"bufio"
-	"bytes"
 	"compress/gzip"
 	"context"
 	"errors"
@@ -11,86 +10,70 @@ import (
 	"io"
 	"os"
 	"path"
+	"slices"
 	"strings"
 
 	"github.com/spannerstore/spannerstore/internal/spool"
 )
 
 const (
-	// mostLayers allows for a packed snapshot that was packed again on its way.
-	mostLayers = 3
+	// startBytes covers a snapshot's first two pages, which say how large it is.
+	startBytes = 1 << 20
 	// mostUnpackedBytes is eight times the size above which etcd warns.
 	mostUnpackedBytes = 64 << 30
 	// spareBytes may follow a snapshot's last page. etcd grows its own file 16 MiB ahead.
 	spareBytes = 64 << 20
 )
 
-var (
-	gzipSignature = signature{0, "\x1f\x8b"}
-	zipSignature  = signature{0, "PK\x03\x04"}
-)
+var errTooLarge = errors.New("it unpacks to more than the limit of 64 GiB; unpack it yourself, and import that file")
 
-// openUnpacked returns the bbolt file at path, or an unlinked copy of the one that it holds.
+// openUnpacked returns the file at path if that is a snapshot, and otherwise unpacks it to a temporary file.
 func openUnpacked(ctx context.Context, path string) (*os.File, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, errors.Unwrap(err) // The caller names the path.
 	}
-	// A pipe cannot be read at an offset, and is copied like a packed file.
 	header := make([]byte, headerSize)
-	if n, _ := file.ReadAt(header, 0); boltSignature.matches(header[:n]) {
+	_, _ = file.ReadAt(header, 0) // This fails for a pipe, which is then read as a stream.
+	if boltSignature.matches(header) {
 		return file, nil
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err == nil && info.IsDir() {
 		return nil, errors.New("it is a directory; in an etcd data directory, the file to import is member/snap/db")
 	}
-	return unpack(ctx, file, mostLayers)
+	if zipSignature.matches(header) {
+		return unzip(ctx, file)
+	}
+	return unpack(ctx, file)
 }
 
-// unpack copies the bbolt file in a stream to an unlinked file. It goes by content, not by name.
-// It writes nothing unless the stream starts as a snapshot, and then little more than that says it has.
-func unpack(ctx context.Context, stream io.Reader, layers int) (*os.File, error) {
-	start, err := io.ReadAll(io.LimitReader(stream, startBytes))
-	if err != nil {
-		return nil, damaged(err)
-	}
-	size, err := statedSize(start, layers)
-	if err != nil {
-		return nil, err
-	}
-	if size > mostUnpackedBytes {
-		return nil, errors.New("it unpacks to more than the limit of 64 GiB; unpack it yourself, and import that file")
-	}
-	return copyInnermost(ctx, io.MultiReader(bytes.NewReader(start), stream), layers, int64(size)+spareBytes)
-}
-
-func copyInnermost(ctx context.Context, stream io.Reader, layers int, mostBytes int64) (*os.File, error) {
-	buffered := bufio.NewReader(stream)
-	header, err := buffered.Peek(headerSize)
-	switch {
+// unpack copies the snapshot in a stream to a temporary file.
+func unpack(ctx context.Context, stream io.Reader) (*os.File, error) {
+	buffered := bufio.NewReaderSize(stream, startBytes)
+	switch header, err := buffered.Peek(headerSize); {
 	case err != nil && !errors.Is(err, io.EOF):
 		return nil, damaged(err)
-	case layers > 0 && gzipSignature.matches(header):
+	case gzipSignature.matches(header):
 		inner, err := gzip.NewReader(buffered)
 		if err != nil {
 			return nil, damaged(err)
 		}
-		return copyInnermost(ctx, inner, layers-1, mostBytes)
-	case layers > 0 && zipSignature.matches(header):
-		return unzip(ctx, buffered, layers-1, mostBytes)
+		return copySnapshot(ctx, inner, "once unpacked, ")
+	case zipSignature.matches(header):
+		// An archive lists its files at its end, so it cannot be read as a stream.
+		archive, err := copyToFile(ctx, buffered, mostUnpackedBytes, errTooLarge)
+		if err != nil {
+			return nil, err
+		}
+		defer archive.Close()
+		return unzip(ctx, archive)
 	default:
-		return copyToFile(ctx, buffered, mostBytes)
+		return copySnapshot(ctx, buffered, "")
 	}
 }
 
-func unzip(ctx context.Context, stream io.Reader, layers int, mostBytes int64) (*os.File, error) {
-	// The list of members is at the end.
-	file, err := copyToFile(ctx, stream, mostBytes)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
+func unzip(ctx context.Context, file *os.File) (*os.File, error) {
 	size, err := file.Seek(0, io.SeekEnd)
 	if err != nil {
 		return nil, err
@@ -99,29 +82,42 @@ func unzip(ctx context.Context, stream io.Reader, layers int, mostBytes int64) (
 	if err != nil {
 		return nil, damaged(err)
 	}
-	var members []*zip.File
-	for _, member := range archive.File {
-		if mayBeSnapshot(member.Name) {
-			members = append(members, member)
-		}
-	}
+	// Directories do not count, and neither do the hidden files that macOS adds.
+	members := slices.DeleteFunc(archive.File, func(member *zip.File) bool {
+		return member.FileInfo().IsDir() || strings.HasPrefix(path.Base(member.Name), ".")
+	})
 	if len(members) != 1 {
 		return nil, fmt.Errorf("it is a zip archive of %d files; unzip it, and import the one that is the snapshot", len(members))
 	}
 	inner, err := members[0].Open()
 	if err != nil {
-		return nil, damaged(err)
+		return nil, fmt.Errorf("its file cannot be read (%w); unzip it, and import the snapshot", err)
 	}
 	defer inner.Close()
-	return copyInnermost(ctx, inner, layers, mostBytes)
+	return copySnapshot(ctx, inner, "once unzipped, ")
 }
 
-// mayBeSnapshot is false for a zip archive's directories, and for the hidden files that macOS adds.
-func mayBeSnapshot(member string) bool {
-	return !strings.HasSuffix(member, "/") && !strings.HasPrefix(path.Base(member), ".")
+// copySnapshot writes nothing unless the stream starts as a snapshot, and then little more than the size
+// which that states. So a small packed file cannot fill the disk. A refusal begins with preamble.
+func copySnapshot(ctx context.Context, stream io.Reader, preamble string) (*os.File, error) {
+	buffered := bufio.NewReaderSize(stream, startBytes)
+	start, err := buffered.Peek(startBytes)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, damaged(err)
+	}
+	size, err := statedSize(start)
+	if err != nil {
+		return nil, fmt.Errorf("%s%w", preamble, err)
+	}
+	if size > mostUnpackedBytes {
+		return nil, errTooLarge
+	}
+	tooLong := errors.New("it contains far more than the snapshot at its start; unpack it yourself, and import the snapshot's file")
+	return copyToFile(ctx, buffered, int64(size)+spareBytes, tooLong)
 }
 
-func copyToFile(ctx context.Context, stream io.Reader, mostBytes int64) (*os.File, error) {
+// copyToFile fails with tooLong if the stream has more than mostBytes.
+func copyToFile(ctx context.Context, stream io.Reader, mostBytes int64, tooLong error) (*os.File, error) {
 	file, err := spool.CreateUnlinked("")
 	if err != nil {
 		return nil, spool.Explain(err)
@@ -132,21 +128,15 @@ func copyToFile(ctx context.Context, stream io.Reader, mostBytes int64) (*os.Fil
 	if !stop() {
 		return nil, ctx.Err()
 	}
-	var failed *os.PathError
-	switch {
-	case errors.As(err, &failed) && failed.Path == file.Name():
+	switch failed, ofAFile := errors.AsType[*os.PathError](err); {
+	case ofAFile && failed.Path == file.Name():
 		err = spool.Explain(err)
 	case err != nil:
 		err = damaged(err)
 	case size > mostBytes:
-		err = errors.New("it holds far more than the snapshot at its start; unpack it yourself, and import the snapshot's file")
+		err = tooLong
+	default:
+		return file, nil
 	}
-	if err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
-}
-
-func damaged(err error) error {
-	return fmt.Errorf("it is truncated or damaged (%w); copy it again", err)
+	return nil, errors.Join(err, file.Close())
 }

@@ -21,7 +21,7 @@ const tombstoneMark = 't'
 // exportKey is deleted at the last revision of every file that a Writer has made.
 const exportKey = "spannerstore-export"
 
-// manifestBucket is ours, and etcd passes over it. It holds the manifest under the file's revision. An etcd
+// manifestBucket is ours, and etcd passes over it. It contains the manifest under the file's revision. An etcd
 // that is restored from the file keeps the bucket, but its later snapshots have other revisions.
 var manifestBucket = []byte("spannerstore")
 
