@@ -20,6 +20,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/spannerstore/spannerstore/internal/pemfile"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -56,24 +57,29 @@ type Config struct {
 	Security  clientv3.SecureConfig
 	// User is empty unless etcd needs a password.
 	User, Password string
-	// Prefix is the start of the keys that will be read. The credentials need reach no others.
+	// Prefix is the start of the keys that will be read. The credentials need no access to others.
 	Prefix string
 }
 
 // Open connects to a source.
 func Open(ctx context.Context, source Config) (*Reader, error) {
-	security, err := tlsConfig(source.Security)
-	if err != nil {
-		return nil, fmt.Errorf("loading the TLS files for etcd: %w", err)
+	config := clientv3.Config{Endpoints: source.Endpoints, Logger: zap.NewNop()}
+	if security := source.Security; security != (clientv3.SecureConfig{InsecureTransport: true}) {
+		// etcd's own loader passes over the damaged parts of a file.
+		loaded, err := pemfile.ClientConfig(security.Cacert, security.Cert, security.Key)
+		if err != nil {
+			return nil, fmt.Errorf("loading the TLS files for etcd: %w", err)
+		}
+		loaded.ServerName, loaded.InsecureSkipVerify = security.ServerName, security.InsecureSkipVerify
+		config.TLS = loaded
 	}
-	config := clientv3.Config{Endpoints: source.Endpoints, TLS: security, Logger: zap.NewNop()}
 	if source.User != "" {
 		// The client signs in at once, and would wait for ever.
 		config.Username, config.Password, config.DialTimeout = source.User, source.Password, keepAlive
 	}
-	// A connection that is cut without a word would otherwise be used for ever.
+	// A connection that is cut silently would otherwise be used for ever.
 	config.DialKeepAliveTime, config.DialKeepAliveTimeout = keepAlive, keepAlive
-	// gRPC's pauses between attempts grow to two minutes, which a follower would spend behind.
+	// gRPC's pauses between attempts grow to two minutes, in which a copy that follows the source would fall behind.
 	reconnect := backoff.DefaultConfig
 	reconnect.MaxDelay = 2 * time.Second
 	config.DialOptions = append(config.DialOptions, grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: keepAlive}))
@@ -114,25 +120,24 @@ func (r *Reader) keepsNoLeases(ctx context.Context) bool {
 	return status.Code(err) == codes.Unimplemented
 }
 
-// isKine goes by the cluster ID, which every etcd has.
+// isKine relies on kine having no cluster ID, which every etcd has.
 func (r *Reader) isKine() bool { return r.cluster == 0 }
 
-// ValueAt returns what a key held at another revision.
+// ValueAt returns the value that a key had at another revision.
 func (r *Reader) ValueAt(ctx context.Context, key string, revision int64) (value []byte, found bool, err error) {
-	then := Reader{client: r.client, revision: revision}
-	response, err := then.get(ctx, key)
+	response, err := r.get(ctx, key, revision)
 	if err != nil || len(response.Kvs) == 0 {
 		return nil, false, err
 	}
 	return response.Kvs[0].Value, true, nil
 }
 
-func (r *Reader) get(ctx context.Context, key string, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
+func (r *Reader) get(ctx context.Context, key string, revision int64, options ...clientv3.OpOption) (*clientv3.GetResponse, error) {
 	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
-	response, err := r.client.Get(ctx, key, append(options, clientv3.WithRev(r.revision))...)
+	response, err := r.client.Get(ctx, key, append(options, clientv3.WithRev(revision))...)
 	if errors.Is(err, rpctypes.ErrCompacted) {
-		return nil, fmt.Errorf("%w %d while it was being read", ErrCompacted, r.revision)
+		return nil, fmt.Errorf("%w %d while it was being read", ErrCompacted, revision)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading etcd: %w", err)
@@ -147,7 +152,7 @@ func (r *Reader) Count(ctx context.Context, keys table.Range) (int64, error) {
 	if r.isKine() {
 		lowest, highest = "\x01", "\x7f"
 	}
-	response, err := r.get(ctx, cmp.Or(keys.Start, lowest), clientv3.WithRange(cmp.Or(keys.End, highest)), clientv3.WithCountOnly())
+	response, err := r.get(ctx, cmp.Or(keys.Start, lowest), r.revision, clientv3.WithRange(cmp.Or(keys.End, highest)), clientv3.WithCountOnly())
 	if err != nil {
 		return 0, err
 	}
@@ -195,13 +200,13 @@ func (r *Reader) readPage(ctx context.Context, prefix, from string) (page []tabl
 	if r.isKine() {
 		limit = kinePageSize
 	}
-	response, err := r.get(ctx, from, clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(limit))
+	response, err := r.get(ctx, from, r.revision, clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(limit))
 	if err != nil {
 		return nil, false, err
 	}
 	ttls := LeaseTimes{}
 	for _, kv := range response.Kvs {
-		row, err := r.RowOf(ctx, kv, ttls)
+		row, err := r.rowOf(ctx, kv, ttls)
 		if err != nil {
 			return nil, false, err
 		}
@@ -213,20 +218,19 @@ func (r *Reader) readPage(ctx context.Context, prefix, from string) (page []tabl
 // LeaseTimes remembers the time left on leases, for keys that are read together.
 type LeaseTimes map[int64]time.Duration
 
-// RowOf returns a key and its value, with the time left on its lease as the TTL.
-func (r *Reader) RowOf(ctx context.Context, kv *mvccpb.KeyValue, ttls LeaseTimes) (row table.Row, err error) {
+// rowOf returns a key and its value, with the time left on its lease as the TTL.
+func (r *Reader) rowOf(ctx context.Context, kv *mvccpb.KeyValue, ttls LeaseTimes) (row table.Row, err error) {
 	if _, known := ttls[kv.Lease]; !known && kv.Lease != 0 {
 		ttls[kv.Lease], err = r.timeLeft(ctx, kv.Lease)
 	}
 	return table.Row{Key: string(kv.Key), Value: kv.Value, TTL: ttls[kv.Lease]}, err
 }
 
-// RowOfEvent is RowOf for the key in an event.
+// RowOfEvent returns the key and the value of an event, with the time left on its lease as the TTL.
 func (r *Reader) RowOfEvent(ctx context.Context, kv *mvccpb.KeyValue, ttls LeaseTimes) (table.Row, error) {
 	// Our own endpoint's events show no lease, and a read does.
 	if r.isOurs {
-		then := Reader{client: r.client, revision: kv.ModRevision}
-		response, err := then.get(ctx, string(kv.Key), clientv3.WithKeysOnly())
+		response, err := r.get(ctx, string(kv.Key), kv.ModRevision, clientv3.WithKeysOnly())
 		if err != nil {
 			return table.Row{}, err
 		}
@@ -234,7 +238,7 @@ func (r *Reader) RowOfEvent(ctx context.Context, kv *mvccpb.KeyValue, ttls Lease
 			kv.Lease = found.Lease
 		}
 	}
-	return r.RowOf(ctx, kv, ttls)
+	return r.rowOf(ctx, kv, ttls)
 }
 
 func (r *Reader) timeLeft(ctx context.Context, lease int64) (time.Duration, error) {

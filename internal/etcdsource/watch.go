@@ -37,7 +37,7 @@ func (r *Reader) Watch(ctx context.Context, prefix string, after int64, visit Vi
 }
 
 // watch uses the bare stream. The client's own watch buffers without bound, and
-// reconnects unseen, perhaps to an etcd that has been restored from a backup.
+// reconnects without saying so, perhaps to an etcd that has been restored from a backup.
 func (r *Reader) watch(ctx context.Context, prefix string, after int64, withPrevious bool, visit Visitor) error {
 	var asker sync.WaitGroup
 	defer asker.Wait()
@@ -102,7 +102,7 @@ func askForProgress(ctx context.Context, stream etcdserverpb.Watch_WatchClient) 
 	}, progressInterval)
 }
 
-// CheckFollowable refuses the releases of etcd whose progress can overtake events.
+// CheckFollowable refuses the releases of etcd that can report progress past events which they have not sent yet.
 func (r *Reader) CheckFollowable(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
 	defer cancel()
@@ -110,13 +110,13 @@ func (r *Reader) CheckFollowable(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("asking etcd for its version: %w", err)
 	}
-	if !progressIsHonest(status.Version) {
+	if !progressFollowsEvents(status.Version) {
 		return fmt.Errorf("following needs etcd 3.4.31, 3.5.13 or later, and this is %q; upgrade it, or stop the apiservers and import without --follow", status.Version)
 	}
 	return nil
 }
 
-func progressIsHonest(release string) bool {
+func progressFollowsEvents(release string) bool {
 	v, err := version.ParseGeneric(release)
 	if err != nil {
 		return false

@@ -2,7 +2,7 @@
 //
 // Upstream's package cannot be imported. It is missing from 1.37, and `go mod tidy`
 // ignores build tags, so it would move every user of this module to 1.38.
-// The tests of the module for 1.38 hold the two to each other.
+// The tests of the module for 1.38 check that the two agree.
 //
 // A frame is the magic, an algorithm, a CRC-32C of its other bytes, and a body. A
 // deflated body is the value's length as a varint, and then the DEFLATE stream.
@@ -77,7 +77,7 @@ func Pack(plain []byte) []byte {
 	return assemble(deflated, body.Bytes())
 }
 
-// Unpack returns what a frame holds, and any other value as it is.
+// Unpack returns the contents of a frame, and any other value as it is.
 func Unpack(value []byte) ([]byte, error) {
 	switch {
 	case !Is(value):
