@@ -1,9 +1,18 @@
-// Package kubekeys tells leases and Events from other objects by their keys.
+// Package kubekeys has what is known of Kubernetes' key names: where each resource
+// is stored, how a key names a namespace and an object, and which keys are leases or Events.
 package kubekeys
 
 import "strings"
 
-// Kind is what a key holds.
+const (
+	events = "events"
+	leases = "leases"
+	// Each running apiserver keeps a key under these two. They have no namespaces.
+	masterLeases = "masterleases"
+	peerLeases   = "peerserverleases"
+)
+
+// Kind is the sort of object that a key stands for.
 type Kind int
 
 // A Lease is also a key by which an apiserver announces itself.
@@ -18,19 +27,37 @@ const (
 // The group of a custom resource has a dot, and so may the last segment of a prefix. A lease that
 // was taken for anything else could cost a leader its place, so it is a lease whatever comes before.
 func KindOf(key string) Kind {
-	rest, _ := cutLastSegment(key)
-	rest, parent := cutLastSegment(rest)
-	rest, resource := cutLastSegment(rest)
+	rest, resource, namespace := splitEnd(key)
 	switch {
-	case resource == "events" && !endsInGroup(rest):
+	case resource == events && !endsInGroup(rest):
 		return Event
-	case resource == "leases":
-		return Lease
-	case parent == "masterleases" || parent == "peerserverleases": // These have no namespace.
+	case resource == leases, namespace == masterLeases, namespace == peerLeases:
 		return Lease
 	default:
 		return Other
 	}
+}
+
+// AnnouncesApiserver reports whether a key is one that a running apiserver renews, and removes as it stops.
+// It takes a key with any prefix.
+func AnnouncesApiserver(key string) bool {
+	_, resource, namespace := splitEnd(key)
+	// The Events of a namespace with such a name have a TTL too.
+	return resource != events && (namespace == masterLeases || namespace == peerLeases)
+}
+
+// IsApiserverIdentity reports whether a key, given without its cluster's prefix,
+// is the Lease in which an apiserver writes a new identity each time that it starts.
+func IsApiserverIdentity(relativeKey string) bool {
+	return strings.HasPrefix(relativeKey, leases+"/kube-system/apiserver-")
+}
+
+// splitEnd reads a key as rest/resource/namespace/name. If the object has no namespace, its resource is in that place.
+func splitEnd(key string) (rest, resource, namespace string) {
+	rest, _ = cutLastSegment(key)
+	rest, namespace = cutLastSegment(rest)
+	rest, resource = cutLastSegment(rest)
+	return rest, resource, namespace
 }
 
 // endsInGroup is false for a prefix of one segment, such as /kubernetes.io.
