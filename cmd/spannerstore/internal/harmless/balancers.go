@@ -8,6 +8,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
 
 // namingAnnotation matches the annotations that name a load balancer, a part of one, an address or a DNS record.
@@ -24,10 +26,12 @@ var namingAnnotation = regexp.MustCompile(strings.Join([]string{
 
 var balancerFinalizer = regexp.MustCompile(`load-?balancer|k8s\.aws|gke\.`)
 
-// mayHaveLoadBalancer also holds for a Service that has changed its type, and whose load balancer is not yet deleted.
+// mayHaveLoadBalancer is also true of a Service that has changed its type, and whose load balancer is not yet deleted.
 func mayHaveLoadBalancer(o object) bool {
-	return o.kind != "Service" ||
-		o.Text("spec", "type") == string(corev1.ServiceTypeLoadBalancer) ||
+	if o.kind != "Service" {
+		return o.is(loadBalancerKinds...)
+	}
+	return o.Text("spec", "type") == string(corev1.ServiceTypeLoadBalancer) ||
 		len(o.List("status", "loadBalancer", "ingress")) > 0 ||
 		slices.ContainsFunc(o.Meta().Finalizers, balancerFinalizer.MatchString) ||
 		slices.ContainsFunc(slices.Collect(maps.Keys(o.Meta().Annotations)), namingAnnotation.MatchString)
@@ -37,20 +41,20 @@ func mayHaveLoadBalancer(o object) bool {
 // some controllers find a load balancer by the object's namespace and name.
 func disconnectLoadBalancer(u *unstructured.Unstructured) {
 	delete(u.Object, "status")
-	removeFinalizers(u)
-	removeAnnotations(u, namingAnnotation.MatchString)
-	spec := specOf(u)
-	switch u.GetKind() {
+	keepFinalizers(u)
+	annotations := stored.Field[stored.Map](u.Object, "metadata", "annotations")
+	maps.DeleteFunc(annotations, func(name string, _ any) bool { return namingAnnotation.MatchString(name) })
+	switch spec := stored.Field[stored.Map](u.Object, "spec"); u.GetKind() {
 	case "Service":
 		delete(spec, "loadBalancerIP")
 		if spec["type"] == string(corev1.ServiceTypeLoadBalancer) {
 			spec["loadBalancerClass"] = nobody
 		}
 	case "Ingress":
-		removeAnnotations(u, func(name string) bool { return name == "kubernetes.io/ingress.class" })
-		spec["ingressClassName"] = nobody
+		delete(annotations, "kubernetes.io/ingress.class")
+		stored.SetField(u, nobody, "spec", "ingressClassName")
 	case "Gateway":
 		delete(spec, "addresses")
-		spec["gatewayClassName"] = nobody
+		stored.SetField(u, nobody, "spec", "gatewayClassName")
 	}
 }

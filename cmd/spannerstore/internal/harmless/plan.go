@@ -5,8 +5,10 @@ package harmless
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"iter"
 	"slices"
+	"strings"
 
 	"github.com/google/uuid"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +19,11 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/transfer"
+)
+
+const (
+	giveKeys        = "give the apiservers' --encryption-provider-config"
+	useNewerRelease = "use a release of spannerstore that knows the cluster's version of Kubernetes"
 )
 
 // Options configure Plan.
@@ -51,13 +58,14 @@ type planner struct {
 	dependentsByOwner     map[types.UID][]dependent
 }
 
+// dependent is what the plan remembers of an object, in case all its owners are left out.
 type dependent struct {
 	key, kind string
 	uid       types.UID
 	owners    []types.UID
 }
 
-// Plan reads rows twice: to settle what is left out and what gets a new UID, and then to
+// Plan reads rows twice: to choose what is left out and what gets a new UID, and then to
 // edit the rest. Their keys are as the apiservers name them.
 func Plan(ctx context.Context, rows iter.Seq2[table.Row, error], options Options) (Result, error) {
 	p := &planner{
@@ -68,53 +76,56 @@ func Plan(ctx context.Context, rows iter.Seq2[table.Row, error], options Options
 		leftOutUIDs:           sets.New[types.UID](),
 		dependentsByOwner:     map[types.UID][]dependent{},
 	}
-	if err := p.eachRemaining(ctx, rows, p.survey); err != nil {
-		return Result{}, err
-	}
-	if err := p.eachRemaining(ctx, rows, p.change); err != nil {
-		return Result{}, err
+	for _, pass := range []func(context.Context, object) error{p.choose, p.change} {
+		for row, err := range rows {
+			if err == nil && !p.LeftOut[row.Key] {
+				err = p.visit(ctx, row, pass)
+			}
+			if err != nil {
+				return Result{}, err
+			}
+		}
 	}
 	return p.Result, nil
 }
 
-// eachRemaining visits each object that has not been left out, with the rules that fit it.
-func (p *planner) eachRemaining(ctx context.Context, rows iter.Seq2[table.Row, error], visit func(context.Context, object, []rule) error) error {
-	for row, err := range rows {
-		if err != nil {
-			return err
-		}
-		if p.LeftOut[row.Key] {
-			continue
-		}
-		o, err := p.open(ctx, row)
-		if err != nil {
-			return err
-		}
-		fitting, err := rulesFor(o)
-		if err != nil {
-			return err
-		}
-		if err := visit(ctx, o, fitting); err != nil {
-			return err
+// mayStayEncrypted has the kinds of the resources whose values no rule looks into.
+var mayStayEncrypted = map[stored.Resource]string{stored.Secrets: "Secret", stored.ConfigMaps: "ConfigMap"}
+
+// visit refuses a value that an apiserver could read and the rules cannot.
+func (p *planner) visit(ctx context.Context, row table.Row, pass func(context.Context, object) error) error {
+	o := object{key: row.Key, Location: stored.Locate(strings.TrimPrefix(row.Key, p.EtcdPrefix+"/"))}
+	o.Object = p.Keyring.Open(ctx, o.Resource, row.Key, row.Value)
+	o.kind = o.Meta().GroupVersionKind().GroupKind().String()
+	switch {
+	case stored.EncodingOf(o.Value) == stored.Compressed:
+		return o.refusal("this build cannot decompress it", useNewerRelease)
+	case o.is(decodedKinds...) && o.Fields() == nil:
+		return o.refusal("this build cannot decode it", useNewerRelease)
+	case o.Encrypted():
+		if o.kind = mayStayEncrypted[o.Resource]; o.kind == "" {
+			return o.refusal("it is encrypted under a key that was not given", giveKeys)
 		}
 	}
-	return nil
+	return pass(ctx, o)
 }
 
-func (p *planner) survey(_ context.Context, o object, fitting []rule) error {
+func (o object) refusal(cause, advice string) error {
+	return fmt.Errorf("cannot put %s in a harmless copy, as %s, so nothing was written; %s", stored.ShellWord(o.key), cause, advice)
+}
+
+func (p *planner) choose(_ context.Context, o object) error {
 	d := dependent{key: o.key, kind: o.kind, uid: o.Meta().UID, owners: ownersOf(o)}
-	for _, r := range fitting {
-		if r.leaveOut {
-			p.leaveOut(d, r.change)
-			return nil
-		}
-		if r.newUID && d.uid != "" {
-			// No part of the old UID stays, since clouds cut a UID short to make a name.
-			p.newUIDs[d.uid] = types.UID(uuid.NewSHA1(uuid.Nil, []byte(p.Copy+"/"+string(d.uid))).String())
-			p.namespacesWithNewUIDs.Insert(o.Namespace)
-		}
+	if words := whyLeftOut(o); words != "" {
+		p.leaveOut(d, words)
+		return nil
 	}
-	// A Namespace or a definition stays, or the objects that it holds would be stranded.
+	if d.uid != "" && slices.ContainsFunc(changesTo(o), func(c change) bool { return c.newUID }) {
+		// No part of the old UID stays, since clouds cut a UID short to make a name.
+		p.newUIDs[d.uid] = types.UID(uuid.NewSHA1(uuid.Nil, []byte(p.Copy+"/"+string(d.uid))).String())
+		p.namespacesWithNewUIDs.Insert(o.Namespace)
+	}
+	// A Namespace or a definition stays even if its owners do not, as its objects need it.
 	if !o.Resource.HoldsObjects() {
 		for _, owner := range d.owners {
 			p.dependentsByOwner[owner] = append(p.dependentsByOwner[owner], d)
@@ -131,11 +142,11 @@ func ownersOf(o object) (owners []types.UID) {
 	return owners
 }
 
-func (p *planner) leaveOut(d dependent, change string) {
+func (p *planner) leaveOut(d dependent, words string) {
 	p.LeftOut[d.key] = true
 	p.leftOutUIDs.Insert(d.uid)
 	delete(p.newUIDs, d.uid)
-	p.report(d.kind, change, d.key)
+	p.report(d.kind, words, d.key)
 	for _, owned := range p.dependentsByOwner[d.uid] {
 		p.leaveOutIfOwnerless(owned)
 	}
@@ -148,16 +159,13 @@ func (p *planner) leaveOutIfOwnerless(d dependent) {
 	}
 }
 
-func (p *planner) change(ctx context.Context, o object, fitting []rule) error {
-	if o.Sealed() && p.namespacesWithNewUIDs.Has(o.Namespace) {
+func (p *planner) change(ctx context.Context, o object) error {
+	if o.Encrypted() && p.namespacesWithNewUIDs.Has(o.Namespace) {
 		// The copy's garbage collector would delete it if it still named the old UID.
 		return o.refusal("it is encrypted under a key that was not given, and its owner may be among the objects that get a new UID", giveKeys)
 	}
 	if !o.Readable() {
 		return nil
-	}
-	if p.leftOutUIDs.HasAny(ownersOf(o)...) {
-		fitting = append(fitting, rule{edit: p.disown, change: "no longer owned by what is left out"})
 	}
 	changed, err := p.withNewUIDs(o)
 	if err != nil {
@@ -166,15 +174,19 @@ func (p *planner) change(ctx context.Context, o object, fitting []rule) error {
 	if changed != o.Object && p.newUIDs[o.Meta().UID] == "" {
 		p.report(o.kind, "references follow a new UID", o.key)
 	}
-	for _, r := range fitting {
+	changes := changesTo(o)
+	if p.leftOutUIDs.HasAny(ownersOf(o)...) {
+		changes = append(changes, change{edit: p.disown, words: "no longer owned by what is left out"})
+	}
+	for _, c := range changes {
 		before := changed
-		if r.edit != nil {
-			if changed, err = changed.Edit(r.edit); err != nil {
+		if c.edit != nil {
+			if changed, err = changed.Edit(c.edit); err != nil {
 				return o.refusal(err.Error(), useNewerRelease)
 			}
 		}
-		if changed != before || r.newUID {
-			p.report(o.kind, r.change, o.key)
+		if changed != before || c.newUID {
+			p.report(o.kind, c.words, o.key)
 		}
 	}
 	if changed != o.Object {
@@ -183,20 +195,13 @@ func (p *planner) change(ctx context.Context, o object, fitting []rule) error {
 	return err
 }
 
-// withNewUIDs returns the object with the UIDs that it and those it refers to will have.
+// withNewUIDs also replaces an object's own UID where that is no UUID.
 func (p *planner) withNewUIDs(o object) (*stored.Object, error) {
-	replaced := o.WithValue(stored.ReplaceUIDs(o.Value, func(uid types.UID) types.UID { return p.newUIDs[uid] }))
-	was, now := o.Meta(), replaced.Meta()
-	uid := cmp.Or(p.newUIDs[was.UID], was.UID)
-	if now.UID == uid && now.Name == was.Name && now.Namespace == was.Namespace {
-		return replaced, nil
+	replaced, err := o.WithUIDs(func(uid types.UID) types.UID { return p.newUIDs[uid] })
+	if uid := p.newUIDs[replaced.Meta().UID]; uid != "" {
+		return replaced.With(string(uid), "metadata", "uid")
 	}
-	// Its UID is no UUID, or it is named for a UID and its name must go on matching its key.
-	return replaced.Edit(func(u *unstructured.Unstructured) {
-		u.SetUID(uid)
-		u.SetName(was.Name)
-		u.SetNamespace(was.Namespace)
-	})
+	return replaced, err
 }
 
 func (p *planner) disown(u *unstructured.Unstructured) {
@@ -204,8 +209,8 @@ func (p *planner) disown(u *unstructured.Unstructured) {
 	u.SetOwnerReferences(slices.DeleteFunc(u.GetOwnerReferences(), isLeftOut))
 }
 
-func (p *planner) report(kind, change, key string) {
-	wanted := Entry{Kind: kind, Change: change}
+func (p *planner) report(kind, words, key string) {
+	wanted := Entry{Kind: kind, Change: words}
 	i, found := slices.BinarySearchFunc(p.Report, wanted, func(a, b Entry) int {
 		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Change, b.Change))
 	})

@@ -1,6 +1,7 @@
 package harmless
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"slices"
@@ -174,10 +175,15 @@ func TestReferencesFollowAndNamesStay(t *testing.T) {
 		"namespaces/kube-system": storedtest.New("v1 Namespace", "kube-system", "1").Value(),
 		"configmaps/a/id":        storedtest.New("v1 ConfigMap", string(old), "2").Set(fmt.Sprintf("{data: {cluster: %s}}", old)).Value(),
 	}.copied(t)
-	renewed, holder := stored.NewObject(copied["namespaces/kube-system"]).Meta().UID, stored.NewObject(copied["configmaps/a/id"])
+	renewed, referrer := stored.NewObject(copied["namespaces/kube-system"]).Meta().UID, stored.NewObject(copied["configmaps/a/id"])
 	require.NotEqual(t, old[:8], renewed[:8])
-	require.EqualValues(t, renewed, holder.Text("data", "cluster"))
-	require.EqualValues(t, old, holder.Meta().Name)
+	require.EqualValues(t, renewed, referrer.Text("data", "cluster"))
+	require.EqualValues(t, old, referrer.Meta().Name)
+}
+
+func TestAUIDThatIsNoUUIDIsReplacedToo(t *testing.T) {
+	copied := cluster{"namespaces/kube-system": storedtest.New("v1 Namespace", "kube-system", "1").Set(`{metadata: {uid: short}}`).Value()}.copied(t)
+	require.Len(t, stored.NewObject(copied["namespaces/kube-system"]).Meta().UID, len(storedtest.UID("1")))
 }
 
 func TestTheSameClusterGetsTheSamePlan(t *testing.T) {
@@ -209,7 +215,8 @@ func TestEncryptedSecretIsRefusedOnlyWhereItsOwnerMayGetANewUID(t *testing.T) {
 func TestWhatCannotBeChangedIsRefused(t *testing.T) {
 	for message, value := range map[string][]byte{
 		"fields that this build of spannerstore does not know": storedtest.New("v1 PersistentVolume", "one", "1").WithUnknownField("new").Value,
-		"give the apiservers' --encryption-provider-config":    []byte("k8s:enc:aescbc:v1:key:"),
+		"cannot decode it": bytes.Replace(storedtest.New("v1 PersistentVolumeClaim", "one", "1").Value(), []byte("v1"), []byte("v9"), 1),
+		"give the apiservers' --encryption-provider-config": []byte("k8s:enc:aescbc:v1:key:"),
 	} {
 		_, err := cluster{"persistentvolumes/one": value}.plan(t)
 		require.ErrorContains(t, err, message)

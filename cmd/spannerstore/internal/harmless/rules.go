@@ -7,25 +7,16 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
 
 // nobody is the name of a driver, a class and a scheduling gate that no controller answers to.
 const nobody = "clone.spannerstore.invalid"
 
-// rule is what happens to some objects. All that fit apply, unless one leaves the object out.
-type rule struct {
-	// kinds are patterns for "Kind.group", which is read from the value, so rules hold under any key prefix.
-	kinds []string
-	// when is nil if the rule is for every object of those kinds.
-	when func(object) bool
-
-	leaveOut, newUID bool
-	edit             func(*unstructured.Unstructured)
-	// change is for the report.
-	change string
-}
-
+// Kinds are written as patterns for "Kind.group". They are read from the value, so the rules work under any prefix.
 var (
 	loadBalancerKinds = []string{"Service", "Ingress.networking.k8s.io", "Ingress.extensions", "Gateway.gateway.networking.k8s.io"}
 
@@ -37,91 +28,21 @@ var (
 		ServiceAttachment.networking.gke.io ManagedCertificate.networking.gke.io *.objectstorage.k8s.io
 		*.services.k8s.aws *.cnrm.cloud.google.com *.azure.com *.upbound.io *.aws.crossplane.io *.azure.crossplane.io *.gcp.crossplane.io
 		*.app.terraform.io *.infra.contrib.fluxcd.io *.pulumi.com`)
+
+	// decodedKinds are the built-in kinds of which the rules read more than the metadata.
+	decodedKinds = slices.Concat(loadBalancerKinds, slices.Collect(maps.Keys(podSpecs)), []string{"PersistentVolumeClaim"})
 )
 
-var rules = []rule{
-	{
-		kinds:    []string{"Node", "CSINode.storage.k8s.io", "VolumeAttachment.storage.k8s.io", "ResourceSlice.resource.k8s.io"},
-		leaveOut: true, change: "left out, with the original's machines",
-	},
-	{
-		kinds: []string{"Lease.coordination.k8s.io"}, when: inNamespace(corev1.NamespaceNodeLease),
-		leaveOut: true, change: "left out, with the original's machines",
-	},
-	{
-		kinds: []string{"Pod"}, when: has("spec", "nodeName"),
-		leaveOut: true, change: "left out, as bound to a Node",
-	},
-	{
-		kinds:    slices.Concat(machineKinds, cloudKinds),
-		leaveOut: true, change: "left out, as part of the original's infrastructure",
-	},
-	{
-		// Controllers take this UID for the cluster's ID, and name or tag what they make with it.
-		kinds: []string{"Namespace"}, when: keyEndsIn("/namespaces/kube-system"),
-		newUID: true, change: "new UID",
-	},
-	{
-		// Google's Ingress controller keeps another such ID here, and makes a new one if it is missing.
-		kinds: []string{"ConfigMap"}, when: keyEndsIn("/configmaps/kube-system/ingress-uid"),
-		leaveOut: true, change: "left out, as it holds the original's ID",
-	},
-	{
-		kinds: []string{"PersistentVolume"}, when: waitsOnlyForItsDisk,
-		leaveOut: true, change: "left out, as being deleted",
-	},
-	{
-		kinds: []string{"PersistentVolume"},
-		edit:  disconnectVolume, change: "policy Retain, and cut off from the original's disk",
-	},
-	{
-		kinds: []string{"VolumeSnapshotContent.snapshot.storage.k8s.io", "VolumeGroupSnapshotContent.groupsnapshot.storage.k8s.io"},
-		edit:  retainSnapshot, change: "policy Retain",
-	},
-	// A driver names a new disk or snapshot for the UID of the request, and returns the one that has that name already.
-	{
-		kinds: []string{"PersistentVolumeClaim"}, when: lacks("spec", "volumeName"),
-		newUID: true, change: "new UID, as not yet bound",
-	},
-	{
-		kinds: []string{"VolumeSnapshot.snapshot.storage.k8s.io"}, when: lacks("status", "boundVolumeSnapshotContentName"),
-		newUID: true, change: "new UID, as not yet bound",
-	},
-	{
-		kinds: []string{"VolumeGroupSnapshot.groupsnapshot.storage.k8s.io"}, when: lacks("status", "boundVolumeGroupSnapshotContentName"),
-		newUID: true, change: "new UID, as not yet bound",
-	},
-	{
-		// Without its finalizers, nothing would end its deletion.
-		kinds: loadBalancerKinds, when: func(o object) bool { return o.Terminating() && mayHaveLoadBalancer(o) },
-		leaveOut: true, change: "left out, as being deleted",
-	},
-	{
-		kinds: loadBalancerKinds, when: mayHaveLoadBalancer,
-		newUID: true, edit: disconnectLoadBalancer, change: "new UID, and cut off from the original's load balancer",
-	},
-	{
-		kinds: slices.Collect(maps.Keys(podSpecs)), when: namesDisk,
-		edit: disconnectInlineVolumes, change: "cut off from the disks that its Pods name",
-	},
-	{
-		kinds: slices.Collect(maps.Keys(podSpecs)), when: runsCloudController,
-		edit: holdPods, change: "Pods held by a scheduling gate, as they manage the original's infrastructure",
-	},
+// object is a row of the original.
+type object struct {
+	*stored.Object
+	stored.Location
+	key string
+	// kind is "Kind.group", or empty if the value is no Kubernetes object.
+	kind string
 }
 
-func rulesFor(o object) (fitting []rule, err error) {
-	for _, r := range rules {
-		switch {
-		case !matchesAny(r.kinds, o.kind):
-		case r.when != nil && !o.Sealed() && o.Fields() == nil:
-			return nil, o.refusal("this build cannot decode it", useNewerRelease)
-		case r.when == nil || r.when(o):
-			fitting = append(fitting, r)
-		}
-	}
-	return fitting, nil
-}
+func (o object) is(kinds ...string) bool { return matchesAny(kinds, o.kind) }
 
 func matchesAny(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
@@ -130,18 +51,68 @@ func matchesAny(patterns []string, name string) bool {
 	})
 }
 
-func has(field ...string) func(object) bool {
-	return func(o object) bool { return o.Text(field...) != "" }
+// whyLeftOut returns the words for the report, or none if the object is copied.
+func whyLeftOut(o object) string {
+	switch {
+	case o.is("Node", "CSINode.storage.k8s.io", "VolumeAttachment.storage.k8s.io", "ResourceSlice.resource.k8s.io"),
+		o.is("Lease.coordination.k8s.io") && o.Meta().Namespace == corev1.NamespaceNodeLease:
+		return "left out, with the original's machines"
+	case o.is("Pod") && o.Text("spec", "nodeName") != "":
+		return "left out, as bound to a Node"
+	case o.is(machineKinds...), o.is(cloudKinds...):
+		return "left out, as part of the original's infrastructure"
+	case o.is("ConfigMap") && strings.HasSuffix(o.key, "/configmaps/kube-system/ingress-uid"):
+		// Google's Ingress controller keeps an ID of the cluster here, and makes a new one if it is missing.
+		return "left out, as it holds the original's ID"
+	case o.Terminating() && o.is("PersistentVolume") && !slices.Contains(o.Meta().Finalizers, volumeProtection),
+		o.Terminating() && mayHaveLoadBalancer(o):
+		// The copy would lose the finalizers that it waits for, and then nothing would end its deletion.
+		return "left out, as being deleted"
+	}
+	return ""
 }
 
-func lacks(field ...string) func(object) bool {
-	return func(o object) bool { return o.Text(field...) == "" }
+// change is made to an object that is copied.
+type change struct {
+	newUID bool
+	// edit may be nil.
+	edit func(*unstructured.Unstructured)
+	// words are for the report.
+	words string
 }
 
-func inNamespace(name string) func(object) bool {
-	return func(o object) bool { return o.Meta().Namespace == name }
+func changesTo(o object) (changes []change) {
+	switch {
+	case o.is("Namespace") && strings.HasSuffix(o.key, "/namespaces/kube-system"):
+		// Controllers take this UID for the cluster's ID, and name or tag what they make with it.
+		return []change{{newUID: true, words: "new UID"}}
+	case o.is("PersistentVolume"):
+		return []change{{edit: disconnectVolume, words: "policy Retain, and cut off from the original's disk"}}
+	case o.is("VolumeSnapshotContent.snapshot.storage.k8s.io", "VolumeGroupSnapshotContent.groupsnapshot.storage.k8s.io"):
+		return []change{{edit: retainSnapshot, words: "policy Retain"}}
+	case o.is("PersistentVolumeClaim") && o.Text("spec", "volumeName") == "",
+		o.is("VolumeSnapshot.snapshot.storage.k8s.io") && o.Text("status", "boundVolumeSnapshotContentName") == "",
+		o.is("VolumeGroupSnapshot.groupsnapshot.storage.k8s.io") && o.Text("status", "boundVolumeGroupSnapshotContentName") == "":
+		// A driver names a new disk or snapshot for the UID of the request, and returns the one that has that name already.
+		return []change{{newUID: true, words: "new UID, as not yet bound"}}
+	case mayHaveLoadBalancer(o):
+		return []change{{newUID: true, edit: disconnectLoadBalancer, words: "new UID, and cut off from the original's load balancer"}}
+	}
+	if slices.ContainsFunc(o.podItems("volumes"), isRemote) {
+		changes = append(changes, change{edit: disconnectInlineVolumes, words: "cut off from the disks that its Pods name"})
+	}
+	if slices.ContainsFunc(o.podItems("containers"), isCloudController) {
+		changes = append(changes, change{edit: gatePods, words: "Pods held by a scheduling gate, as they manage the original's infrastructure"})
+	}
+	return changes
 }
 
-func keyEndsIn(suffix string) func(object) bool {
-	return func(o object) bool { return strings.HasSuffix(o.key, suffix) }
+// keepFinalizers removes all but those that are named, and the garbage collector's.
+func keepFinalizers(u *unstructured.Unstructured, kept ...string) {
+	kept = append(kept, metav1.FinalizerOrphanDependents, metav1.FinalizerDeleteDependents)
+	left := slices.DeleteFunc(u.GetFinalizers(), func(name string) bool { return !slices.Contains(kept, name) })
+	if len(left) == 0 {
+		left = nil
+	}
+	u.SetFinalizers(left)
 }

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
 
 // podSpecs are where each kind has a Pod's spec. A controller and its revisions get the same edit, so they still match.
@@ -30,43 +32,42 @@ var cloudControllers = strings.Fields(`karpenter karpenter/controller karpenter-
 	machine-controller-manager* aws-load-balancer-controller aws-alb-ingress-controller kube-ingress-aws-controller
 	ingress-gce-glbc* azure-application-gateway/kubernetes-ingress external-dns crossplane velero`)
 
-func podSpecOf(u *unstructured.Unstructured) fields {
-	return fieldsAt(u.Object, podSpecs[u.GroupVersionKind().GroupKind().String()]...)
+func podSpecOf(u *unstructured.Unstructured) stored.Map {
+	return stored.Field[stored.Map](u.Object, podSpecs[u.GroupVersionKind().GroupKind().String()]...)
 }
 
-func (o object) podSpec() fields { return fieldsAt(o.Fields(), podSpecs[o.kind]...) }
-
-func isRemote(volume fields) bool {
-	driver, _ := fieldsAt(volume, "csi")["driver"].(string)
-	return remoteSourceOf(volume) != "" || slices.Contains(sharedStorageDrivers, driver)
+// podItems returns a list in the spec of the object's Pods, if it has any.
+func (o object) podItems(name string) []stored.Map {
+	if podSpecs[o.kind] == nil {
+		return nil
+	}
+	return stored.Items(stored.Field[stored.Map](o.Fields(), podSpecs[o.kind]...), name)
 }
 
-func namesDisk(o object) bool { return slices.ContainsFunc(itemsOf(o.podSpec(), "volumes"), isRemote) }
+func isRemote(volume stored.Map) bool {
+	return remoteSourceOf(volume) != "" || slices.Contains(sharedStorageDrivers, stored.Field[string](volume, "csi", "driver"))
+}
 
 func disconnectInlineVolumes(u *unstructured.Unstructured) {
-	for _, volume := range itemsOf(podSpecOf(u), "volumes") {
+	for _, volume := range stored.Items(podSpecOf(u), "volumes") {
 		if isRemote(volume) {
 			delete(volume, remoteSourceOf(volume))
-			volume["csi"] = fields{"driver": nobody}
+			volume["csi"] = stored.Map{"driver": nobody}
 		}
 	}
 }
 
-func runsCloudController(o object) bool {
-	return slices.ContainsFunc(itemsOf(o.podSpec(), "containers"), func(container fields) bool {
-		image, _ := container["image"].(string)
-		directory, name := path.Split(image)
-		name, _, _ = strings.Cut(name, "@")
-		name, _, _ = strings.Cut(name, ":")
-		return matchesAny(cloudControllers, name) || matchesAny(cloudControllers, path.Base(directory)+"/"+name)
-	})
+func isCloudController(container stored.Map) bool {
+	directory, name := path.Split(stored.Field[string](container, "image"))
+	name, _, _ = strings.Cut(name, "@")
+	name, _, _ = strings.Cut(name, ":")
+	return matchesAny(cloudControllers, name) || matchesAny(cloudControllers, path.Base(directory)+"/"+name)
 }
 
-// holdPods uses a gate, which fits every kind, and which applying the same manifest again leaves in place.
-func holdPods(u *unstructured.Unstructured) {
+// gatePods keeps Pods from starting. A gate fits every kind, and stays if the same manifest is applied again.
+func gatePods(u *unstructured.Unstructured) {
 	spec := podSpecOf(u)
-	if !slices.ContainsFunc(itemsOf(spec, "schedulingGates"), func(gate fields) bool { return gate["name"] == nobody }) {
-		gates, _ := spec["schedulingGates"].([]any)
-		spec["schedulingGates"] = append(gates, fields{"name": nobody})
+	if !slices.ContainsFunc(stored.Items(spec, "schedulingGates"), func(gate stored.Map) bool { return gate["name"] == nobody }) {
+		spec["schedulingGates"] = append(stored.Field[[]any](spec, "schedulingGates"), stored.Map{"name": nobody})
 	}
 }

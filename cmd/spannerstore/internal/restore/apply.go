@@ -28,6 +28,7 @@ type Outcome struct {
 	Overtaken int `json:"overtaken"`
 }
 
+// application is one run of Apply.
 type application struct {
 	*Plan
 	Outcome
@@ -36,17 +37,17 @@ type application struct {
 
 	// wave is that of the writes in the batch.
 	wave wave
-	// lastRevival is when an object was last revived, and lastHolder when a Namespace or a definition was last written.
-	lastRevival, lastHolder time.Time
-	// calledOff means that a holder was being deleted.
+	// These are when an object was last revived, and when a Namespace or a definition was last written.
+	lastRevival, lastNamespaceOrDefinition time.Time
+	// calledOff means that a step has called off the deletion of a Namespace or a definition.
 	calledOff bool
-	// unready has the objects that are not as the plan counted on. The steps that need them wait for another run.
-	unready sets.Set[stored.Location]
-	// occupied has the holders that pruning would not leave empty. searched means that findOccupants has run.
+	// changed has the objects that are not as the plan expected. The steps that need them wait for another run.
+	changed sets.Set[stored.Location]
+	// occupied has the Namespaces and definitions that pruning would not leave empty. searched means that findOccupants has run.
 	occupied sets.Set[stored.Location]
 	searched bool
-	// standing says of each new owner that has been looked up whether it still exists.
-	standing map[rules.Identity]bool
+	// ownerExists says of each new owner that has been looked up whether it still exists.
+	ownerExists map[rules.Identity]bool
 }
 
 // Apply makes the plan's writes, and reports each step whose object, or one that it
@@ -54,10 +55,10 @@ type application struct {
 func (p *Plan) Apply(ctx context.Context, batch *engine.Batch, overtaken func(Step) error) (Outcome, error) {
 	a := &application{
 		Plan: p, batch: batch, overtaken: overtaken,
-		unready: sets.New[stored.Location](), occupied: sets.New[stored.Location](), standing: map[rules.Identity]bool{},
+		changed: sets.New[stored.Location](), occupied: sets.New[stored.Location](), ownerExists: map[rules.Identity]bool{},
 	}
 	a.Skipped = p.Counts[rules.Leave]
-	err := p.eachInWave(func(in wave, write Write) error { return a.add(ctx, in, write) })
+	err := p.Each(func(write Write) error { return a.add(ctx, write) })
 	if err == nil {
 		err = a.flush(ctx)
 	}
@@ -67,11 +68,11 @@ func (p *Plan) Apply(ctx context.Context, batch *engine.Batch, overtaken func(St
 	return a.Outcome, err
 }
 
-func (a *application) add(ctx context.Context, in wave, write Write) error {
+func (a *application) add(ctx context.Context, write Write) error {
 	if write.Action == rules.Leave {
 		return nil
 	}
-	if err := a.begin(ctx, in); err != nil {
+	if err := a.begin(ctx, write.wave); err != nil {
 		return err
 	}
 	ready, err := a.ready(ctx, write)
@@ -81,7 +82,7 @@ func (a *application) add(ctx context.Context, in wave, write Write) error {
 	if !ready {
 		return a.giveUp(write)
 	}
-	if write.Action == rules.Revert && a.request.locate(write.Key).Resource.HoldsObjects() {
+	if write.Action == rules.Revert && write.at.Resource.HoldsObjects() {
 		a.calledOff = a.calledOff || a.request.open(ctx, write.Key, write.Before).Terminating()
 	}
 	return a.send(ctx, write)
@@ -110,9 +111,9 @@ func (a *application) begin(ctx context.Context, in wave) error {
 	if err := a.flush(ctx); err != nil {
 		return err
 	}
-	// Until an apiserver knows of a holder, it refuses what controllers create for the
-	// objects in it, or tells the garbage collector that a custom owner does not exist.
-	mustBeKnown := a.lastHolder
+	// Until an apiserver knows of a Namespace or a definition, it refuses what controllers
+	// create there, or tells the garbage collector that a custom owner does not exist.
+	mustBeKnown := a.lastNamespaceOrDefinition
 	if in[0] == namespaceStage {
 		// A controller that has seen an owner, and not yet its dependents, is trying to create them.
 		mustBeKnown = a.lastRevival
@@ -141,35 +142,33 @@ func (a *application) count(ctx context.Context, write Write, result kv.Result) 
 		a.Revived++
 		a.lastRevival = time.Now()
 	}
-	if write.Action != rules.Delete && a.request.locate(write.Key).Resource.HoldsObjects() {
-		a.lastHolder = time.Now()
+	if write.Action != rules.Delete && write.at.Resource.HoldsObjects() {
+		a.lastNamespaceOrDefinition = time.Now()
 	}
 	return nil
 }
 
-// refill writes a revival into the object that has taken its key, if Kubernetes made that.
+// refill handles a revival whose key has been taken. If Kubernetes made that object, it gets the old contents.
 // It cannot wait for another run, as the Pods of the next waves would be made from a blank ServiceAccount.
 func (a *application) refill(ctx context.Context, write Write, current *table.Row) error {
-	at := a.request.locate(write.Key)
-	refilled := rules.Refilled(at.Resource, a.request.open(ctx, write.Key, write.After), a.request.open(ctx, write.Key, current.Value))
+	refilled := rules.Refilled(write.at.Resource, a.request.open(ctx, write.Key, write.After), a.request.open(ctx, write.Key, current.Value))
 	if refilled == nil {
 		return a.giveUp(write)
 	}
-	sealed, err := a.request.Keyring.Seal(ctx, at.Resource, write.Key, refilled)
+	value, err := a.request.Keyring.Seal(ctx, write.at.Resource, write.Key, refilled)
 	if err != nil {
 		return err
 	}
-	// Its dependents counted on its old UID.
-	a.unready.Insert(at)
-	write.Before, write.After, write.Expect = current.Value, sealed, current.Revision
+	// Its dependents expect its old UID.
+	a.changed.Insert(write.at)
+	write.Before, write.After, write.Expect = current.Value, value, current.Revision
 	return a.send(ctx, write)
 }
 
 func (a *application) giveUp(write Write) error {
-	at := a.request.locate(write.Key)
-	a.unready.Insert(at)
+	a.changed.Insert(write.at)
 	if write.Action == rules.Delete {
-		a.occupied.Insert(at.Holders()...)
+		a.occupied.Insert(write.at.Holders()...)
 	}
 	a.Skipped++
 	a.Overtaken++

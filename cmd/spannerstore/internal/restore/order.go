@@ -7,15 +7,16 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
 
-// wave is a stage and a rank within it. Each wave is committed before the next is sent.
+// wave is a group of writes that may run in any order. Each wave is committed before the next is sent.
+// Its first byte is a stage, and its second orders the waves of that stage.
 type wave [2]byte
 
-// The stages up to deepestStage count the owners above an object. A dependent
-// that came before its owner would be deleted, and the owner remembered as absent.
+// The stages up to deepestStage count the owners above an object. The garbage collector
+// would delete an object that came before its owner, and remember that owner as absent.
 const (
 	deepestStage = 100 + iota
-	// sealedStage follows, as any object may own an encrypted one.
-	sealedStage
+	// encryptedStage follows, as any object may own an encrypted one.
+	encryptedStage
 	// namespaceStage is late because no controller can write in a namespace that
 	// does not exist. So none races the restore to create an owner's dependents.
 	namespaceStage
@@ -36,10 +37,10 @@ func waveOf(c rules.Case, verdict rules.Verdict) wave {
 		return deletionWave(c, stage)
 	case c.Resource == stored.Namespaces && verdict.Action == rules.Revive && !c.Owner:
 		return wave{namespaceStage}
-	case verdict.Write.Sealed():
-		return wave{sealedStage}
+	case verdict.Write.Encrypted():
+		return wave{encryptedStage}
 	case c.Resource.HoldsObjects(), c.Resource == stored.Volumes:
-		// If a holder is being deleted, that has to stop before its objects return. A claim without its volume is Lost.
+		// If a Namespace or a definition is being deleted, that has to stop before its objects return. A claim without its volume is Lost.
 		return wave{stage, 0}
 	case c.Resource == stored.ServiceAccounts, c.Resource == stored.Claims:
 		// Pods need them.

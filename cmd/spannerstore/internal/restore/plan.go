@@ -7,7 +7,10 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
@@ -15,6 +18,20 @@ import (
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spool"
 	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// The plan's temporary file has these kinds of entry. Each key starts with one of them.
+const (
+	// entryChanged is followed by a key that differs from the past, and has its pair.
+	entryChanged = "changed "
+	// entryCreated is followed by a key, and has the value that it was created with.
+	entryCreated = "created "
+	// entryLast is followed by the kept part of a UID and a key, and has the value before a deletion began.
+	entryLast = "last "
+	// entryOwner is followed by the kept part of a UID that some object has named as its owner.
+	entryOwner = "owner "
+	// entryStep is followed by a wave and a key, and has a Write. These entries sort last.
+	entryStep = "step "
 )
 
 // Request says what to restore.
@@ -26,9 +43,9 @@ type Request struct {
 	// Selects picks among Keys. It is called concurrently.
 	Keys    table.Range
 	Selects func(key string) bool
-	// Named means that the user named the resource, which may then be the cluster's bookkeeping.
+	// Named means that the user named the resource. Only then are Events, Leases and the like restored.
 	Named bool
-	// MustExist has where the namespace or the object that the user named may be.
+	// MustExist has the keys at which the namespace or the object that the user named may be.
 	MustExist []string
 
 	// Prune deletes what did not exist then.
@@ -75,9 +92,13 @@ type Write struct {
 	// Needs and NewOwners are those of the rules.Verdict.
 	Needs     []stored.Location `json:",omitempty"`
 	NewOwners []rules.Identity  `json:",omitempty"`
+
+	at   stored.Location
+	wave wave
 }
 
-// Plan is the steps of a restore, in the order of their writes, and then what it skips. They wait in a temporary file.
+// Plan is the steps of a restore, in the order of their writes, and then what it skips. Whatever
+// grows with the cluster or its history is in a temporary file.
 type Plan struct {
 	Counts map[rules.Action]int
 	// Noted counts the steps that have notes.
@@ -86,28 +107,40 @@ type Plan struct {
 	request Request
 	// madeAt is the revision of the present that the plan saw.
 	madeAt revision.Revision
-	writes *spool.Map
+	file   *spool.Map
 }
 
 // NewPlan compares the past with the present, and writes nothing. The caller closes the plan.
 func NewPlan(ctx context.Context, past *history.Past, request Request) (*Plan, error) {
-	s, err := newSurvey(ctx, past, request)
+	file, err := spool.New()
 	if err != nil {
 		return nil, err
 	}
-	defer s.close()
-	p := &Plan{Counts: map[rules.Action]int{}, request: request, madeAt: past.Heads.Revision}
-	if p.writes, err = spool.New(); err != nil {
+	p := &Plan{Counts: map[rules.Action]int{}, request: request, madeAt: past.Heads.Revision, file: file}
+	if err := p.fill(ctx, past); err != nil {
+		p.Close()
 		return nil, err
 	}
-	judge := rules.NewJudge(s, rules.Options{
-		Catalog: request.Catalog, Prune: request.Prune, KeepUIDs: request.KeepUIDs, Decrypts: request.Keyring != nil, Command: request.Command,
-	})
-	for key := range s.changed.All() {
-		judge.Meet(s.caseOf(key, s.pairAt(key)))
-		if s.err != nil {
+	return p, nil
+}
+
+func (p *Plan) fill(ctx context.Context, past *history.Past) (err error) {
+	s := &survey{Request: p.request, ctx: ctx, past: past, file: p.file, alsoRevived: sets.New[string]()}
+	s.now = past.Current(s.reads)
+	if s.then, err = past.StateAt(ctx, s.At, s.reads); err != nil {
+		return err
+	}
+	defer s.then.Close()
+	if s.findChanges(); s.err != nil {
+		return s.err
+	}
+	judge := rules.NewJudge(s, rules.Options{Catalog: s.Catalog, Prune: s.Prune, KeepUIDs: s.KeepUIDs, Decrypts: s.Keyring != nil, Command: s.Command})
+	for entry := range p.file.From(entryChanged) {
+		key, changed := strings.CutPrefix(entry, entryChanged)
+		if !changed || s.err != nil {
 			break
 		}
+		judge.Prepare(s.caseOf(key, s.pairAt(key)))
 	}
 	for key, rows := range s.covered {
 		c := s.caseOf(key, rows)
@@ -115,14 +148,10 @@ func NewPlan(ctx context.Context, past *history.Past, request Request) (*Plan, e
 			s.fail(p.add(ctx, key, rows, c, verdict))
 		}
 	}
-	if request.Keyring != nil && s.sealed != nil && !s.opened {
-		s.fail(fmt.Errorf("the encryption configuration decrypts none of the values that were tried, such as one under the key %s; give the file that this cluster's apiservers use", s.sealed.Key))
+	if s.Keyring != nil && s.undecryptedKey != "" && !s.decryptedAny {
+		s.fail(fmt.Errorf("the encryption configuration decrypts none of the values that were tried, such as one under the key %s; give the file that this cluster's apiservers use", s.undecryptedKey))
 	}
-	if s.err != nil {
-		p.Close()
-		return nil, s.err
-	}
-	return p, nil
+	return s.err
 }
 
 func (p *Plan) add(ctx context.Context, key string, rows pair, c rules.Case, verdict rules.Verdict) (err error) {
@@ -134,7 +163,7 @@ func (p *Plan) add(ctx context.Context, key string, rows pair, c rules.Case, ver
 		write.NewUID = c.Live == nil && verdict.Write.Meta().UID != c.Past.Meta().UID
 		write.TTL = rows.Left.TTL
 		if rows.Left.Revision == 0 {
-			// The change stream's rows come without.
+			// A row from the change stream has no revision and no TTL.
 			write.TTL = c.Resource.DefaultTTL()
 		}
 		if write.After, err = p.request.Keyring.Seal(ctx, c.Resource, key, verdict.Write); err != nil {
@@ -148,26 +177,25 @@ func (p *Plan) add(ctx context.Context, key string, rows pair, c rules.Case, ver
 	p.Counts[write.Action]++
 	p.Noted += min(len(write.Notes), 1)
 	in := waveOf(c, verdict)
-	return p.writes.Put(string(in[:])+key, encoded)
-}
-
-func (p *Plan) eachInWave(visit func(wave, Write) error) error {
-	for place, encoded := range p.writes.All() {
-		var write Write
-		if err := json.Unmarshal(encoded, &write); err != nil {
-			return err
-		}
-		write.Key = place[len(wave{}):]
-		if err := visit(wave([]byte(place)), write); err != nil {
-			return err
-		}
-	}
-	return nil
+	return p.file.Put(entryStep+string(in[:])+key, encoded)
 }
 
 // Each visits the steps in order.
 func (p *Plan) Each(visit func(Write) error) error {
-	return p.eachInWave(func(_ wave, write Write) error { return visit(write) })
+	for entry, encoded := range p.file.From(entryStep) {
+		var write Write
+		if err := json.Unmarshal(encoded, &write); err != nil {
+			return err
+		}
+		// JSON would spoil a key that is not UTF-8.
+		place := entry[len(entryStep):]
+		write.wave, write.Key = wave([]byte(place)), place[len(wave{}):]
+		write.at = p.request.locate(write.Key)
+		if err := visit(write); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Writes counts the steps that change something.
@@ -176,4 +204,4 @@ func (p *Plan) Writes() int {
 }
 
 // Close frees the plan's temporary file.
-func (p *Plan) Close() { p.writes.Close() }
+func (p *Plan) Close() { p.file.Close() }

@@ -12,29 +12,29 @@ import (
 
 // A write's condition covers only its own key. This file finds what else has changed since the plan.
 
-// emptyingDelay lets a controller end its pass over a holder's objects, which goes on although the deletion is called off.
+// emptyingDelay lets a controller end its pass over the objects of a Namespace or a definition.
+// That pass goes on although the deletion is called off.
 const emptyingDelay = 10 * time.Second
 
-// ready reports whether the other objects are as a step counts on.
+// ready reports whether the other objects are as a step expects.
 func (a *application) ready(ctx context.Context, write Write) (bool, error) {
-	at := a.request.locate(write.Key)
-	if a.unready.HasAny(at.Holders()...) || a.unready.HasAny(write.Needs...) {
+	if a.changed.HasAny(write.at.Holders()...) || a.changed.HasAny(write.Needs...) {
 		return false, nil
 	}
-	if write.Action == rules.Delete && at.Resource.HoldsObjects() {
+	if write.Action == rules.Delete && write.at.Resource.HoldsObjects() {
 		err := a.findOccupants(ctx)
-		return !a.occupied.Has(at), err
+		return !a.occupied.Has(write.at), err
 	}
 	for _, owner := range write.NewOwners {
-		if stands, err := a.stands(ctx, owner); !stands {
+		if exists, err := a.exists(ctx, owner); !exists {
 			return false, err
 		}
 	}
 	return true, nil
 }
 
-// findOccupants marks the holders of what has been written since the plan, which no step will delete.
-// What Kubernetes made goes with its owner, unless it may hold data.
+// findOccupants marks the Namespaces and definitions in which something has been written since the plan.
+// What Kubernetes made goes with its owner, unless it may contain data.
 func (a *application) findOccupants(ctx context.Context) error {
 	if a.searched {
 		return nil
@@ -59,10 +59,10 @@ func (a *application) findOccupants(ctx context.Context) error {
 	return nil
 }
 
-// stands reports whether an owner is still there. A reference to one that is not would have a live object deleted.
-func (a *application) stands(ctx context.Context, owner rules.Identity) (bool, error) {
-	if stands, known := a.standing[owner]; known {
-		return stands, nil
+// exists reports whether an owner is still there. A reference to one that is not would have a live object deleted.
+func (a *application) exists(ctx context.Context, owner rules.Identity) (bool, error) {
+	if exists, known := a.ownerExists[owner]; known {
+		return exists, nil
 	}
 	now, err := a.request.LookAgain(ctx)
 	if err != nil {
@@ -73,13 +73,13 @@ func (a *application) stands(ctx context.Context, owner rules.Identity) (bool, e
 		return false, err
 	}
 	live := a.request.open(ctx, row.Key, row.Value)
-	a.standing[owner] = live.Meta().UID == owner.UID && !live.Terminating()
-	return a.standing[owner], nil
+	a.ownerExists[owner] = live.Meta().UID == owner.UID && !live.Terminating()
+	return a.ownerExists[owner], nil
 }
 
-// findLateLosses reports what a controller that was emptying a holder has taken since the plan.
+// findLateLosses reports what a controller that was emptying a Namespace or a definition has deleted since the plan.
 func (a *application) findLateLosses(ctx context.Context) error {
-	if !pause.For(ctx, time.Until(a.lastHolder.Add(emptyingDelay))) {
+	if !pause.For(ctx, time.Until(a.lastNamespaceOrDefinition.Add(emptyingDelay))) {
 		return ctx.Err()
 	}
 	now, err := a.request.LookAgain(ctx)

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"iter"
 	"strings"
 
@@ -21,7 +20,7 @@ import (
 // pair is a key then, on the left, and now.
 type pair = table.Pair[history.Row, history.Row]
 
-// survey is the rules.Cluster of one plan. What follows the size of the cluster or of its history is in temporary files.
+// survey is the rules.Cluster of one plan. It reads the past and the present, and what happened between them.
 type survey struct {
 	Request
 	ctx       context.Context
@@ -30,59 +29,29 @@ type survey struct {
 	// err is the first failure. The rules cannot fail, so their verdicts count only while it is nil.
 	err error
 
-	// changed has the pairs of the request that differ, and holders those of them that only its deleted objects need.
-	changed *spool.Map
-	holders sets.Set[string]
-	facts   *spool.Map
+	file *spool.Map
+	// alsoRevived has the keys of the deleted Namespaces and definitions that are outside the request, and that its objects need.
+	alsoRevived sets.Set[string]
 	// gap means that the change stream does not reach back as far as the versions.
 	gap bool
 	// reconfigured means that history shows an apiserver's start, or a value that moved to another encryption key.
 	reconfigured bool
 
-	// sealed is a value that the keyring could not decrypt, and opened means that it has decrypted another.
-	sealed *stored.Object
-	opened bool
+	// undecryptedKey names the encryption key of a value that the keyring could not decrypt.
+	undecryptedKey string
+	decryptedAny   bool
 }
 
-// newSurvey reads what differs, and how that came about. The caller closes it.
-func newSurvey(ctx context.Context, past *history.Past, request Request) (*survey, error) {
-	s := &survey{Request: request, ctx: ctx, past: past, holders: sets.New[string]()}
-	wanted := func(key string) bool {
-		return request.covers(key) || strings.HasPrefix(key, request.Prefix) && !request.locate(key).Resource.IsBookkeeping()
-	}
-	s.now = past.Current(wanted)
-	s.then, s.err = past.StateAt(ctx, request.At, wanted)
-	if s.err != nil {
-		return nil, s.err
-	}
-	var changedErr, factsErr error
-	s.changed, changedErr = spool.New()
-	s.facts, factsErr = spool.New()
-	s.fail(errors.Join(changedErr, factsErr))
-	if s.err == nil {
-		s.findChanges()
-	}
-	if s.err != nil {
-		s.close()
-		return nil, s.err
-	}
-	return s, nil
-}
-
-func (s *survey) close() {
-	s.then.Close()
-	for _, file := range []*spool.Map{s.changed, s.facts} {
-		if file != nil {
-			file.Close()
-		}
-	}
+// reads reports whether the rules may ask about a key.
+func (s *survey) reads(key string) bool {
+	return s.covers(key) || strings.HasPrefix(key, s.Prefix) && !s.locate(key).Resource.IsBookkeeping()
 }
 
 func (s *survey) fail(err error) { s.err = cmp.Or(s.err, err) }
 
-func (s *survey) put(file *spool.Map, key string, value []byte) {
+func (s *survey) put(entry string, value []byte) {
 	if s.err == nil {
-		s.err = file.Put(key, value)
+		s.err = s.file.Put(entry, value)
 	}
 }
 
@@ -97,14 +66,14 @@ func (s *survey) pairs(keys table.Range) iter.Seq2[string, pair] {
 	}
 }
 
-// covered yields the pairs of the request, and then the deleted holders that it needs.
+// covered yields the pairs of the request, and then those of alsoRevived.
 func (s *survey) covered(yield func(string, pair) bool) {
 	for key, p := range s.pairs(s.Keys) {
 		if s.covers(key) && !yield(key, p) {
 			return
 		}
 	}
-	for _, key := range sets.List(s.holders) {
+	for _, key := range sets.List(s.alsoRevived) {
 		if s.err != nil || !yield(key, s.pairAt(key)) {
 			return
 		}
@@ -119,15 +88,15 @@ func (s *survey) findChanges() {
 			continue
 		}
 		c := s.noteChange(key, p)
-		needsHistory = needsHistory || c.Live == nil || c.Live.Sealed() || c.Past.Sealed() || c.Live.Terminating()
+		needsHistory = needsHistory || c.Live == nil || c.Live.Encrypted() || c.Past.Encrypted() || c.Live.Terminating()
 		if c.Live == nil {
 			needed.Insert(c.Holders()...)
 		}
 	}
-	for holder := range needed {
-		key := s.Prefix + holder.Key()
+	for at := range needed {
+		key := s.Prefix + at.Key()
 		if p := s.pairAt(key); p.Left != nil && p.Right == nil && !s.covers(key) {
-			s.holders.Insert(key)
+			s.alsoRevived.Insert(key)
 			s.noteChange(key, p)
 		}
 	}
@@ -142,7 +111,7 @@ func (s *survey) findChanges() {
 func (s *survey) noteChange(key string, p pair) rules.Case {
 	encoded, err := json.Marshal(p)
 	s.fail(err)
-	s.put(s.changed, key, encoded)
+	s.put(entryChanged+key, encoded)
 	c := s.caseOf(key, p)
 	s.noteOwnersOf(c.Past)
 	if c.Resource == stored.CustomResourceDefinitions {
@@ -152,7 +121,7 @@ func (s *survey) noteChange(key string, p pair) rules.Case {
 }
 
 func (s *survey) pairAt(key string) (p pair) {
-	if found, encoded, _ := s.changed.Next(key); found == key {
+	if found, encoded, _ := s.file.Next(entryChanged + key); found == entryChanged+key {
 		s.fail(json.Unmarshal(encoded, &p))
 		return p
 	}
@@ -165,16 +134,16 @@ func (s *survey) pairAt(key string) (p pair) {
 func (s *survey) open(key string, value []byte) *stored.Object {
 	object := s.Request.open(s.ctx, key, value)
 	switch {
-	case object.Sealed():
-		s.sealed = object
+	case object.Encrypted():
+		s.undecryptedKey = object.Key
 	case object.Key != "":
-		s.opened = true
+		s.decryptedAny = true
 	}
 	return object
 }
 
 func (s *survey) caseOf(key string, p pair) rules.Case {
-	c := rules.Case{Location: s.locate(key), Selected: s.covers(key) || s.holders.Has(key), Forced: s.Force && s.covers(key)}
+	c := rules.Case{Location: s.locate(key), Selected: s.covers(key) || s.alsoRevived.Has(key), Forced: s.Force && s.covers(key)}
 	if p.Right != nil {
 		c.Live = s.open(key, p.Right.Value)
 	}
@@ -186,13 +155,13 @@ func (s *survey) caseOf(key string, p pair) rules.Case {
 		return c
 	}
 	c.Past, c.Unknown = s.open(key, p.Left.Value), p.Left.Unknown
-	lineage := rules.Lineage(c.Past.Meta().UID)
-	c.Owner = s.facts.Has(factOwner + lineage)
-	if last, found := s.latest(factLast + lineage + key); found {
+	uid := rules.KeptPart(c.Past.Meta().UID)
+	c.Owner = s.file.Has(entryOwner + uid)
+	if last, found := s.latest(entryLast + uid + key); found {
 		c.Last = s.open(key, last)
 	}
-	// What was created with the past's bytes is the past's object, which an earlier restore revived.
-	created, found := s.latest(factCreated + key)
+	// An object that was created with the past value is the same object: an earlier restore revived it.
+	created, found := s.latest(entryCreated + key)
 	c.Recreated = s.gap || found && !bytes.Equal(created, p.Left.Value)
 	return c
 }

@@ -10,44 +10,35 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/history"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// The kinds of entry in survey.facts.
-const (
-	// factOwner is followed by the lineage of a UID.
-	factOwner = "owner "
-	// factCreated is followed by a key, and has the value that it was created with.
-	factCreated = "created "
-	// factLast is followed by a lineage and a key, and has the value before a deletion began.
-	factLast = "last "
-)
-
-// noteEvent hears of the whole cluster's changes, in any order. The garbage collector deleted or changed
-// the dependents that it knew, and they may be outside the request, or newer than its time.
+// noteEvent is given the whole cluster's changes, in any order. Those outside the request matter too: an
+// object that the garbage collector deleted shows that the collector remembers its owner.
 func (s *survey) noteEvent(change history.Change) {
 	before := s.open(change.Key, change.Previous)
 	s.noteOwnersOf(before)
 	s.reconfigured = s.reconfigured || s.showsReconfiguration(change, before)
-	if !s.changed.Has(change.Key) {
+	if !s.file.Has(entryChanged + change.Key) {
 		return
 	}
 	switch {
 	case change.External, change.Kind == table.Created:
-		s.putLatest(factCreated+change.Key, change.Revision, change.Value)
+		s.putLatest(entryCreated+change.Key, change.Revision, change.Value)
 	case before.Readable() && !before.Terminating() && (change.Kind == table.Deleted || s.open(change.Key, change.Value).Terminating()):
-		s.putLatest(factLast+rules.Lineage(before.Meta().UID)+change.Key, change.Revision, change.Previous)
+		s.putLatest(entryLast+rules.KeptPart(before.Meta().UID)+change.Key, change.Revision, change.Previous)
 	}
 }
 
 // putLatest adds a version of a fact, in such a way that the latest sorts first.
 func (s *survey) putLatest(fact string, rev revision.Revision, value []byte) {
-	s.put(s.facts, fmt.Sprintf("%s\x00%019d", fact, math.MaxInt64-rev), value)
+	s.put(fmt.Sprintf("%s\x00%019d", fact, math.MaxInt64-rev), value)
 }
 
 func (s *survey) latest(fact string) (value []byte, found bool) {
-	entry, value, _ := s.facts.Next(fact + "\x00")
+	entry, value, _ := s.file.Next(fact + "\x00")
 	return value, strings.HasPrefix(entry, fact+"\x00")
 }
 
@@ -55,10 +46,9 @@ func (s *survey) showsReconfiguration(change history.Change, before *stored.Obje
 	switch {
 	case change.Kind == table.Deleted:
 		return false
-	case strings.HasPrefix(change.Key, s.Prefix+"leases/kube-system/apiserver-"):
-		// An apiserver takes a new identity each time that it starts.
+	case kubekeys.IsApiserverIdentity(change.Key[len(s.Prefix):]):
 		after := s.open(change.Key, change.Value)
-		return after.Sealed() || after.Text("spec", "holderIdentity") != before.Text("spec", "holderIdentity")
+		return after.Encrypted() || after.Text("spec", "holderIdentity") != before.Text("spec", "holderIdentity")
 	default:
 		return change.Kind == table.Updated && stored.Encryption(change.Value) != before.Key
 	}
@@ -68,8 +58,8 @@ func (s *survey) Reconfigured() bool { return s.gap || s.reconfigured }
 
 func (s *survey) noteOwnersOf(object *stored.Object) {
 	for _, owner := range object.Meta().OwnerReferences {
-		if fact := factOwner + rules.Lineage(owner.UID); !s.facts.Has(fact) {
-			s.put(s.facts, fact, nil)
+		if fact := entryOwner + rules.KeptPart(owner.UID); !s.file.Has(fact) {
+			s.put(fact, nil)
 		}
 	}
 }
@@ -88,7 +78,7 @@ func (s *survey) readHistory(wanted func(key string) bool, note func(history.Cha
 	s.fail(err)
 }
 
-// requireExistence keeps a mistyped name from passing for a cluster that needs no repair.
+// requireExistence fails for a mistyped name, which would otherwise give an empty plan and no error.
 func (s *survey) requireExistence() {
 	existed := slices.ContainsFunc(s.MustExist, func(key string) bool { return s.pairAt(key) != pair{} })
 	if !existed {

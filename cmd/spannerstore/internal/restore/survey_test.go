@@ -117,13 +117,13 @@ func TestObjectsWaitIfTheirDefinitionIsMadeAgainAfterThePlan(t *testing.T) {
 func TestTheLastSecretReturnsUnlessAnAPIServerHasStartedSince(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
 		const secret, lease = "secrets/shop/only", "leases/kube-system/apiserver-one"
-		held := func(spec string) string {
+		leaseWith := func(spec string) string {
 			return string(storedtest.New("coordination.k8s.io/v1 Lease", "apiserver-one", "1").Set(`{spec: {` + spec + `}}`).Value())
 		}
-		before := c.write(objects{secret: ciphertext, lease: held("holderIdentity: first")})
-		c.write(objects{secret: "", lease: held("holderIdentity: first, leaseDurationSeconds: 1")})
+		before := c.write(objects{secret: ciphertext, lease: leaseWith("holderIdentity: first")})
+		c.write(objects{secret: "", lease: leaseWith("holderIdentity: first, leaseDurationSeconds: 1")})
 		require.Empty(t, c.reasons(c.plan(everything(before))))
-		c.write(objects{lease: held("holderIdentity: second")})
+		c.write(objects{lease: leaseWith("holderIdentity: second")})
 		require.Contains(t, c.reasons(c.plan(everything(before)))[secret], "may be unable to read it")
 	})
 }

@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
+
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 )
 
 // Definition is what discovery would say of a resource.
@@ -21,11 +23,11 @@ type Definition struct {
 	ShortNames    []string
 	ClusterScoped bool
 	BuiltIn       bool
-	// Sealed means that its CustomResourceDefinition is encrypted, so that its kind is not known.
-	Sealed bool
+	// Encrypted means that its CustomResourceDefinition is encrypted, so that its kind is not known.
+	Encrypted bool
 }
 
-// The server's registry has the next two, and this module cannot import it.
+// Only k8s.io/kubernetes has these two lists, and this module does not import it.
 var (
 	shortNames = map[string][]string{
 		"certificatesigningrequests": {"csr"}, "configmaps": {"cm"}, "cronjobs": {"cj"}, "daemonsets": {"ds"}, "deployments": {"deploy"},
@@ -52,15 +54,15 @@ func BuiltIn() Catalog {
 		}
 		plural, singular := meta.UnsafeGuessKindToResource(kind)
 		catalog[plural.Resource] = Definition{
-			Resource: Named(plural.Resource), Groups: append(catalog[plural.Resource].Groups, kind.Group), Kind: kind.Kind, Singular: singular.Resource,
+			Resource: kubekeys.Named(plural.Resource), Groups: append(catalog[plural.Resource].Groups, kind.Group), Kind: kind.Kind, Singular: singular.Resource,
 			ShortNames: shortNames[plural.Resource], ClusterScoped: slices.Contains(clusterScopedKinds, kind.Kind), BuiltIn: true,
 		}
 	}
 	for _, extension := range []Definition{
 		{Resource: CustomResourceDefinitions, Kind: "CustomResourceDefinition", ShortNames: []string{"crd", "crds"}},
-		{Resource: Named("apiservices.apiregistration.k8s.io"), Kind: "APIService"},
+		{Resource: kubekeys.Named("apiservices.apiregistration.k8s.io"), Kind: "APIService"},
 	} {
-		extension.Groups, extension.ClusterScoped, extension.BuiltIn = []string{extension.group()}, true, true
+		extension.Groups, extension.ClusterScoped, extension.BuiltIn = []string{extension.Group()}, true, true
 		catalog[extension.Name] = extension
 	}
 	return catalog
@@ -69,33 +71,26 @@ func BuiltIn() Catalog {
 // Catalog has the definitions of a cluster's resources, by name.
 type Catalog map[string]Definition
 
-// AddStored adds a resource that nothing defines, by one of its keys, less the cluster's prefix.
+// AddStored adds a resource that nothing defines, given one of its keys without the cluster's prefix.
 func (c Catalog) AddStored(resource Resource, relativeKey string) {
 	if _, defined := c[resource.Name]; !defined {
-		c[resource.Name] = Definition{Resource: resource, Groups: []string{resource.group()}, ClusterScoped: strings.Count(relativeKey[len(resource.Path):], "/") < 2}
+		c[resource.Name] = Definition{Resource: resource, Groups: []string{resource.Group()}, ClusterScoped: strings.Count(relativeKey[len(resource.Path):], "/") < 2}
 	}
 }
 
 // AddCustom adds the resource of a CustomResourceDefinition. If its value cannot be read, its name is all that is known.
 func (c Catalog) AddCustom(name string, custom *Object) {
-	definition := Definition{Resource: Named(name), Sealed: custom.Sealed()}
-	definition.Groups = []string{definition.group()}
-	object, err := Decode(custom.Value)
-	if err == nil {
-		// A missing field only leaves one name fewer.
-		definition.Kind, _, _ = unstructured.NestedString(object.Object, "spec", "names", "kind")
-		definition.Singular, _, _ = unstructured.NestedString(object.Object, "spec", "names", "singular")
-		definition.ShortNames, _, _ = unstructured.NestedStringSlice(object.Object, "spec", "names", "shortNames")
-		scope, _, _ := unstructured.NestedString(object.Object, "spec", "scope")
-		definition.ClusterScoped = scope == "Cluster"
+	known, present := c[name]
+	if !present || custom.Readable() && !known.BuiltIn {
+		resource := kubekeys.Named(name)
+		shortNames, _, _ := unstructured.NestedStringSlice(custom.Fields(), "spec", "names", "shortNames") // It need have none.
+		known = Definition{
+			Resource: resource, Groups: []string{resource.Group()}, ClusterScoped: custom.Text("spec", "scope") == "Cluster",
+			Kind: custom.Text("spec", "names", "kind"), Singular: custom.Text("spec", "names", "singular"), ShortNames: shortNames,
+		}
 	}
-	switch known, present := c[name]; {
-	case !present, err == nil && !known.BuiltIn:
-		c[name] = definition
-	case known.Kind == "":
-		known.Sealed = definition.Sealed
-		c[name] = known
-	}
+	known.Encrypted = known.Kind == "" && custom.Encrypted()
+	c[name] = known
 }
 
 func (c Catalog) sorted() []Definition {

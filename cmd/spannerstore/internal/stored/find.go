@@ -20,10 +20,9 @@ var leadingVersion = regexp.MustCompile(`^v\d+((alpha|beta)\d+)?(\.|$)`)
 // Find returns the resource that typed means to kubectl: a plural, singular, kind
 // or short name in any case, then perhaps a version, and a group or its start.
 func (c Catalog) Find(typed string) (Definition, error) {
-	if exact, found := c[typed]; found {
-		return exact, nil
+	if _, found := c[typed]; !found {
+		typed = strings.ToLower(strings.TrimSpace(typed))
 	}
-	typed = strings.ToLower(strings.TrimSpace(typed))
 	if exact, found := c[typed]; found {
 		return exact, nil
 	}
@@ -85,7 +84,7 @@ func (d Definition) isIn(qualifier string) bool {
 	})
 }
 
-// Similar returns the names that word may be a slip of the hand for.
+// Similar returns the names of which word may be a misspelling.
 func Similar(word string, names []string) []string {
 	// cobra's "did you mean" compares the names of subcommands.
 	suggester := &cobra.Command{SuggestionsMinimumDistance: 2}
@@ -109,31 +108,23 @@ func (c Catalog) similarTo(word string) (names []string) {
 	return names
 }
 
-// KeyOfOwner returns the key, less the cluster's prefix, of the owner of an object in namespace.
-func (c Catalog) KeyOfOwner(owner metav1.OwnerReference, namespace string) (key string, known bool) {
+// LocateOwner returns where the owner of an object in namespace is, if its kind is known.
+func (c Catalog) LocateOwner(owner metav1.OwnerReference, namespace string) (at Location, known bool) {
 	group := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group
 	for _, definition := range c {
-		if definition.Kind != owner.Kind || !slices.Contains(definition.Groups, group) {
-			continue
+		if definition.Kind == owner.Kind && slices.Contains(definition.Groups, group) {
+			if definition.ClusterScoped {
+				namespace = ""
+			}
+			return Location{definition.Resource, namespace, owner.Name}, true
 		}
-		if definition.ClusterScoped {
-			return definition.Path + "/" + owner.Name, true
-		}
-		return definition.Path + "/" + namespace + "/" + owner.Name, true
 	}
-	return "", false
+	return Location{}, false
 }
 
 // HidesOwner reports whether an owner's kind is not known, and may be that of an encrypted definition.
 func (c Catalog) HidesOwner(owner metav1.OwnerReference) bool {
-	if _, known := c.KeyOfOwner(owner, ""); known {
-		return false
-	}
 	group := schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).Group
-	for _, definition := range c {
-		if definition.Sealed && definition.group() == group {
-			return true
-		}
-	}
-	return false
+	_, known := c.LocateOwner(owner, "")
+	return !known && slices.ContainsFunc(c.sorted(), func(d Definition) bool { return d.Encrypted && d.Group() == group })
 }

@@ -4,6 +4,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 )
 
 func testCatalog() Catalog {
@@ -16,7 +18,7 @@ func testCatalog() Catalog {
 		catalog.AddCustom(name, NewObject([]byte(`{"apiVersion":"apiextensions.k8s.io/v1","kind":"CustomResourceDefinition","spec":{"names":`+names+`}}`)))
 	}
 	catalog.AddCustom("widgets.a.example", NewObject([]byte("k8s:enc:aescbc:v1:key1:")))
-	catalog.AddStored(Named("widgets.b.example"), "b.example/widgets/default/one")
+	catalog.AddStored(kubekeys.Named("widgets.b.example"), "b.example/widgets/default/one")
 	return catalog
 }
 

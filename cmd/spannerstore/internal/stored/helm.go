@@ -5,7 +5,7 @@ import (
 	"strconv"
 )
 
-// Release is one of Helm's.
+// Release is a Helm release.
 type Release struct{ Namespace, Name string }
 
 const recordPrefix = "sh.helm.release.v1."
@@ -13,7 +13,7 @@ const recordPrefix = "sh.helm.release.v1."
 var recordName = regexp.MustCompile(`^` + regexp.QuoteMeta(recordPrefix) + `(.+)\.v(\d+)$`)
 
 // HelmRecord returns the release and the revision that the object at l records. The revision is 0 for any other object.
-// A name tells it, so it works for encrypted records too.
+// It needs only the name, so it works for encrypted records too.
 func (l Location) HelmRecord() (release Release, revision int) {
 	match := recordName.FindStringSubmatch(l.Name)
 	if match == nil || l.Resource != Secrets && l.Resource != ConfigMaps {

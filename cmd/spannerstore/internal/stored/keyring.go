@@ -18,7 +18,7 @@ import (
 
 // Keyring encrypts and decrypts as an apiserver with the same configuration does. A nil Keyring does neither.
 type Keyring struct {
-	// Keyspace gives the key that the apiservers bind a value to.
+	// Keyspace gives the name under which the apiservers know a key. Some providers encrypt that with the value.
 	Keyspace table.Keyspace
 
 	transformers encryptionconfig.StaticTransformers
@@ -48,15 +48,15 @@ func withoutContents(err error) error {
 	return err
 }
 
-// Open returns the object in the value of a whole key. It stays sealed if the keyring cannot decrypt it.
+// Open returns the object in the value of a key, which includes its cluster's prefix. It stays encrypted if the keyring cannot decrypt it.
 func (k *Keyring) Open(ctx context.Context, resource Resource, key string, stored []byte) *Object {
 	object := NewObject(stored)
-	if k == nil || !object.Sealed() {
+	if k == nil || !object.Encrypted() {
 		return object
 	}
 	plain, _, err := k.transformer(resource).TransformFromStorage(ctx, stored, k.contextOf(key))
 	// AES-CBC does not always notice a wrong key.
-	if opened := object.WithValue(inflated(plain)); err == nil && opened.Readable() {
+	if opened := object.withValue(inflated(plain)); err == nil && opened.Readable() {
 		return opened
 	}
 	return object

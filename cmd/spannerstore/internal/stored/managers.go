@@ -48,7 +48,7 @@ func (s FieldSet) add(other FieldSet) FieldSet {
 // Field returns the part of the set below a field.
 func (s FieldSet) Field(name string) FieldSet { return s["f:"+name] }
 
-// Managers parts the object's managedFields into the cluster's entries and those of people and tools.
+// Managers divides the object's managedFields into the cluster's entries and those of people and tools.
 func (o *Object) Managers() (cluster, people []metav1.ManagedFieldsEntry) {
 	for _, entry := range o.Meta().ManagedFields {
 		if ByCluster(entry) {
@@ -60,7 +60,7 @@ func (o *Object) Managers() (cluster, people []metav1.ManagedFieldsEntry) {
 	return cluster, people
 }
 
-// MadeByCluster reports whether Kubernetes made the object for its controller, or is alone in having written it.
+// MadeByCluster reports whether Kubernetes made the object for its controller, or nobody else has written it.
 func (o *Object) MadeByCluster() bool {
 	cluster, people := o.Managers()
 	if metav1.GetControllerOfNoCopy(o.Meta()) != nil && FieldsOf(cluster...).Field("metadata").Field("ownerReferences") != nil {

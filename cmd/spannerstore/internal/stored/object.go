@@ -5,12 +5,13 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/spannerstore/spannerstore/internal/frame"
 )
 
-// Object is a value, decoded as far as it is asked about. What cannot be read
-// is empty, and so is everything of a nil Object. It is not safe for concurrent use.
+// Object is a stored value, which is decoded when it is first needed. What cannot be read
+// is empty, and so is every part of a nil Object. It is not safe for concurrent use.
 type Object struct {
 	// Value is decrypted and inflated, if that was possible. So a restore writes no frame, which not every apiserver reads.
 	Value []byte
@@ -33,16 +34,15 @@ func inflated(value []byte) []byte {
 	return value
 }
 
-// WithValue returns another version of the object.
-func (o *Object) WithValue(value []byte) *Object {
+func (o *Object) withValue(value []byte) *Object {
 	if bytes.Equal(value, o.Value) {
 		return o
 	}
 	return &Object{Value: value, Key: o.Key}
 }
 
-// Sealed reports whether the value is still encrypted.
-func (o *Object) Sealed() bool { return o != nil && EncodingOf(o.Value) == Encrypted }
+// Encrypted reports whether the value is still encrypted.
+func (o *Object) Encrypted() bool { return o != nil && EncodingOf(o.Value) == Encrypted }
 
 // Meta returns the kind and the metadata, which the caller must not change.
 func (o *Object) Meta() *metav1.PartialObjectMetadata {
@@ -50,12 +50,26 @@ func (o *Object) Meta() *metav1.PartialObjectMetadata {
 		return &metav1.PartialObjectMetadata{}
 	}
 	if o.metadata == nil {
-		var err error
-		if o.metadata, err = MetadataOf(o.Value); err != nil {
-			o.metadata = &metav1.PartialObjectMetadata{}
+		o.metadata = &metav1.PartialObjectMetadata{}
+		if o.readMetadata(o.metadata) != nil {
+			o.metadata.Reset()
 		}
 	}
 	return o.metadata
+}
+
+// readMetadata works for the protobuf of any type, since metadata is always the first field.
+func (o *Object) readMetadata(into *metav1.PartialObjectMetadata) error {
+	body, isProtobuf := bytes.CutPrefix(o.Value, []byte(protobufPrefix))
+	if !isProtobuf {
+		return runtime.DefaultUnstructuredConverter.FromUnstructured(o.Fields(), into)
+	}
+	var envelope runtime.Unknown
+	if err := envelope.Unmarshal(body); err != nil {
+		return err
+	}
+	into.APIVersion, into.Kind = envelope.APIVersion, envelope.Kind
+	return into.Unmarshal(envelope.Raw)
 }
 
 // Readable reports whether the value is a Kubernetes object whose metadata can be read.
@@ -79,14 +93,27 @@ func (o *Object) Fields() map[string]any {
 }
 
 // Text returns the string at a path.
-func (o *Object) Text(path ...string) string {
-	text, _, _ := unstructured.NestedString(o.Fields(), path...) // Another type counts as absent.
-	return text
-}
+func (o *Object) Text(path ...string) string { return Field[string](o.Fields(), path...) }
 
 // List returns the list at a path.
-func (o *Object) List(path ...string) []any {
-	field, _, _ := unstructured.NestedFieldNoCopy(o.Fields(), path...) // Another type counts as absent.
-	list, _ := field.([]any)
-	return list
+func (o *Object) List(path ...string) []any { return Field[[]any](o.Fields(), path...) }
+
+// Map is a decoded object, or a map within one.
+type Map = map[string]any
+
+// Field returns what is at a path, and not a copy. A field of another type counts as absent.
+func Field[Type string | int64 | []any | Map](in Map, path ...string) Type {
+	field, _, _ := unstructured.NestedFieldNoCopy(in, path...)
+	typed, _ := field.(Type)
+	return typed
+}
+
+// Items returns the maps in the list at a path, and not copies.
+func Items(in Map, path ...string) (items []Map) {
+	for _, entry := range Field[[]any](in, path...) {
+		if item, isMap := entry.(Map); isMap {
+			items = append(items, item)
+		}
+	}
+	return items
 }

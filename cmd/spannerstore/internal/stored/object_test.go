@@ -8,6 +8,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored/storedtest"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 )
 
 func TestADiffHidesTheValuesOfSecrets(t *testing.T) {
@@ -34,7 +35,7 @@ func TestAKeyringKnowsTheGroupOfEachResource(t *testing.T) {
 	for name, want := range map[string]string{
 		"secrets": "aescbc:v1:one", "events": "aescbc:v1:one", "deployments": "aescbc:v1:one", "widgets.example.com": "aescbc:v1:one", "pods": "", "daemonsets": "",
 	} {
-		key, err := keyring.CurrentKey(t.Context(), stored.Named(name))
+		key, err := keyring.CurrentKey(t.Context(), kubekeys.Named(name))
 		require.NoError(t, err)
 		require.Equal(t, want, key, name)
 	}

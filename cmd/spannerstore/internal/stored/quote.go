@@ -12,8 +12,8 @@ import (
 	"sigs.k8s.io/yaml"
 )
 
-// Any client of the store chooses the bytes of its keys and values. This file
-// has every way in which they are made fit for an operator's terminal.
+// Any client of the store chooses the bytes of its keys and values, and a terminal
+// obeys control characters. So whatever is printed goes through a function in this file.
 
 // Printable quotes a key or a name that would otherwise pass for another, break its line or drive the terminal.
 func Printable(name string) string {

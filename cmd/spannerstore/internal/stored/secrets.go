@@ -18,7 +18,7 @@ func HideSecrets(object *unstructured.Unstructured) bool {
 }
 
 // isSecret counts a ConfigMap in which Helm records a release, as that has the release's Secrets in it.
-func isSecret(fields map[string]any) bool {
+func isSecret(fields Map) bool {
 	object := unstructured.Unstructured{Object: fields}
 	if object.GetAPIVersion() != "v1" {
 		return false
@@ -26,18 +26,18 @@ func isSecret(fields map[string]any) bool {
 	return object.GetKind() == "Secret" || object.GetKind() == "ConfigMap" && recordName.MatchString(object.GetName())
 }
 
-// hideValues leaves of two versions of a Secret only which values differ.
-func hideValues(before, after map[string]any) {
-	hide(mapAt(before, "data"), mapAt(after, "data"), func(string, any) bool { return true })
-	hide(mapAt(before, "stringData"), mapAt(after, "stringData"), func(string, any) bool { return true })
+// hideValues puts stars in two versions of a Secret. They still show which values differ.
+func hideValues(before, after Map) {
+	hide(Field[Map](before, "data"), Field[Map](after, "data"), func(string, any) bool { return true })
+	hide(Field[Map](before, "stringData"), Field[Map](after, "stringData"), func(string, any) bool { return true })
 	// kubectl apply, and tools like it, keep a copy of the whole Secret in an annotation.
-	hide(mapAt(before, "metadata", "annotations"), mapAt(after, "metadata", "annotations"), func(name string, value any) bool {
+	hide(Field[Map](before, "metadata", "annotations"), Field[Map](after, "metadata", "annotations"), func(name string, value any) bool {
 		text, _ := value.(string)
 		return name == corev1.LastAppliedConfigAnnotation || strings.Contains(text, `"data"`) || strings.Contains(text, `"stringData"`)
 	})
 }
 
-func hide(before, after map[string]any, secret func(name string, value any) bool) {
+func hide(before, after Map, secret func(name string, value any) bool) {
 	for name, old := range before {
 		current, kept := after[name]
 		switch {
@@ -55,10 +55,4 @@ func hide(before, after map[string]any, secret func(name string, value any) bool
 			after[name] = "***"
 		}
 	}
-}
-
-func mapAt(object map[string]any, path ...string) map[string]any {
-	field, _, _ := unstructured.NestedFieldNoCopy(object, path...) // Another type counts as absent.
-	found, _ := field.(map[string]any)
-	return found
 }

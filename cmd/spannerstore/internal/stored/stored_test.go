@@ -1,7 +1,6 @@
 package stored
 
 import (
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -59,22 +58,6 @@ func TestDecodeSaysWhyItCannot(t *testing.T) {
 	}
 }
 
-func TestKeysAndNamesAgreeOnTheResource(t *testing.T) {
-	for key, name := range map[string]string{
-		"pods/default/web":                  "pods",
-		"namespaces/default":                "namespaces",
-		"minions/node.example.com":          "nodes",
-		"services/specs/default/kubernetes": "services",
-		"services/endpoints/default/web":    "endpoints",
-		"example.com/widgets/default/a":     "widgets.example.com",
-		"example.com/gadgets/a":             "gadgets.example.com",
-	} {
-		resource := ResourceOf(key)
-		require.Equal(t, Named(name), resource)
-		require.True(t, strings.HasPrefix(key, resource.Path+"/"), "%s is not under %s", key, resource.Path)
-	}
-}
-
 func TestMetadataAndUIDsInEveryMediaType(t *testing.T) {
 	const old, renewed = "11111111-1111-4111-8111-111111111111", "22222222-2222-4222-8222-222222222222"
 	for encoding, encoder := range map[Encoding]runtime.Encoder{
@@ -87,15 +70,15 @@ func TestMetadataAndUIDsInEveryMediaType(t *testing.T) {
 		object.Data = map[string]string{"volume": "pvc-" + old, "path": old + "/data", "quoted": `{"uid":"` + old + `"}`, "script": "echo $" + old}
 		value, err := runtime.Encode(encoder, object)
 		require.NoError(t, err)
-		metadata, err := MetadataOf(value)
-		require.NoError(t, err)
+		metadata := NewObject(value).Meta()
 		require.Equal(t, object.OwnerReferences, metadata.OwnerReferences, encoding)
 		require.Equal(t, "ConfigMap", metadata.Kind, encoding)
 
-		replaced := ReplaceUIDs(value, func(uid types.UID) types.UID { return map[types.UID]types.UID{old: renewed}[uid] })
+		replaced, err := NewObject(value).WithUIDs(func(uid types.UID) types.UID { return map[types.UID]types.UID{old: renewed}[uid] })
+		require.NoError(t, err)
 		object.OwnerReferences[0].UID = renewed
 		want, err := runtime.Encode(encoder, object)
 		require.NoError(t, err)
-		require.Equal(t, string(want), string(replaced), encoding)
+		require.Equal(t, string(want), string(replaced.Value), encoding)
 	}
 }

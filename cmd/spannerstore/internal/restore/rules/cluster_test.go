@@ -73,7 +73,7 @@ func (all cases) judge(options Options) verdicts {
 	options.Catalog, options.Command = stored.BuiltIn(), "restore --at 1"
 	judge, found := NewJudge(all, options), verdicts{}
 	for c := range all.Cases("") {
-		judge.Meet(c)
+		judge.Prepare(c)
 	}
 	for c := range all.Cases("") {
 		if verdict := judge.Decide(c); verdict.Action != None {

@@ -9,7 +9,7 @@ import (
 // releaseHistory is what has become of a Helm release's records. They go back together or not at all:
 // an old record beside a newer one would make two revisions "deployed".
 type releaseHistory struct {
-	// then is the latest revision in the past, and record its place.
+	// then is the latest revision in the past, and record is where that is stored.
 	then   int
 	record stored.Location
 	// staying is the latest revision that was added since and that the restore cannot prune.
@@ -30,7 +30,7 @@ func (j *Judge) historyOf(release stored.Release) *releaseHistory {
 			case c.Past == nil && (!j.Prune || !c.Selected):
 				h.staying = max(h.staying, revision)
 			case c.Past != nil:
-				// The first records of a new installation can take the place of some that were trimmed.
+				// The first records of a new installation can have the names of the old one's.
 				h.reinstalled = h.reinstalled || c.madeAgain()
 				if revision > h.then {
 					h.then, h.record = revision, c.Location
@@ -70,9 +70,9 @@ func (j *Judge) helmAgrees(d *draft) string {
 	case h.then == 0:
 	case h.disagreement(release) != "":
 		d.note(h.disagreement(release))
-	case !j.fateOf(h.record).exists:
+	case !j.resultAt(h.record).exists:
 		d.note(fmt.Sprintf("Helm has no record of its release any more. Bring that back with %s.", j.command(h.record)))
-	case j.fateOf(h.record).action == Leave:
+	case j.resultAt(h.record).action == Leave:
 		d.note(fmt.Sprintf("Helm's record of its release cannot be restored. If `helm history` shows a later revision, run `%s`.", release.Rollback(h.then)))
 	}
 	return ""
@@ -88,7 +88,7 @@ func (j *Judge) helmCanForget(d *draft) string {
 	if h.then == 0 || h.disagreement(release) != "" {
 		return h.disagreement(release)
 	}
-	if action := j.fateOf(h.record).action; action != Revert && action != Revive && !j.cluster.Case(h.record).sameBytes() {
+	if action := j.resultAt(h.record).action; action != Revert && action != Revive && !j.cluster.Case(h.record).sameBytes() {
 		return h.rollBack(release)
 	}
 	d.Needs = append(d.Needs, h.record)

@@ -1,31 +1,33 @@
 package rules
 
 import (
+	"cmp"
+
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
 
-// lineageLength covers 60 random bits of a UUID.
-const lineageLength = len("01234567-0123-4567")
+// keptLength covers 60 random bits of a UUID.
+const keptLength = len("01234567-0123-4567")
 
-// Lineage is the part of a UID that an object keeps when a restore gives it a new one.
-// So a second restore knows the object that the first revived from one that was made again.
-func Lineage(uid types.UID) string { return string(uid[:min(len(uid), lineageLength)]) }
+// KeptPart is the part of a UID that an object keeps when a restore gives it a new one.
+// So a second restore can distinguish an object that the first revived from one that was made again.
+func KeptPart(uid types.UID) string { return string(uid[:min(len(uid), keptLength)]) }
 
 func renewed(uid types.UID) types.UID {
-	return types.UID(Lineage(uid)) + uuid.NewUUID()[lineageLength:]
+	return types.UID(KeptPart(uid)) + uuid.NewUUID()[keptLength:]
 }
 
-func sameObject(a, b types.UID) bool { return Lineage(a) == Lineage(b) }
+func sameObject(a, b types.UID) bool { return KeptPart(a) == KeptPart(b) }
 
-// madeAgain goes by history where encryption hides the UIDs.
+// madeAgain reports whether the live object is another than the past one. Where encryption hides the UIDs, history decides.
 func (c Case) madeAgain() bool {
 	switch {
 	case c.Past == nil || c.Live == nil:
 		return false
-	case c.Past.Sealed() || c.Live.Sealed():
+	case c.Past.Encrypted() || c.Live.Encrypted():
 		return c.Recreated && !c.sameBytes()
 	default:
 		return c.Past.Readable() && c.Live.Readable() && !sameObject(c.Past.Meta().UID, c.Live.Meta().UID)
@@ -38,7 +40,8 @@ func madeWhenMissing(resource stored.Resource, live *stored.Object) bool {
 	return live.IsDefaultAccount() || live.MadeByCluster() && len(live.Meta().OwnerReferences) == 0 && bindings[resource] == nil
 }
 
-// Refilled returns what to write where a revival has met an object that Kubernetes made meanwhile. It is nil for any other object.
+// Refilled puts the contents of a revived object into a blank one that Kubernetes has made at its key
+// since the plan. It returns nil if the live object is anything else.
 func Refilled(resource stored.Resource, revived, live *stored.Object) *stored.Object {
 	if !madeWhenMissing(resource, live) || live.Terminating() || !revived.Readable() {
 		return nil
@@ -53,7 +56,7 @@ func identity(d *draft) string {
 	switch {
 	case !d.madeAgain(), d.Past.Readable() && madeWhenMissing(d.Resource, d.Live):
 		return ""
-	case d.Forced && (d.Past.Sealed() || d.Live.Sealed()):
+	case d.Forced && (d.Past.Encrypted() || d.Live.Encrypted()):
 		d.Write = nil
 		return objection + " Its UID cannot be kept while it is encrypted. " + giveConfiguration
 	default:
@@ -61,16 +64,16 @@ func identity(d *draft) string {
 	}
 }
 
-// keepsUID reports whether a resource's UIDs are held where a restore cannot mend them: in a signed token, or by a volume and its disk.
+// keepsUID reports whether a resource's UIDs are recorded where a restore cannot change them: in a signed token, or with a volume's disk.
 func keepsUID(resource stored.Resource) bool {
 	return resource == stored.ServiceAccounts || resource == stored.Claims
 }
 
-// Meet settles the UID that an object will have, so that references to it can follow, and notes a Service's addresses.
+// Prepare chooses the UID that an object will have, so that references to it can follow, and notes a Service's addresses.
 //
 // Until it restarts, the garbage collector remembers the UID of each deleted owner, and takes that
 // owner for gone whenever it examines a dependent. So an owner comes back under a new UID.
-func (j *Judge) Meet(c Case) {
+func (j *Judge) Prepare(c Case) {
 	if c.Resource == stored.Services {
 		j.oldAddresses.Insert(addressesOf(c.Past)...)
 	}
@@ -79,26 +82,22 @@ func (j *Judge) Meet(c Case) {
 	case past == "":
 	case c.Live != nil:
 		if live != past && sameObject(live, past) {
-			j.uids[Lineage(past)] = live
+			j.uids[KeptPart(past)] = live
 		}
 	case !c.Owner || j.Decide(c).Action != Revive:
 	case j.KeepUIDs || keepsUID(c.Resource):
-		j.uids[Lineage(past)] = past
+		j.uids[KeptPart(past)] = past
 	default:
-		j.uids[Lineage(past)] = renewed(past)
+		j.uids[KeptPart(past)] = renewed(past)
 		j.renews = true
 	}
 }
 
-// mended returns an object with the UIDs that it and those it refers to will have.
-func (j *Judge) mended(object *stored.Object) *stored.Object {
+// withNewUIDs returns an object with the UIDs that it and those it refers to will have.
+func (j *Judge) withNewUIDs(object *stored.Object) *stored.Object {
 	if object == nil || len(j.uids) == 0 {
 		return object
 	}
-	mended := object.WithValue(stored.ReplaceUIDs(object.Value, func(uid types.UID) types.UID { return j.uids[Lineage(uid)] }))
-	// An object can be named for a UID, and its name must go on matching its key.
-	if mended != object && mended.Meta().Name != object.Meta().Name {
-		return object
-	}
-	return mended
+	replaced, _ := object.WithUIDs(func(uid types.UID) types.UID { return j.uids[KeptPart(uid)] }) // What cannot be edited stays as it is.
+	return cmp.Or(replaced, object)
 }

@@ -95,6 +95,17 @@ func TestASurvivingDependentFollowsItsOwner(t *testing.T) {
 	require.Equal(t, v["deployments/shop/web"].Write.Meta().UID, v.requireWritten(t, "replicasets/shop/web", Revert).Meta().OwnerReferences[0].UID)
 }
 
+func TestAnObjectThatIsNamedForItsOwnerKeepsItsName(t *testing.T) {
+	name := string(uid("1"))
+	v := cases{
+		"deployments/shop/web":    deleted(deployment).owning(),
+		"configmaps/shop/" + name: deleted(object("v1 ConfigMap", name, "9").OwnedBy(person, deployment)),
+	}.judge(Options{})
+	written := v.requireWritten(t, "configmaps/shop/"+name, Revive)
+	require.Equal(t, name, written.Meta().Name)
+	require.Equal(t, v["deployments/shop/web"].Write.Meta().UID, written.Meta().OwnerReferences[0].UID)
+}
+
 func TestObjectsThatOwnEachOtherReturnTogether(t *testing.T) {
 	other := object("v1 ConfigMap", "other", "9")
 	v := cases{

@@ -14,7 +14,7 @@ import (
 func (c Case) sameBytes() bool { return c.Live != nil && bytes.Equal(c.Past.Value, c.Live.Value) }
 
 // untouched reports whether an object is as it was, and refers to nothing that gets a new UID.
-func (j *Judge) untouched(c Case) bool { return c.sameBytes() && j.mended(c.Live) == c.Live }
+func (j *Judge) untouched(c Case) bool { return c.sameBytes() && j.withNewUIDs(c.Live) == c.Live }
 
 // intent is the second rule. The object to write has what people and tools had set
 // then, and what the cluster has done since, up to the beginning of its deletion.
@@ -23,15 +23,15 @@ func (j *Judge) intent(d *draft) string {
 		return ""
 	}
 	owners := j.ownersOf(d.Location, d.Past)
-	past := j.converted(d.Case, j.mended(d.Past))
+	past := j.converted(d.Case, j.withNewUIDs(d.Past))
 	d.Write = past
 	if d.Live == nil {
-		d.Write = revived(d.Resource, past, j.converted(d.Case, j.mended(d.Last)))
+		d.Write = revived(d.Resource, past, j.converted(d.Case, j.withNewUIDs(d.Last)))
 		return cmp.Or(alreadyLeaving(d.Case), mayRunAgain(d.Case), j.leftToController(d.Case, owners))
 	}
-	latest := j.mended(d.Live)
+	latest := j.withNewUIDs(d.Live)
 	if d.Live.Terminating() && !d.Past.Terminating() {
-		latest = cmp.Or(j.converted(d.Case, j.mended(d.Last)), past)
+		latest = cmp.Or(j.converted(d.Case, j.withNewUIDs(d.Last)), past)
 	}
 	reverted, err := reverted(d.Resource, past, latest, d.Live, anyGone(owners))
 	switch {
@@ -65,7 +65,7 @@ func revived(resource stored.Resource, past, last *stored.Object) *stored.Object
 	return merged
 }
 
-// reverted merges past with latest, which is live unless that is being deleted.
+// reverted merges past with latest. That is the live object or, if its deletion has begun, the version before that.
 func reverted(resource stored.Resource, past, latest, live *stored.Object, ownerGone bool) (*stored.Object, error) {
 	if !latest.FullyKnown() {
 		return nil, stored.ErrUnknownFields
@@ -103,7 +103,7 @@ func (j *Judge) leftToController(c Case, owners []owner) string {
 		return ""
 	}
 	// A controller can make nothing in a namespace that has yet to return, and soon stops trying.
-	if c.Namespace != "" && j.fateOf(c.Holders()[0]).action == Revive {
+	if c.Namespace != "" && j.resultAt(c.Holders()[0]).action == Revive {
 		return ""
 	}
 	for _, owner := range owners {

@@ -4,10 +4,10 @@
 //  1. Identity. A live object's UID never changes. An object that was made again is another object.
 //  2. Intent. Only what a person or a tool sets is reverted.
 //  3. Readable. Only what today's apiserver can read is written.
-//  4. Whole. What an object refers to is mended with it, or named.
+//  4. Whole. What an object refers to is restored with it, or named in the plan.
 //
-// A rule is a function from the past and the present to an object to write, or
-// an objection. The package does no I/O: it asks a Cluster about other objects.
+// "Then" and "the past" mean the time that the user asked for. A rule changes the object to write, or
+// returns a sentence that objects to the write. The package does no I/O: it asks a Cluster about other objects.
 package rules
 
 import (
@@ -31,7 +31,7 @@ type Case struct {
 	Recreated bool
 	// Owner means that another object has named the past one as its owner.
 	Owner bool
-	// Unknown means that nothing tells the past, as the next change was made with SQL.
+	// Unknown means that the past value is not known, as the next change was made with SQL.
 	Unknown bool
 	// Selected means that the restore covers the key, and Forced that the user overrides objections.
 	Selected, Forced bool
@@ -61,7 +61,7 @@ type Options struct {
 // Action is what a restore does to a key.
 type Action string
 
-// The actions. With None there is nothing to undo, and Leave skips something that there is.
+// The actions. None means that there is nothing to undo. Leave means that there is, but it is skipped.
 const (
 	None   Action = ""
 	Revive Action = "revive"
@@ -73,22 +73,22 @@ const (
 // Verdict is the outcome of the rules for one key.
 type Verdict struct {
 	Action Action
-	// Write is the object that is revived or reverted to.
+	// Write is the object to store. It is nil for a deletion.
 	Write *stored.Object
 	// Reason says why it is skipped, and Notes what a write leaves for the user to know or do. They are sentences.
 	Reason string
 	Notes  []string
 	// Depth is the length of the longest chain of owners that are written, or deleted, before it.
 	Depth int
-	// Needs has the objects whose steps this one counts on. If one of those fails, this one must not run.
+	// Needs has the objects whose steps this one depends on. If one of those fails, this one must not run.
 	Needs []stored.Location
-	// NewOwners has the owners that a live object is given, where no step of their own shows that they still exist.
+	// NewOwners has the owners that a live object is given, and that have no step. They must still exist when this one runs.
 	NewOwners []Identity
 	// MakesWay means that a deletion frees an address for another Service.
 	MakesWay bool
 }
 
-// Identity tells an object from any other that has had its key.
+// Identity distinguishes an object from any other that has had its key.
 type Identity struct {
 	stored.Location
 	UID types.UID
@@ -98,32 +98,33 @@ type Identity struct {
 type Judge struct {
 	Options
 	cluster Cluster
-	// dropped means that the cluster has lost even kube-system, so that no controller is running.
-	dropped bool
+	// wiped means that the cluster has lost even kube-system, so that no controller is running.
+	wiped bool
 
-	// uids has, by lineage, the UID that references to an object must have.
-	uids        map[string]types.UID
-	renews      bool
-	fates       map[stored.Location]fate
+	// uids has the UID that references to an object must have, by its KeptPart.
+	uids map[string]types.UID
+	// renews means that some object gets a new UID.
+	renews bool
+	// oldAddresses has the addresses of the Services that have changed, as they were then.
+	oldAddresses sets.Set[string]
+
+	results     map[stored.Location]result
 	definitions map[stored.Resource]*definition
 	forms       map[form]usage
 	releases    map[stored.Release]*releaseHistory
-	// oldAddresses has those that the Services which have changed had then.
-	oldAddresses sets.Set[string]
-	// These are nil until they are needed.
-	addresses   map[string]stored.Location
-	occupied    map[stored.Location]stored.Location
-	claimOwners sets.Set[types.UID]
-	adoptions   map[types.UID][]adoption
+	// Each of these takes a scan, and is nil until it is needed.
+	addresses  map[string]stored.Location
+	occupied   map[stored.Location]stored.Location
+	dependents *dependents
 }
 
-// NewJudge returns a judge of a cluster. It must Meet every case that differs before it decides any.
+// NewJudge returns a judge of a cluster. Call Prepare with every case that has changed, and only then Decide.
 func NewJudge(cluster Cluster, options Options) *Judge {
 	system := cluster.Case(stored.Location{Resource: stored.Namespaces, Name: metav1.NamespaceSystem})
-	dropped := system.Past != nil && system.Live == nil
-	options.KeepUIDs = options.KeepUIDs || dropped
+	wiped := system.Past != nil && system.Live == nil
+	options.KeepUIDs = options.KeepUIDs || wiped
 	return &Judge{
-		Options: options, cluster: cluster, dropped: dropped, uids: map[string]types.UID{}, fates: map[stored.Location]fate{},
+		Options: options, cluster: cluster, wiped: wiped, uids: map[string]types.UID{}, results: map[stored.Location]result{},
 		definitions: map[stored.Resource]*definition{}, forms: map[form]usage{}, releases: map[stored.Release]*releaseHistory{},
 		oldAddresses: sets.New[string](),
 	}
@@ -147,13 +148,11 @@ func (j *Judge) Decide(c Case) Verdict {
 	}
 	for _, rule := range []func(*draft) string{identity, j.intent, j.readable, j.whole} {
 		objection := rule(d)
-		switch {
-		case d.Action == None:
+		if d.Action == None {
 			return j.stillLost(c)
-		case objection != "" && (!c.Forced || d.Write == nil):
+		}
+		if !d.overrides(objection) {
 			return Verdict{Action: Leave, Reason: objection}
-		case objection != "":
-			d.note("Overridden: " + objection)
 		}
 	}
 	return d.Verdict
@@ -166,13 +165,18 @@ type draft struct {
 	Verdict
 }
 
-func (d *draft) note(sentence string) {
-	if sentence != "" {
-		d.Notes = append(d.Notes, sentence)
+func (d *draft) note(sentence string) { d.Notes = append(d.Notes, sentence) }
+
+// overrides reports whether the step goes ahead in spite of an objection, which may be empty.
+func (d *draft) overrides(objection string) bool {
+	if objection == "" {
+		return true
 	}
+	d.note("Overridden: " + objection)
+	return d.Forced && (d.Write != nil || d.Action == Delete)
 }
 
-// follow makes the step wait for that of an owner, and count on it.
+// follow makes the step wait for an owner's step, and depend on it.
 func (d *draft) follow(o owner) {
 	d.Depth = max(d.Depth, o.depth+1)
 	d.Needs = append(d.Needs, o.at)

@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
@@ -28,14 +29,14 @@ var (
 	}
 )
 
-// merge returns past with what the cluster has set in latest, after finish has had its say.
+// merge returns past with what the cluster has set in latest, and with the changes that finish makes.
 func merge(resource stored.Resource, past, latest *stored.Object, finish func(*unstructured.Unstructured)) (*stored.Object, error) {
 	if then, now := past.Meta(), latest.Meta(); then.APIVersion != now.APIVersion {
 		if then.Generation == 0 || then.Generation != now.Generation {
 			return nil, fmt.Errorf("it was stored as %s and is now stored as %s, and only an apiserver can convert it", then.APIVersion, now.APIVersion)
 		}
 		// The generation shows that only the metadata can differ.
-		converted, err := latest.Edit(func(object *unstructured.Unstructured) { object.Object["metadata"] = past.Fields()["metadata"] })
+		converted, err := latest.With(past.Fields()["metadata"], "metadata")
 		if err != nil {
 			return nil, err
 		}
@@ -53,13 +54,13 @@ func merge(resource stored.Resource, past, latest *stored.Object, finish func(*u
 		object.Object = setters.mergeMaps(object.Object, now)
 		for _, path := range slices.Concat(clusterFields, bindings[resource]) {
 			if field, found, _ := unstructured.NestedFieldNoCopy(now, path...); found {
-				_ = unstructured.SetNestedField(object.Object, field, path...) // It fails only below what is not a map, and these are.
+				stored.SetField(object, field, path...)
 			} else {
 				unstructured.RemoveNestedField(object.Object, path...)
 			}
 		}
 		object.SetManagedFields(slices.Concat(peopleThen, clusterNow))
-		// Controllers go by the generation to see that there is work.
+		// A new generation tells controllers that there is work.
 		if generation := object.GetGeneration(); generation > 0 && !reflect.DeepEqual(without(object.Object, "metadata"), without(now, "metadata")) {
 			object.SetGeneration(generation + 1)
 		}
@@ -67,7 +68,7 @@ func merge(resource stored.Resource, past, latest *stored.Object, finish func(*u
 	})
 }
 
-// setters are who had set a field and those below it then, and who has now.
+// setters says who had set a field, and the fields below it, at each of the two times.
 type setters struct {
 	clusterThen, peopleThen, clusterNow, peopleNow stored.FieldSet
 	// madeAgain means that the cluster never saw what people had set, so its own values overrule none of that.
@@ -83,26 +84,22 @@ func (s setters) of(name string) setters {
 	return below
 }
 
-func (s setters) mergeMaps(then, now map[string]any) map[string]any {
-	merged := map[string]any{}
-	for _, side := range []map[string]any{then, now} {
-		for name := range side {
-			if _, done := merged[name]; !done {
-				merged[name] = s.of(name).mergeField(then[name], now[name])
-			}
+func (s setters) mergeMaps(then, now stored.Map) stored.Map {
+	merged := stored.Map{}
+	for name := range sets.KeySet(then).Union(sets.KeySet(now)) {
+		old, existed := then[name]
+		wasNull := existed && old == nil
+		if field := s.of(name).mergeField(old, now[name]); field != nil || wasNull {
+			merged[name] = field
 		}
 	}
-	maps.DeleteFunc(merged, func(name string, field any) bool {
-		old, existed := then[name]
-		return field == nil && (!existed || old != nil)
-	})
 	return merged
 }
 
-// mergeField takes a list whole. Nil stands for a field that is absent.
+// mergeField takes a list from one side, and does not merge its items. Nil stands for a field that is absent.
 func (s setters) mergeField(then, now any) any {
-	thenMap, wasMap := then.(map[string]any)
-	nowMap, isMap := now.(map[string]any)
+	thenMap, wasMap := then.(stored.Map)
+	nowMap, isMap := now.(stored.Map)
 	hasParts := len(s.clusterThen)+len(s.clusterNow)+len(s.peopleThen)+len(s.peopleNow) > 0
 	switch {
 	case s.clusterThen == nil && s.clusterNow == nil:
@@ -127,14 +124,13 @@ func (s setters) mergeField(then, now any) any {
 
 // sameIntent reports whether two objects differ at most in their managedFields.
 func sameIntent(a, b *stored.Object) bool {
-	metadata := func(object *stored.Object) map[string]any {
-		fields, _ := object.Fields()["metadata"].(map[string]any)
-		return without(fields, "managedFields")
+	rest := func(object *stored.Object) []stored.Map {
+		return []stored.Map{without(object.Fields(), "metadata"), without(stored.Field[stored.Map](object.Fields(), "metadata"), "managedFields")}
 	}
-	return reflect.DeepEqual(metadata(a), metadata(b)) && reflect.DeepEqual(without(a.Fields(), "metadata"), without(b.Fields(), "metadata"))
+	return reflect.DeepEqual(rest(a), rest(b))
 }
 
-func without(fields map[string]any, name string) map[string]any {
+func without(fields stored.Map, name string) stored.Map {
 	rest := maps.Clone(fields)
 	delete(rest, name)
 	return rest

@@ -12,7 +12,7 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
 
-// decideNewer holds the rules against the deletion of an object that did not exist then.
+// decideNewer decides whether to delete an object that did not exist then.
 func (j *Judge) decideNewer(c Case) Verdict {
 	switch {
 	case !j.Prune && c.Live.MadeByCluster():
@@ -21,12 +21,9 @@ func (j *Judge) decideNewer(c Case) Verdict {
 		return Verdict{Action: Leave, Reason: "It is newer. --prune deletes what is newer."}
 	}
 	d := &draft{Case: c, Verdict: Verdict{Action: Delete}}
-	objection := cmp.Or(standsForHardware(c), j.ownsData(c), j.ownsOlderObjects(d), j.neededByCluster(c), j.holdsObjects(c), j.helmCanForget(d))
-	if objection != "" && !c.Forced {
+	objection := cmp.Or(standsForHardware(c), j.ownsWhatMustStay(d), j.neededByCluster(c), j.staysOccupied(c), j.helmCanForget(d))
+	if !d.overrides(objection) {
 		return Verdict{Action: Leave, Reason: objection}
-	}
-	if objection != "" {
-		d.note("Overridden: " + objection)
 	}
 	for _, owner := range j.ownersOf(c.Location, c.Live) {
 		if owner.action == Delete {
@@ -34,7 +31,7 @@ func (j *Judge) decideNewer(c Case) Verdict {
 		}
 	}
 	if c.Resource == stored.Services {
-		d.note(portsNote(c.Live, nil))
+		d.noteFreedPorts()
 		d.MakesWay = j.oldAddresses.HasAny(addressesOf(c.Live)...)
 	}
 	return d.Verdict
@@ -42,56 +39,53 @@ func (j *Judge) decideNewer(c Case) Verdict {
 
 func standsForHardware(c Case) string {
 	switch {
-	case c.Live.Sealed() && c.Resource != stored.Secrets && c.Resource != stored.ConfigMaps:
+	case c.Live.Encrypted() && c.Resource != stored.Secrets && c.Resource != stored.ConfigMaps:
 		return "It is newer, but encrypted, so what depends on it cannot be told. " + giveConfiguration
 	case c.Resource == stored.Nodes:
 		return "It is newer, but stands for a machine. Drain it, and delete it with kubectl."
 	case c.Resource == stored.Claims && volumeOf(c.Live).Name != "", c.Resource == stored.Volumes && isBound(c.Live):
-		return "It is newer, but bound, and may hold data. If that can go, delete the claim with kubectl."
+		return "It is newer, but bound, and may contain data. If that can go, delete the claim with kubectl."
 	}
 	return ""
 }
 
-// ownsData keeps the garbage collector from doing what standsForHardware refuses. A Pod's claims are meant to go with it.
-func (j *Judge) ownsData(c Case) string {
-	if j.claimOwners == nil {
-		j.claimOwners = sets.New[types.UID]()
-		for at, claim := range j.cluster.Live(stored.Claims.Path + "/") {
-			if volumeOf(claim).Name != "" {
-				j.addOwners(j.claimOwners, at.Namespace, claim.Meta().OwnerReferences, "Pod")
-			}
-		}
-	}
-	if j.claimOwners.Has(c.Live.Meta().UID) {
-		return "It is newer, but owns a bound claim, which would be deleted with it. If that can go, delete it with kubectl."
-	}
-	return ""
+// dependents are the objects that the garbage collector must not delete with a newer owner.
+// Each is listed under that owner, and under all the owners above it.
+type dependents struct {
+	claimOwners sets.Set[types.UID]
+	adoptions   map[types.UID][]adoption
 }
 
-// adoption is an owner that an object has been given since.
+// adoption is an owner that an older object has been given since.
 type adoption struct {
 	object stored.Location
 	owner  types.UID
 }
 
-// ownsOlderObjects keeps the garbage collector from deleting what existed then. The restore has to free that from its new owner first.
-func (j *Judge) ownsOlderObjects(d *draft) string {
-	if j.adoptions == nil {
-		j.findAdoptions()
+// ownsWhatMustStay objects if a bound claim or an older object would go too, unless the restore frees that object first.
+func (j *Judge) ownsWhatMustStay(d *draft) string {
+	if j.dependents == nil {
+		j.dependents = j.findDependents()
 	}
-	for _, adopted := range j.adoptions[d.Live.Meta().UID] {
-		if isOwnedBy(j.outcome(adopted.object), adopted.owner) {
+	for _, adopted := range j.dependents.adoptions[d.Live.Meta().UID] {
+		if isOwnedBy(j.objectAfter(adopted.object), adopted.owner) {
 			return fmt.Sprintf("It is newer, but owns %s, which is older and would be deleted with it. Delete it with `kubectl delete --cascade=orphan`.", adopted.object.Arguments())
 		}
 		d.Needs = append(d.Needs, adopted.object)
 	}
+	if j.dependents.claimOwners.Has(d.Live.Meta().UID) {
+		return "It is newer, but owns a bound claim, which would be deleted with it. If that can go, delete it with kubectl."
+	}
 	return ""
 }
 
-// findAdoptions files each adoption under the new owner, and under all the owners above that.
-func (j *Judge) findAdoptions() {
-	j.adoptions = map[types.UID][]adoption{}
+func (j *Judge) findDependents() *dependents {
+	found := &dependents{sets.New[types.UID](), map[types.UID][]adoption{}}
 	for c := range j.cluster.Cases("") {
+		if c.Resource == stored.Claims && volumeOf(c.Live).Name != "" {
+			// A Pod's claims are meant to go with it.
+			j.addOwners(found.claimOwners, c.Namespace, c.Live.Meta().OwnerReferences, "Pod")
+		}
 		if c.Past == nil || c.sameBytes() || c.madeAgain() {
 			continue
 		}
@@ -102,10 +96,11 @@ func (j *Judge) findAdoptions() {
 			above := sets.New[types.UID]()
 			j.addOwners(above, c.Namespace, []metav1.OwnerReference{owner})
 			for uid := range above {
-				j.adoptions[uid] = append(j.adoptions[uid], adoption{c.Location, owner.UID})
+				found.adoptions[uid] = append(found.adoptions[uid], adoption{c.Location, owner.UID})
 			}
 		}
 	}
+	return found
 }
 
 // addOwners adds the owners of an object in a namespace, and theirs. It does not go past an owner of the excepted kinds.
@@ -115,14 +110,13 @@ func (j *Judge) addOwners(found sets.Set[types.UID], namespace string, owners []
 			continue
 		}
 		found.Insert(owner.UID)
-		if key, known := j.Catalog.KeyOfOwner(owner, namespace); known {
-			above := j.cluster.Case(stored.Locate(key))
-			j.addOwners(found, above.Namespace, above.Live.Meta().OwnerReferences, except...)
+		if at, known := j.Catalog.LocateOwner(owner, namespace); known {
+			j.addOwners(found, at.Namespace, j.cluster.Case(at).Live.Meta().OwnerReferences, except...)
 		}
 	}
 }
 
-// neededByCluster lets what Kubernetes made go only with what it was made for.
+// neededByCluster lets an object that Kubernetes made go only with its controller or, if it has none, with its namespace.
 func (j *Judge) neededByCluster(c Case) string {
 	if !c.Live.MadeByCluster() {
 		return ""
@@ -140,8 +134,8 @@ func (j *Judge) neededByCluster(c Case) string {
 	return "It is newer, but Kubernetes made it, and deletes it when it is no longer needed."
 }
 
-// holdsObjects keeps a Namespace or a definition that is not left empty, since no controller would empty it.
-func (j *Judge) holdsObjects(c Case) string {
+// staysOccupied keeps a Namespace or a definition that is not left empty, since no controller would empty it.
+func (j *Judge) staysOccupied(c Case) string {
 	if !c.Resource.HoldsObjects() {
 		return ""
 	}
@@ -151,8 +145,8 @@ func (j *Judge) holdsObjects(c Case) string {
 			if other.Live == nil || other.Resource.IsBookkeeping() || other.Past == nil && j.Decide(other).Action == Delete {
 				continue
 			}
-			for _, holder := range other.Holders() {
-				j.occupied[holder] = other.Location
+			for _, at := range other.Holders() {
+				j.occupied[at] = other.Location
 			}
 		}
 	}

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
 
@@ -14,8 +12,8 @@ const giveConfiguration = "Give --encryption-provider-config."
 
 // readable is the third rule. One value that an apiserver cannot read keeps it from listing the whole resource.
 func (j *Judge) readable(d *draft) string {
-	if d.Past.Sealed() || d.Live.Sealed() {
-		return cmp.Or(j.sealed(d), j.keyInUse(d.Resource, d.Past.Key))
+	if d.Past.Encrypted() || d.Live.Encrypted() {
+		return cmp.Or(j.encrypted(d), j.keyInUse(d.Resource, d.Past.Key))
 	}
 	if !d.Write.Readable() {
 		if j.Catalog[d.Resource.Name].Kind == "" {
@@ -31,12 +29,12 @@ func (j *Judge) readable(d *draft) string {
 	return cmp.Or(j.keyInUse(d.Resource, key), j.versionInUse(d.Resource, d.Write), servesItsObjects(d))
 }
 
-// sealed lets bytes be written unread only where they hold no status, no binding and no version.
-func (j *Judge) sealed(d *draft) string {
+// encrypted lets a value be written unread only for Secrets and ConfigMaps, which have no status and only one version.
+func (j *Judge) encrypted(d *draft) string {
 	switch plugin, _ := stored.PluginOf(d.Past.Key); {
-	case j.Decrypts && d.Past.Sealed() && plugin != "":
+	case j.Decrypts && d.Past.Encrypted() && plugin != "":
 		return fmt.Sprintf("The encryption configuration cannot decrypt it. It needs a KMS plugin that still has the key %s.", d.Past.Key)
-	case j.Decrypts && d.Past.Sealed():
+	case j.Decrypts && d.Past.Encrypted():
 		return fmt.Sprintf("The encryption configuration cannot decrypt it. Add the key %s to a copy of the file, after the current one.", d.Past.Key)
 	case j.Decrypts:
 		return fmt.Sprintf("The encryption configuration cannot decrypt its present value, which is under %s. Give the file that the apiservers use.", d.Live.Key)
@@ -56,8 +54,8 @@ func under(key string) string {
 }
 
 // keyInUse takes a live object under the same key as the proof that the apiservers still have it.
-// Where the resource has no objects left, it is enough that they have had no occasion to lose it.
-// A KMS plugin needs no occasion: it changes its keys while the apiservers run.
+// Where the resource has no objects left, it is enough that none has started with another configuration.
+// That is not enough for a KMS plugin, which changes its keys while the apiservers run.
 func (j *Judge) keyInUse(resource stored.Resource, key string) string {
 	use := j.usageOf(form{resource: resource, key: key})
 	plugin, id := stored.PluginOf(key)
@@ -86,7 +84,7 @@ func (j *Judge) versionInUse(resource stored.Resource, object *stored.Object) st
 	return fmt.Sprintf("It was stored as %s, in which %s are no longer stored. Take it from `spannerstore get --at`, convert it, and apply it with kubectl.", version, resource.Name)
 }
 
-// servesItsObjects holds a definition to the versions in which its objects are stored now.
+// servesItsObjects objects if a definition would lose a version in which its objects are stored.
 func servesItsObjects(d *draft) string {
 	if d.Resource != stored.CustomResourceDefinitions || d.Live == nil {
 		return ""
@@ -145,7 +143,7 @@ func (j *Judge) provesKey(live *stored.Object, key string) bool {
 	// A plugin that can is the apiservers' own, even if they have written nothing under its latest key yet.
 	plugin, _ := stored.PluginOf(key)
 	livePlugin, _ := stored.PluginOf(live.Key)
-	return !live.Sealed() && (live.Key == key || plugin != "" && plugin == livePlugin)
+	return !live.Encrypted() && (live.Key == key || plugin != "" && plugin == livePlugin)
 }
 
 // definition is what a CustomResourceDefinition says of versions, each with its group.
@@ -159,8 +157,7 @@ type definition struct {
 func parseDefinition(object *stored.Object) *definition {
 	group := object.Text("spec", "group")
 	d := &definition{relabels: object.Text("spec", "conversion", "strategy") != "Webhook"}
-	for _, entry := range object.List("spec", "versions") {
-		version, _ := entry.(map[string]any)
+	for _, version := range stored.Items(object.Fields(), "spec", "versions") {
 		name := fmt.Sprint(group, "/", version["name"])
 		d.versions = append(d.versions, name)
 		if version["storage"] == true {
@@ -173,7 +170,7 @@ func parseDefinition(object *stored.Object) *definition {
 	return d
 }
 
-// reads is false too for a version that a migration has emptied, since that may be dropped at any time.
+// reads reports whether an object may be stored in a version. One that a migration has emptied may be removed at any time.
 func (d *definition) reads(version string) bool {
 	return version == d.storage || slices.Contains(d.versions, version) && slices.Contains(d.stored, version)
 }
@@ -184,7 +181,7 @@ func (j *Judge) definitionOf(resource stored.Resource) *definition {
 	if known || j.Catalog[resource.Name].BuiltIn {
 		return defined
 	}
-	object := j.outcome(stored.Location{Resource: stored.CustomResourceDefinitions, Name: resource.Name})
+	object := j.objectAfter(stored.Location{Resource: stored.CustomResourceDefinitions, Name: resource.Name})
 	if len(object.List("spec", "versions")) > 0 {
 		defined = parseDefinition(object)
 	}
@@ -205,9 +202,6 @@ func (j *Judge) converted(c Case, object *stored.Object) *stored.Object {
 	if version == object.Meta().APIVersion {
 		return object
 	}
-	relabelled, err := object.Edit(func(fields *unstructured.Unstructured) { fields.SetAPIVersion(version) })
-	if err != nil {
-		return object
-	}
-	return relabelled
+	relabelled, _ := object.With(version, "apiVersion") // What cannot be edited stays as it is, for versionInUse to refuse.
+	return cmp.Or(relabelled, object)
 }

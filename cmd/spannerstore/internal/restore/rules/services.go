@@ -6,29 +6,22 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
 
-func nodePorts(service *stored.Object) (ports []string) {
-	add := func(fields map[string]any, path ...string) {
-		if port, _, _ := unstructured.NestedInt64(fields, path...); port != 0 {
-			ports = append(ports, fmt.Sprint("node port ", port))
-		}
+func nodePorts(service *stored.Object) sets.Set[string] {
+	ports := sets.New(fmt.Sprint("node port ", stored.Field[int64](service.Fields(), "spec", "healthCheckNodePort")))
+	for _, port := range stored.Items(service.Fields(), "spec", "ports") {
+		ports.Insert(fmt.Sprint("node port ", stored.Field[int64](port, "nodePort")))
 	}
-	for _, entry := range service.List("spec", "ports") {
-		port, _ := entry.(map[string]any)
-		add(port, "nodePort")
-	}
-	add(service.Fields(), "spec", "healthCheckNodePort")
-	slices.Sort(ports)
-	return slices.Compact(ports)
+	return ports.Delete("node port 0")
 }
 
 // addressesOf names what a Service has that no other may have.
 func addressesOf(service *stored.Object) []string {
-	addresses := nodePorts(service)
+	addresses := sets.List(nodePorts(service))
 	for _, address := range service.List("spec", "clusterIPs") {
 		if address != corev1.ClusterIPNone {
 			addresses = append(addresses, fmt.Sprint("cluster IP ", address))
@@ -49,32 +42,23 @@ func (j *Judge) addressesAreFree(d *draft) string {
 			}
 		}
 	}
-	d.note(portsNote(d.Live, d.Write))
+	d.noteFreedPorts()
 	for _, address := range addressesOf(d.Write) {
-		holder, taken := j.addresses[address]
+		user, taken := j.addresses[address]
 		if !taken || slices.Contains(addressesOf(d.Live), address) {
 			continue
 		}
-		if j.fateOf(holder).action != Delete {
-			return fmt.Sprintf("Its %s now belongs to %s. Change or delete that first.", address, holder.Arguments())
+		if j.resultAt(user).action != Delete {
+			return fmt.Sprintf("Its %s now belongs to %s. Change or delete that first.", address, user.Arguments())
 		}
-		d.Needs = append(d.Needs, holder)
+		d.Needs = append(d.Needs, user)
 	}
 	return ""
 }
 
-// portsNote gives the times of kube-apiserver's repair loop, which runs every three minutes and frees a port on its third run.
-func portsNote(before, after *stored.Object) string {
-	only := func(in, notIn *stored.Object) string {
-		others := nodePorts(notIn)
-		return strings.Join(slices.DeleteFunc(nodePorts(in), func(port string) bool { return slices.Contains(others, port) }), " and ")
+// noteFreedPorts gives the time of kube-apiserver's repair loop, which runs every three minutes and frees a port on its third run.
+func (d *draft) noteFreedPorts() {
+	if freed := sets.List(nodePorts(d.Live).Difference(nodePorts(d.Write))); len(freed) > 0 {
+		d.note(fmt.Sprintf("The apiserver frees %s only after up to nine minutes.", strings.Join(freed, " and ")))
 	}
-	var sentences []string
-	if freed := only(before, after); freed != "" {
-		sentences = append(sentences, fmt.Sprintf("The apiserver frees %s only after up to nine minutes.", freed))
-	}
-	if taken := only(after, before); taken != "" {
-		sentences = append(sentences, fmt.Sprintf("The apiserver reserves %s again within three minutes.", taken))
-	}
-	return strings.Join(sentences, " ")
 }

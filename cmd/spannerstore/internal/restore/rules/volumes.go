@@ -5,7 +5,6 @@ import (
 
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
@@ -28,22 +27,22 @@ func isBound(object *stored.Object) bool {
 	return object.Text("status", "phase") == string(corev1.VolumeBound)
 }
 
-// claimHasVolume lets a claim return without its volume: it holds the name, which a StatefulSet would give to an empty one.
+// claimHasVolume lets a claim return without its volume: otherwise a StatefulSet would make an empty claim of that name.
 func (j *Judge) claimHasVolume(d *draft) string {
 	if d.Resource != stored.Claims || d.Action != Revive || volumeOf(d.Write).Name == "" {
 		return ""
 	}
 	at := volumeOf(d.Write)
-	volume := j.outcome(at)
+	volume := j.objectAfter(at)
 	d.Needs = append(d.Needs, at)
-	switch holder := volume.Text("spec", "claimRef", "uid"); {
-	case holder != "" && holder != string(d.Write.Meta().UID):
+	switch claimUID := volume.Text("spec", "claimRef", "uid"); {
+	case claimUID != "" && claimUID != string(d.Write.Meta().UID):
 		return fmt.Sprintf("Its volume %s now belongs to another claim, %s.", at, claimOf(volume).Arguments())
 	case volume != nil && !volume.Terminating():
-		if holder != "" && !isBound(volume) && reclaimPolicy(volume) != retain {
+		if claimUID != "" && !isBound(volume) && reclaimPolicy(volume) != retain {
 			d.note(fmt.Sprintf("Its volume %s is released, and its disk may be deleted at any moment. Set its reclaim policy to Retain with kubectl first.", at))
 		}
-	case j.fateOf(at).existed:
+	case j.resultAt(at).existed:
 		d.note(j.volumeAdvice(at))
 	default:
 		d.note(fmt.Sprintf("Its volume %s was made later and deleted, and it is Lost until that is back. `spannerstore history %[1]s` shows when it existed.", at))
@@ -60,7 +59,7 @@ func (j *Judge) stillLost(c Case) Verdict {
 	if c.Resource != stored.Claims || c.Live.Text("status", "phase") != string(corev1.ClaimLost) {
 		return Verdict{}
 	}
-	if volume := j.fateOf(volumeOf(c.Live)); volume.exists || !volume.existed {
+	if volume := j.resultAt(volumeOf(c.Live)); volume.exists || !volume.existed {
 		return Verdict{}
 	}
 	return Verdict{Action: Leave, Reason: j.volumeAdvice(volumeOf(c.Live))}
@@ -72,15 +71,13 @@ func (j *Judge) volumeKeepsDisk(d *draft) string {
 		return ""
 	}
 	policy := reclaimPolicy(d.Write)
-	if policy == retain || j.dropped && isBound(d.Write) || d.Live != nil && (isBound(d.Live) || reclaimPolicy(d.Live) == policy) {
+	if policy == retain || j.wiped && isBound(d.Write) || d.Live != nil && (isBound(d.Live) || reclaimPolicy(d.Live) == policy) {
 		return ""
 	}
 	if d.Live != nil {
 		return fmt.Sprintf("It has no claim now, so its old reclaim policy, %s, would destroy its data. Restore it once it is Bound.", policy)
 	}
-	retained, err := d.Write.Edit(func(volume *unstructured.Unstructured) {
-		_ = unstructured.SetNestedField(volume.Object, retain, "spec", "persistentVolumeReclaimPolicy") // The spec is a map, as it has a claim.
-	})
+	retained, err := d.Write.With(retain, "spec", "persistentVolumeReclaimPolicy")
 	if err != nil {
 		return fmt.Sprintf("Its reclaim policy, %s, could destroy its data, and cannot be changed, as %v.", policy, err)
 	}
@@ -91,10 +88,7 @@ func (j *Judge) volumeKeepsDisk(d *draft) string {
 
 // setKeepsClaims objects to scaling down a StatefulSet that deletes the claims of the replicas that go.
 func setKeepsClaims(d *draft) string {
-	replicas := func(set *stored.Object) int64 {
-		count, _, _ := unstructured.NestedInt64(set.Fields(), "spec", "replicas") // A deleted set has none.
-		return count
-	}
+	replicas := func(set *stored.Object) int64 { return stored.Field[int64](set.Fields(), "spec", "replicas") }
 	deletes := d.Write.Text("spec", "persistentVolumeClaimRetentionPolicy", "whenScaled") == string(appsv1.DeletePersistentVolumeClaimRetentionPolicyType)
 	if deletes && replicas(d.Write) < replicas(d.Live) {
 		return "It had fewer replicas, and would delete the claims of the others with their data."

@@ -16,52 +16,52 @@ import (
 
 // whole is the fourth rule.
 func (j *Judge) whole(d *draft) string {
-	return cmp.Or(j.hasHolders(d), j.hasOwner(d), j.knowsOwners(d), j.claimHasVolume(d), j.volumeKeepsDisk(d), setKeepsClaims(d), j.addressesAreFree(d), j.helmAgrees(d))
+	return cmp.Or(j.hasNamespaceAndDefinition(d), j.hasOwner(d), j.knowsOwners(d), j.claimHasVolume(d), j.volumeKeepsDisk(d), setKeepsClaims(d), j.addressesAreFree(d), j.helmAgrees(d))
 }
 
-// fate is what the restore leaves at a key.
-type fate struct {
+// result is what the restore leaves at a key.
+type result struct {
 	action Action
-	// existed is about the past. An object that goes on being deleted does not exist.
+	// existed is about the past, and exists about the time after the restore. An object that is being deleted does not count.
 	existed, exists bool
 	// uid is empty if it cannot be read.
 	uid   types.UID
 	depth int
 }
 
-func (j *Judge) fateOf(at stored.Location) fate {
-	if known, found := j.fates[at]; found {
+func (j *Judge) resultAt(at stored.Location) result {
+	if known, found := j.results[at]; found {
 		return known
 	}
 	c := j.cluster.Case(at)
 	// An owner outside the restore may have been revived by an earlier one.
 	if live := c.Live.Meta().UID; live != "" {
-		j.uids[Lineage(live)] = live
+		j.uids[KeptPart(live)] = live
 	}
-	// Objects that own each other meet this entry, and return together.
-	j.fates[at] = fate{existed: c.Past != nil, exists: true}
+	// Objects that own each other find this entry, which ends the recursion. They return together.
+	j.results[at] = result{existed: c.Past != nil, exists: true}
 	verdict := j.Decide(c)
-	object := after(c, verdict)
-	j.fates[at] = fate{verdict.Action, c.Past != nil, object != nil && !object.Terminating(), object.Meta().UID, verdict.Depth}
-	return j.fates[at]
+	object := verdict.leaves(c)
+	j.results[at] = result{verdict.Action, c.Past != nil, object != nil && !object.Terminating(), object.Meta().UID, verdict.Depth}
+	return j.results[at]
 }
 
-// outcome returns the object that the restore leaves at a key, or nil.
-func (j *Judge) outcome(at stored.Location) *stored.Object {
+// objectAfter returns the object that the restore leaves at a key, or nil.
+func (j *Judge) objectAfter(at stored.Location) *stored.Object {
 	c := j.cluster.Case(at)
-	return after(c, j.Decide(c))
+	return j.Decide(c).leaves(c)
 }
 
-func after(c Case, verdict Verdict) *stored.Object {
-	if verdict.Action == Delete {
+func (v Verdict) leaves(c Case) *stored.Object {
+	if v.Action == Delete {
 		return nil
 	}
-	return cmp.Or(verdict.Write, c.Live)
+	return cmp.Or(v.Write, c.Live)
 }
 
 // owner is an object without which a controller deletes another.
 type owner struct {
-	fate
+	result
 	at             stored.Location
 	controls, gone bool
 }
@@ -70,13 +70,13 @@ type owner struct {
 // It takes an owner of an unknown kind to exist, as the garbage collector does.
 func (j *Judge) ownersOf(at stored.Location, object *stored.Object) (owners []owner) {
 	add := func(at stored.Location, uid types.UID, controls bool) {
-		fate := j.fateOf(at)
-		replaced := uid != "" && fate.uid != "" && !sameObject(fate.uid, uid)
-		owners = append(owners, owner{fate, at, controls, !fate.exists || replaced})
+		result := j.resultAt(at)
+		replaced := uid != "" && result.uid != "" && !sameObject(result.uid, uid)
+		owners = append(owners, owner{result, at, controls, !result.exists || replaced})
 	}
 	for _, reference := range object.Meta().OwnerReferences {
-		if key, known := j.Catalog.KeyOfOwner(reference, at.Namespace); known {
-			add(stored.Locate(key), reference.UID, ptr.Deref(reference.Controller, false))
+		if ownerAt, known := j.Catalog.LocateOwner(reference, at.Namespace); known {
+			add(ownerAt, reference.UID, ptr.Deref(reference.Controller, false))
 		} else {
 			owners = append(owners, owner{})
 		}
@@ -100,13 +100,13 @@ func anyGone(owners []owner) bool {
 	return slices.ContainsFunc(owners, func(o owner) bool { return o.gone })
 }
 
-func (j *Judge) hasHolders(d *draft) string {
+func (j *Judge) hasNamespaceAndDefinition(d *draft) string {
 	if d.Action != Revive {
 		return ""
 	}
-	for _, holder := range d.Holders() {
-		if fate := j.fateOf(holder); fate.existed && !fate.exists {
-			return fmt.Sprintf("It needs %s, which is deleted or being deleted. Bring that back first, with %s.", holder, j.command(holder))
+	for _, at := range d.Holders() {
+		if result := j.resultAt(at); result.existed && !result.exists {
+			return fmt.Sprintf("It needs %s, which is deleted or being deleted. Bring that back first, with %s.", at, j.command(at))
 		}
 	}
 	return ""
@@ -125,7 +125,7 @@ func (j *Judge) knowsOwners(d *draft) string {
 func (j *Judge) hasOwner(d *draft) string {
 	switch _, helmRevision := d.HelmRecord(); {
 	case d.Action != Revive:
-	case d.Write.Sealed() && j.renews && helmRevision == 0:
+	case d.Write.Encrypted() && j.renews && helmRevision == 0:
 		d.note("It is encrypted, so if an object with a new UID owned it, it will be deleted again. " + giveConfiguration)
 	case d.Owner && keepsUID(d.Resource) && !j.KeepUIDs:
 		d.note("It keeps its UID, which its volume or its tokens need. Restart kube-controller-manager, whose garbage collector remembers it as a deleted owner.")

@@ -1,5 +1,4 @@
-// Package stored interprets the keys and values that kube-apiserver writes,
-// without an apiserver.
+// Package stored reads, prints and edits the objects that kube-apiserver stores, without an apiserver.
 package stored
 
 import (
@@ -27,7 +26,7 @@ const (
 	JSON      Encoding = "json"
 	CBOR      Encoding = "cbor"
 	Encrypted Encoding = "encrypted"
-	// Compressed is a frame of Kubernetes 1.38 or later. An encrypted value may hold one too.
+	// Compressed is a frame of Kubernetes 1.38 or later. An encrypted value may contain one too.
 	Compressed Encoding = "compressed"
 	// Other is the rest: YAML, or data that is not a Kubernetes object.
 	Other Encoding = "other"
@@ -58,46 +57,62 @@ func EncodingOf(value []byte) Encoding {
 	}
 }
 
+var serializers = map[Encoding]runtime.Serializer{
+	Protobuf: protobuf.NewSerializer(scheme.Scheme, scheme.Scheme),
+	CBOR:     cbor.NewSerializer(scheme.Scheme, scheme.Scheme),
+	JSON:     json.NewSerializerWithOptions(json.DefaultMetaFactory, scheme.Scheme, scheme.Scheme, json.SerializerOptions{}),
+	Other:    json.NewSerializerWithOptions(json.DefaultMetaFactory, scheme.Scheme, scheme.Scheme, json.SerializerOptions{Yaml: true}),
+}
+
 // Decode returns the object in value, in the API version it is stored in.
 func Decode(value []byte) (*unstructured.Unstructured, error) {
-	var decoder runtime.Decoder
 	value = inflated(value)
 	switch encoding := EncodingOf(value); encoding {
 	case Compressed:
-		// What is still a frame is damaged, or holds another.
+		// What is still a frame is damaged, or contains another.
 		_, err := frame.Unpack(value)
 		return nil, cmp.Or(err, errNoObject)
 	case Encrypted:
 		return nil, fmt.Errorf("the value is encrypted with %s, so only an apiserver that has the key can read it", Encryption(value))
 	case Protobuf:
 		return decodeProtobuf(value)
-	case CBOR:
-		decoder = cbor.NewSerializer(scheme.Scheme, scheme.Scheme)
 	default:
-		decoder = json.NewSerializerWithOptions(json.DefaultMetaFactory, scheme.Scheme, scheme.Scheme, json.SerializerOptions{Yaml: encoding == Other})
+		object := &unstructured.Unstructured{}
+		if _, _, err := serializers[encoding].Decode(value, nil, object); err != nil {
+			// The decoder's message can quote the whole value.
+			return nil, errNoObject
+		}
+		return object, nil
 	}
-	object := &unstructured.Unstructured{}
-	if _, _, err := decoder.Decode(value, nil, object); err != nil {
-		// The decoder's message can quote the whole value.
-		return nil, errNoObject
-	}
-	return object, nil
 }
 
 // decodeProtobuf knows only the built-in types, as protobuf has no field names.
 func decodeProtobuf(value []byte) (*unstructured.Unstructured, error) {
-	typed, kind, err := protobuf.NewSerializer(scheme.Scheme, scheme.Scheme).Decode(value, nil, nil)
+	typed, kind, err := serializers[Protobuf].Decode(value, nil, nil)
 	if runtime.IsNotRegisteredError(err) {
 		return nil, fmt.Errorf("the value is a %s of %s in protobuf, and only Kubernetes' built-in types are known", Printable(kind.Kind), Printable(kind.GroupVersion().String()))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("the value is damaged protobuf: %w", err)
 	}
+	typed.GetObjectKind().SetGroupVersionKind(*kind)
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(typed)
+	return &unstructured.Unstructured{Object: fields}, err
+}
+
+func encode(object *unstructured.Unstructured, encoding Encoding) ([]byte, error) {
+	if encoding == CBOR {
+		return runtime.Encode(serializers[CBOR], object)
+	}
+	if encoding != Protobuf {
+		return object.MarshalJSON()
+	}
+	typed, err := scheme.Scheme.New(object.GroupVersionKind())
 	if err != nil {
 		return nil, err
 	}
-	object := &unstructured.Unstructured{Object: fields}
-	object.SetGroupVersionKind(*kind)
-	return object, nil
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(object.Object, typed); err != nil {
+		return nil, err
+	}
+	return runtime.Encode(serializers[Protobuf], typed)
 }
