@@ -23,6 +23,8 @@ const (
 	mostUnpackedBytes = 64 << 30
 	// spareBytes may follow a snapshot's last page. etcd grows its own file 16 MiB ahead.
 	spareBytes = 64 << 20
+	// mostGzipLayers allows for a compressed export that an upload has compressed again.
+	mostGzipLayers = 2
 )
 
 var errTooLarge = errors.New("it unpacks to more than the limit of 64 GiB; unpack it yourself, and import that file")
@@ -51,26 +53,21 @@ func openUnpacked(ctx context.Context, path string) (*os.File, error) {
 // unpack copies the snapshot in a stream to a temporary file.
 func unpack(ctx context.Context, stream io.Reader) (*os.File, error) {
 	buffered := bufio.NewReaderSize(stream, startBytes)
-	switch header, err := buffered.Peek(headerSize); {
-	case err != nil && !errors.Is(err, io.EOF):
-		return nil, damaged(err)
-	case gzipSignature.matches(header):
-		inner, err := gzip.NewReader(buffered)
-		if err != nil {
-			return nil, damaged(err)
-		}
-		return copySnapshot(ctx, inner, "once unpacked, ")
-	case zipSignature.matches(header):
-		// An archive lists its files at its end, so it cannot be read as a stream.
-		archive, err := copyToFile(ctx, buffered, mostUnpackedBytes, errTooLarge)
-		if err != nil {
-			return nil, err
-		}
-		defer archive.Close()
-		return unzip(ctx, archive)
-	default:
+	if !startsWith(buffered, zipSignature) {
 		return copySnapshot(ctx, buffered, "")
 	}
+	// An archive lists its files at its end, so it cannot be read as a stream.
+	archive, err := copyToFile(ctx, buffered, mostUnpackedBytes, errTooLarge)
+	if err != nil {
+		return nil, err
+	}
+	defer archive.Close()
+	return unzip(ctx, archive)
+}
+
+func startsWith(stream *bufio.Reader, wanted signature) bool {
+	header, _ := stream.Peek(headerSize) // The next read meets the same error.
+	return wanted.matches(header)
 }
 
 func unzip(ctx context.Context, file *os.File) (*os.File, error) {
@@ -101,6 +98,13 @@ func unzip(ctx context.Context, file *os.File) (*os.File, error) {
 // which that states. So a small packed file cannot fill the disk. A refusal begins with preamble.
 func copySnapshot(ctx context.Context, stream io.Reader, preamble string) (*os.File, error) {
 	buffered := bufio.NewReaderSize(stream, startBytes)
+	for layers := 0; layers < mostGzipLayers && startsWith(buffered, gzipSignature); layers++ {
+		inner, err := gzip.NewReader(buffered)
+		if err != nil {
+			return nil, damaged(err)
+		}
+		buffered, preamble = bufio.NewReaderSize(inner, startBytes), "once unpacked, "
+	}
 	start, err := buffered.Peek(startBytes)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, damaged(err)

@@ -10,14 +10,12 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // mostHeartbeats keeps the record small.
 const mostHeartbeats = 32
-
-// heartbeatDirectories hold a key with a TTL for each running apiserver, which removes it as it stops.
-var heartbeatDirectories = []string{"/masterleases/", "/peerserverleases/"}
 
 var errCopyAgain = errors.New("the source's changes cannot be followed, so it is compared in full")
 
@@ -65,10 +63,7 @@ func (c *checkpoint) note(key string, entry *table.Row) {
 
 func (c *checkpoint) noteHeartbeat(key string, entry *table.Row) {
 	directory := key[:strings.LastIndex(key, "/")+1]
-	heartbeat := entry.TTL > 0 && slices.ContainsFunc(heartbeatDirectories, func(name string) bool {
-		// The Events of a namespace with such a name have a TTL too.
-		return strings.HasSuffix(directory, name) && !strings.HasSuffix(directory, "/events"+name)
-	})
+	heartbeat := entry.TTL > 0 && kubekeys.AnnouncesApiserver(key)
 	if heartbeat && len(c.Heartbeats) < mostHeartbeats && !slices.Contains(c.Heartbeats, directory) {
 		c.Heartbeats = append(c.Heartbeats, directory)
 	}

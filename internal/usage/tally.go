@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 )
 
 const (
@@ -115,14 +117,9 @@ func resourceOf(key string) string {
 		}
 		key = rest
 	}
-	key = strings.TrimPrefix(key, "registry/")
-	first, rest, _ := strings.Cut(key, "/")
-	// A group comes before its resources.
-	if second, _, nested := strings.Cut(rest, "/"); nested && strings.Contains(first, ".") {
-		return key[:len(first)+1+len(second)]
+	resource := kubekeys.ResourceOf(strings.TrimPrefix(key, "registry/"))
+	if resource.Group() != "" {
+		return resource.Path
 	}
-	if first == "minions" {
-		return "nodes"
-	}
-	return first
+	return resource.Name
 }
