@@ -27,7 +27,7 @@ type admission struct {
 }
 
 // NewConnections returns room for so many. When it is full, a connection that is older than
-// patience is closed for a new one. So silent clients cannot hold every place.
+// patience is closed for a new one. So silent clients cannot take every place.
 func NewConnections(most int, patience time.Duration) *Connections {
 	return &Connections{most: most, patience: patience, released: make(chan struct{}, most)}
 }
