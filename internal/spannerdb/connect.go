@@ -24,7 +24,7 @@ type Client struct {
 	// Spanner is for one-off queries outside table.Client. It is not replaced if it stops working.
 	Spanner *spanner.Client
 
-	links *pool
+	channels *pool
 }
 
 var _ table.Client = (*Client)(nil)
@@ -65,7 +65,7 @@ func Dial(ctx context.Context, name Name, options ...option.ClientOption) (*Clie
 	config := spanner.ClientConfig{DisableNativeMetrics: true, UserAgent: "spannerstore"}
 	interceptors := []grpc.StreamClientInterceptor{letAnsweredCallsEnd}
 	if via := name.Connection; via.Omni {
-		interceptors = []grpc.StreamClientInterceptor{heedPushback, letAnsweredCallsEnd}
+		interceptors = []grpc.StreamClientInterceptor{waitBeforeRetries, letAnsweredCallsEnd}
 		config.Type, config.UsePlainText = spanner.OMNI, via.PlainText
 		config.CaCertificateFile, config.ClientCertificateFile, config.ClientKeyFile = via.CAFile, via.CertFile, via.KeyFile
 	}
@@ -75,20 +75,20 @@ func Dial(ctx context.Context, name Name, options ...option.ClientOption) (*Clie
 	}
 	// The client keeps this context to refresh credentials with.
 	ctx = context.WithoutCancel(ctx)
-	links, err := newPool(klog.Background().WithValues("database", name.String()), func() (l *link, err error) {
-		l = &link{}
+	channels, err := newPool(klog.Background().WithValues("database", name.String()), func() (c *channel, err error) {
+		c = &channel{}
 		own := []option.ClientOption{
-			option.WithGRPCConnectionPool(1), option.WithGRPCDialOption(grpc.WithStatsHandler(l)),
+			option.WithGRPCConnectionPool(1), option.WithGRPCDialOption(grpc.WithStatsHandler(c)),
 			option.WithGRPCDialOption(grpc.WithChainStreamInterceptor(interceptors...)),
 		}
-		l.spanner, err = spanner.NewClientWithConfig(ctx, name.String(), config, append(own, options...)...)
-		return l, err
+		c.spanner, err = spanner.NewClientWithConfig(ctx, name.String(), config, append(own, options...)...)
+		return c, err
 	})
 	if err != nil {
 		return nil, Explain(name, err)
 	}
-	return &Client{Spanner: links.forCall().spanner, links: links}, nil
+	return &Client{Spanner: channels.forCall().spanner, channels: channels}, nil
 }
 
 // Close releases the connections.
-func (c *Client) Close() { c.links.close() }
+func (c *Client) Close() { c.channels.close() }

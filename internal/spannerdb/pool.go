@@ -14,46 +14,46 @@ import (
 )
 
 const (
-	// callLinks carry reads and commits, in turn.
-	callLinks = 4
+	// callChannels carry reads and commits, in turn.
+	callChannels = 4
 	// A connection carries 100 calls at once, and more wait in the client. So
-	// change-stream queries have links of their own, each with room left for a probe.
-	queriesALink = 90
+	// change-stream queries have channels of their own, each with room left for a probe.
+	queriesPerChannel = 90
 
-	watchInterval = 500 * time.Millisecond
-	// retireAfter lets the calls on a replaced link finish, in case it was only slow.
+	checkInterval = 500 * time.Millisecond
+	// retireAfter lets the calls on a replaced channel finish, in case it was only slow.
 	retireAfter = 10 * time.Second
 )
 
 var errPoolClosed = errors.New("the Spanner client is closed")
 
-// slot holds a link, and then its replacements.
+// slot has a channel, and then its replacements.
 type slot struct {
-	atomic.Pointer[link]
+	atomic.Pointer[channel]
 	// queries is guarded by the pool's lock.
 	queries int
 }
 
-// pool is a database's links. It replaces one that has stopped working, but only
+// pool is a database's channels. It replaces one that has stopped working, but only
 // with one that works: when Spanner itself is down, it keeps what it has.
 type pool struct {
-	dial   func() (*link, error)
+	dial   func() (*channel, error)
 	logger klog.Logger
 	calls  []*slot
 	turn   atomic.Uint32
 
-	running  context.Context
-	stop     context.CancelFunc
-	watchers sync.WaitGroup
+	running context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
 
 	mu      sync.Mutex
 	streams []*slot
 }
 
-func newPool(logger klog.Logger, dial func() (*link, error)) (*pool, error) {
+func newPool(logger klog.Logger, dial func() (*channel, error)) (*pool, error) {
 	p := &pool{dial: dial, logger: logger}
 	p.running, p.stop = context.WithCancel(context.Background())
-	for range callLinks {
+	for range callChannels {
 		added, err := p.addSlot()
 		if err != nil {
 			p.close()
@@ -68,13 +68,13 @@ func (p *pool) close() {
 	p.mu.Lock()
 	p.stop()
 	p.mu.Unlock()
-	p.watchers.Wait()
+	p.workers.Wait()
 }
 
-// forCall returns the next link that is not suspect, if there is one.
-func (p *pool) forCall() (next *link) {
+// forCall returns the next channel that is not suspect, if there is one.
+func (p *pool) forCall() (next *channel) {
 	for range p.calls {
-		next = p.calls[p.turn.Add(1)%callLinks].Load()
+		next = p.calls[p.turn.Add(1)%callChannels].Load()
 		if !next.suspect() {
 			break
 		}
@@ -82,14 +82,14 @@ func (p *pool) forCall() (next *link) {
 	return next
 }
 
-// forQuery returns a link with room for one more change-stream query, until release.
-func (p *pool) forQuery() (_ *link, release func(), err error) {
+// forQuery returns a channel with room for one more change-stream query, until release.
+func (p *pool) forQuery() (_ *channel, release func(), err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.running.Err() != nil {
 		return nil, nil, errPoolClosed
 	}
-	i := slices.IndexFunc(p.streams, func(s *slot) bool { return s.queries < queriesALink })
+	i := slices.IndexFunc(p.streams, func(s *slot) bool { return s.queries < queriesPerChannel })
 	if i < 0 {
 		added, err := p.addSlot()
 		if err != nil {
@@ -114,10 +114,10 @@ func (p *pool) addSlot() (*slot, error) {
 	}
 	added := &slot{}
 	added.Store(first)
-	p.watchers.Go(func() {
-		for pause.For(p.running, watchInterval) {
+	p.workers.Go(func() {
+		for pause.For(p.running, checkInterval) {
 			if added.Load().suspect() {
-				p.mend(added)
+				p.replaceIfBroken(added)
 			}
 		}
 		added.Load().spanner.Close()
@@ -125,11 +125,11 @@ func (p *pool) addSlot() (*slot, error) {
 	return added, nil
 }
 
-func (p *pool) mend(s *slot) {
+func (p *pool) replaceIfBroken(s *slot) {
 	old := s.Load()
 	fault := old.probe(p.running)
 	if fault == nil {
-		old.doubted.Store(false)
+		old.notFound.Store(false)
 		return
 	}
 	if p.running.Err() != nil {
@@ -141,12 +141,12 @@ func (p *pool) mend(s *slot) {
 	}
 	if fresh.probe(p.running) != nil {
 		fresh.spanner.Close()
-		pause.For(p.running, 2*watchInterval)
+		pause.For(p.running, 2*checkInterval)
 		return
 	}
 	s.Store(fresh)
 	p.logger.Info("Replaced a connection to Spanner that had stopped working", "reason", fault)
-	p.watchers.Go(func() {
+	p.workers.Go(func() {
 		pause.For(p.running, retireAfter)
 		old.spanner.Close()
 	})

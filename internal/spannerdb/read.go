@@ -31,18 +31,23 @@ func (c *Client) Read(ctx context.Context, read table.Read, visit func(table.Row
 	for _, keys := range read.Ranges {
 		sets = append(sets, keyRange(keys))
 	}
-	keys := spanner.KeySets(sets...)
-	link := c.links.forCall()
-	transaction := link.single(read.At)
-	rows := transaction.ReadWithOptions(ctx, schema.Table, keys, columns, &spanner.ReadOptions{Limit: read.Limit, RequestTag: read.Tag, Priority: priority(ctx)})
+	return c.read(ctx, read.At, spanner.KeySets(sets...), columns, &spanner.ReadOptions{Limit: read.Limit, RequestTag: read.Tag}, visit)
+}
+
+func (c *Client) read(ctx context.Context, at revision.Timestamp, keys spanner.KeySet, columns []string,
+	options *spanner.ReadOptions, visit func(table.Row) error) (revision.Timestamp, error) {
+	options.Priority = priority(ctx)
+	channel := c.channels.forCall()
+	transaction := channel.single(at)
+	rows := transaction.ReadWithOptions(ctx, schema.Table, keys, columns, options)
 	if err := visitRows(rows, visit); err != nil {
-		return 0, link.translateRead(ctx, read.At, err)
+		return 0, channel.translateRead(ctx, at, err)
 	}
-	if read.At != 0 {
-		return read.At, nil
+	if at != 0 {
+		return at, nil
 	}
-	at, err := transaction.Timestamp()
-	return revision.FromTime(at), err
+	readAt, err := transaction.Timestamp()
+	return revision.FromTime(readAt), err
 }
 
 // Count implements table.Client.
@@ -88,9 +93,9 @@ func selectIn(keys table.Range, columns string) spanner.Statement {
 }
 
 func (c *Client) scan(ctx context.Context, at revision.Timestamp, statement spanner.Statement, tag string, visit func(*spanner.Row) error) error {
-	link := c.links.forCall()
-	err := link.single(at).QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: tag, Priority: priority(ctx)}).Do(visit)
-	return link.translateRead(ctx, at, err)
+	channel := c.channels.forCall()
+	err := channel.single(at).QueryWithOptions(ctx, statement, spanner.QueryOptions{RequestTag: tag, Priority: priority(ctx)}).Do(visit)
+	return channel.translateRead(ctx, at, err)
 }
 
 // ExpiringBetween implements table.Client.
@@ -99,15 +104,8 @@ func (c *Client) ExpiringBetween(ctx context.Context, from, by revision.Timestam
 	for shard := range shards {
 		shards[shard] = spanner.KeyRange{Start: spanner.Key{shard, int64(from)}, End: spanner.Key{shard, int64(by)}, Kind: spanner.ClosedClosed}
 	}
-	link := c.links.forCall()
-	transaction := link.single(0)
-	rows := transaction.ReadWithOptions(ctx, schema.Table, spanner.KeySets(shards...), expiryColumns,
-		&spanner.ReadOptions{Index: schema.ExpiryIndex, Limit: limit, RequestTag: "expiry", Priority: priority(ctx)})
-	if err := visitRows(rows, visit); err != nil {
-		return 0, link.note(err)
-	}
-	at, err := transaction.Timestamp()
-	return revision.FromTime(at), err
+	options := &spanner.ReadOptions{Index: schema.ExpiryIndex, Limit: limit, RequestTag: "expiry"}
+	return c.read(ctx, 0, spanner.KeySets(shards...), expiryColumns, options, visit)
 }
 
 // priority leaves other reads unspecified, which Spanner takes for high.
@@ -118,19 +116,19 @@ func priority(ctx context.Context) spannerpb.RequestOptions_Priority {
 	return spannerpb.RequestOptions_PRIORITY_UNSPECIFIED
 }
 
-func (l *link) single(at revision.Timestamp) *spanner.ReadOnlyTransaction {
+func (c *channel) single(at revision.Timestamp) *spanner.ReadOnlyTransaction {
 	if at == 0 {
-		return l.spanner.Single()
+		return c.spanner.Single()
 	}
-	return l.spanner.Single().WithTimestampBound(spanner.ReadTimestamp(at.Time()))
+	return c.spanner.Single().WithTimestampBound(spanner.ReadTimestamp(at.Time()))
 }
 
 // translateRead recognises a read from before version retention, or from before the table.
-func (l *link) translateRead(ctx context.Context, at revision.Timestamp, err error) error {
-	if at != 0 && l.isAboutTheRequest(ctx, err, codes.FailedPrecondition, codes.NotFound) {
+func (c *channel) translateRead(ctx context.Context, at revision.Timestamp, err error) error {
+	if at != 0 && c.isAboutTheRequest(ctx, err, codes.FailedPrecondition, codes.NotFound) {
 		return fmt.Errorf("%w: %w", table.ErrVersionsExpired, err)
 	}
-	return l.note(err)
+	return c.noteError(err)
 }
 
 func keySet(keys []string) spanner.KeySet {
@@ -148,15 +146,6 @@ func keyRange(keys table.Range) spanner.KeySet {
 		return spanner.KeyRange{Start: start, End: spanner.Key{}, Kind: spanner.ClosedClosed}
 	}
 	return spanner.KeyRange{Start: start, End: spanner.Key{[]byte(keys.End)}, Kind: spanner.ClosedOpen}
-}
-
-func collectRows(rows *spanner.RowIterator) ([]table.Row, error) {
-	var collected []table.Row
-	err := visitRows(rows, func(row table.Row) error {
-		collected = append(collected, row)
-		return nil
-	})
-	return collected, err
 }
 
 func visitRows(rows *spanner.RowIterator, visit func(table.Row) error) error {

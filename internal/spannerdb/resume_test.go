@@ -26,7 +26,7 @@ func (s *breakingStream) RecvMsg(message any) error {
 
 func TestEmulatorsPartsAreReleasedAtOnceAndNeverResumedInsideAValue(t *testing.T) {
 	for end, chunked := range map[codes.Code][]bool{codes.Unavailable: {true, true, false}, codes.Unknown: {false, true, true}} {
-		stream, tokens := &renumberedStream{ClientStream: &breakingStream{chunked: chunked}}, map[string]bool{"": true}
+		stream, tokens := withDistinctTokens(&breakingStream{chunked: chunked}), map[string]bool{"": true}
 		for range chunked {
 			part := &spannerpb.PartialResultSet{}
 			require.NoError(t, stream.RecvMsg(part))

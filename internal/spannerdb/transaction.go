@@ -36,20 +36,25 @@ type transaction struct {
 
 // Begin implements table.Client.
 func (c *Client) Begin(ctx context.Context, keys []string) (table.Transaction, []table.Row, error) {
-	link := c.links.forCall()
-	begun, err := spanner.NewReadWriteStmtBasedTransactionWithOptions(ctx, link.spanner, spanner.TransactionOptions{
+	channel := c.channels.forCall()
+	begun, err := spanner.NewReadWriteStmtBasedTransactionWithOptions(ctx, channel.spanner, spanner.TransactionOptions{
 		BeginTransactionOption: spanner.InlinedBeginTransaction,
 		IsolationLevel:         spannerpb.TransactionOptions_SERIALIZABLE,
 		// No lock spans the round trip to this process, which may freeze.
 		ReadLockMode:   spannerpb.TransactionOptions_ReadWrite_OPTIMISTIC,
 		TransactionTag: "write",
-		// Writes have been gathered already. Left unset, Spanner may add a delay of its own.
+		// Writes are in batches already. Left unset, Spanner may add a delay of its own.
 		CommitOptions: spanner.CommitOptions{MaxCommitDelay: new(time.Duration)},
 	})
 	if err != nil {
 		return nil, nil, err
 	}
-	rows, err := collectRows(begun.ReadWithOptions(ctx, schema.Table, keySet(keys), objectColumns, &spanner.ReadOptions{RequestTag: "write"}))
+	var rows []table.Row
+	read := begun.ReadWithOptions(ctx, schema.Table, keySet(keys), objectColumns, &spanner.ReadOptions{RequestTag: "write"})
+	err = visitRows(read, func(row table.Row) error {
+		rows = append(rows, row)
+		return nil
+	})
 	if err != nil {
 		// The client reports a call that it could not even send as ABORTED, with the cause only in the text.
 		if _, cause, unsent := strings.Cut(spanner.ErrDesc(err), unsentBegin); unsent {
@@ -58,7 +63,7 @@ func (c *Client) Begin(ctx context.Context, keys []string) (table.Transaction, [
 		if spanner.ErrCode(err) != codes.Aborted {
 			begun.Rollback(ctx)
 		}
-		return nil, nil, translateAbort(link.note(err))
+		return nil, nil, translateAbort(channel.noteError(err))
 	}
 	return transaction{begun}, rows, nil
 }
