@@ -18,18 +18,33 @@ const (
 	rollbackTimeout     = time.Second
 )
 
-// commit runs one transaction: a read of the batch's rows and a lane, then a
-// commit that advances the lane by one. It finishes every write but those that it
-// returns, which it certainly did not apply.
-func (s *Store) commit(ctx context.Context, taken *batch) (again []*pendingWrite) {
+// The committer takes a write through four steps.
+//
+//  1. Wait (queue.go, line.go). The write joins a line, in which flows take turns. No timer
+//     runs: a batch is whatever arrived while the line's last transaction was in flight.
+//  2. Read (begin). A transaction opens by reading the batch's rows, their guards' rows
+//     and one lane. Its locks are optimistic, so nothing waits for this process.
+//  3. Decide (plan). Each write is refused by those rows, chosen, or postponed to a later
+//     batch. A refusal fails no other write.
+//  4. Commit. The chosen writes go to Spanner with the lane, raised by one. Spanner aborts
+//     the commit if a row that was read has changed. The observer hears of it before any caller does.
+//
+// Invariant: a write goes back to step 1 only if it certainly had no effect: it was postponed,
+// the read failed, or Spanner aborted. So no write is applied twice, or conflicts with itself.
+
+// commit takes a batch through steps 2 to 4. It finishes every write but those that it returns.
+func (s *Store) commit(ctx context.Context, b *batch) (again []*pendingWrite) {
 	started, lane := time.Now(), s.lanes.take(s.LastHeads())
-	transaction, rows, err := s.begin(ctx, taken, lane)
+	transaction, rows, err := s.begin(ctx, b, lane)
 	if err != nil {
 		s.lanes.release(lane, false)
-		return s.rerun(ctx, taken.writes, err)
+		return s.rerun(ctx, b.writes, err)
 	}
-	winners, rest := s.decide(taken.writes, rows)
-	if len(winners) == 0 {
+	p := &plan{rows: rows, changed: make(map[string]bool, len(b.keys)), noteConflict: s.queue.noteConflict}
+	for _, w := range b.writes {
+		p.decide(w)
+	}
+	if len(p.chosen) == 0 {
 		// The callers have their answers, and may close the store at once. On the
 		// emulator a transaction left open would block other writers and DDL.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), rollbackTimeout)
@@ -44,42 +59,36 @@ func (s *Store) commit(ctx context.Context, taken *batch) (again []*pendingWrite
 	commit := &table.Commit{Lane: lane, Sequence: sequenceOf(rows[table.LaneKey(lane)]) + 1}
 	observer := *s.observer.Load()
 	observer.Committing(lane, commit.Sequence)
-	if commit.At, err = transaction.Commit(bounded, s.mutations(commit, winners)); err != nil {
+	commit.At, err = transaction.Commit(bounded, s.mutations(commit, p.chosen))
+	if err != nil {
 		observer.Committed(lane, nil)
 		s.lanes.release(lane, false)
 		if errors.Is(err, table.ErrAborted) {
-			return s.rerun(ctx, append(winners, rest...), err)
+			return s.rerun(ctx, append(p.chosen, p.postponed...), err)
 		}
 		// Even an error that reads like a refusal may answer the client's own
 		// retry of a commit that succeeded. Running the batch again would then
 		// report the writes as conflicts with themselves.
 		s.metrics.UnknownOutcomes.Inc()
 		s.log.Failure(err, "The outcome of a Spanner commit is unknown")
-		failAll(winners, fmt.Errorf("%w: %w", ErrUnknownOutcome, err))
-		return rest
+		failAll(p.chosen, fmt.Errorf("%w: %w", ErrUnknownOutcome, err))
+		return p.postponed
 	}
-	taken.line.transaction.observe(time.Since(started))
+	b.line.transaction.observe(time.Since(started))
 	s.metrics.CommitSeconds.Observe(time.Since(started).Seconds())
-	s.metrics.CommitWrites.Observe(float64(len(winners)))
+	s.metrics.CommitWrites.Observe(float64(len(p.chosen)))
 
-	results := apply(commit, winners, rows)
+	results := p.apply(commit)
 	observer.Committed(lane, commit)
 	s.lanes.release(lane, true)
-	for slot, w := range winners {
+	for slot, w := range p.chosen {
 		w.finish(results[slot], nil)
 	}
-	// Racing writers learn of their conflict now, without a transaction each.
-	for _, w := range rest {
-		if w.matches(rows[w.Key]) {
-			again = append(again, w)
-		} else {
-			s.refuse(w, rows[w.Key])
-		}
-	}
-	return again
+	// Postponed writes that have lost a race learn of their conflict now, without a transaction each.
+	return slices.DeleteFunc(p.postponed, p.refuseIfConflicting)
 }
 
-// begin leaves a copy that loses the race unfinished. Its read locks are optimistic, so it holds nothing.
+// begin is hedged, except on the emulator. The copy that loses stays unfinished, but holds no lock.
 func (s *Store) begin(ctx context.Context, taken *batch, lane int) (table.Transaction, map[string]*table.Row, error) {
 	type begun struct {
 		transaction table.Transaction
@@ -126,51 +135,70 @@ func (s *Store) rerun(ctx context.Context, writes []*pendingWrite, cause error) 
 	return again
 }
 
-// decide finishes the writes that conflict with rows. The winners are the first
-// of the others for each key, as far as they fit in one commit.
-func (s *Store) decide(writes []*pendingWrite, rows map[string]*table.Row) (winners, rest []*pendingWrite) {
-	won, weight := make(map[string]bool, len(writes)), 0
-	for _, w := range writes {
-		row := rows[w.Key]
-		w.Replaces = 0
-		if row != nil {
-			w.Replaces = len(row.Value)
-		}
-		switch refusal := w.Guard.check(rows, row); {
-		case slices.ContainsFunc(w.Guard.Keys, func(key string) bool { return won[key] }):
-			// Its guard is about to change.
-			rest = append(rest, w)
-		case refusal != nil:
-			w.finish(Result{}, refusal)
-		case !won[w.Key] && !w.matches(row):
-			s.refuse(w, row)
-		case won[w.Key]:
-			// Writes to one key take a commit each, and others should not wait for those.
-			s.queue.noteConflict(w.Key)
-			fallthrough
-		case len(winners) > 0 && weight+w.weight() > w.batchBytes():
-			rest = append(rest, w)
-		default:
-			won[w.Key] = true
-			winners = append(winners, w)
-			weight += w.weight()
-		}
-	}
-	return winners, rest
+// plan is what one transaction does with its batch.
+type plan struct {
+	// rows are those that the transaction read.
+	rows         map[string]*table.Row
+	noteConflict func(key string)
+
+	// chosen writes are in slot order. changed has their keys, and bytes their size.
+	chosen, postponed []*pendingWrite
+	changed           map[string]bool
+	bytes             int
 }
 
-func (s *Store) refuse(w *pendingWrite, current *table.Row) {
-	if current != nil {
-		s.queue.noteConflict(w.Key)
+// decide refuses, postpones or chooses a write. It is postponed if a chosen write changes a row that it depends on.
+func (p *plan) decide(w *pendingWrite) {
+	row := p.rows[w.Key]
+	w.Replaces = 0
+	if row != nil {
+		w.Replaces = len(row.Value)
 	}
-	w.finish(Result{Current: current}, nil)
+	if slices.ContainsFunc(w.Guard.Keys, func(key string) bool { return p.changed[key] }) {
+		p.postponed = append(p.postponed, w)
+		return
+	}
+	if err := w.Guard.check(p.rows, row); err != nil {
+		w.finish(Result{}, err)
+		return
+	}
+	if p.changed[w.Key] {
+		// Writes to one key take a commit each, and others should not wait for those.
+		p.noteConflict(w.Key)
+		p.postponed = append(p.postponed, w)
+		return
+	}
+	if p.refuseIfConflicting(w) {
+		return
+	}
+	if !w.fitsAfter(p.bytes) {
+		// The old values are larger than the queue knew.
+		p.postponed = append(p.postponed, w)
+		return
+	}
+	p.chosen = append(p.chosen, w)
+	p.changed[w.Key] = true
+	p.bytes += w.commitBytes()
 }
 
-func (s *Store) mutations(commit *table.Commit, winners []*pendingWrite) []table.Mutation {
+// refuseIfConflicting finishes a write whose row is not as it expects, and reports whether it did.
+func (p *plan) refuseIfConflicting(w *pendingWrite) bool {
+	row := p.rows[w.Key]
+	if w.matches(row) {
+		return false
+	}
+	if row != nil {
+		p.noteConflict(w.Key)
+	}
+	w.finish(Result{Current: row}, nil)
+	return true
+}
+
+func (s *Store) mutations(commit *table.Commit, chosen []*pendingWrite) []table.Mutation {
 	now := s.Now()
-	mutations := make([]table.Mutation, 0, len(winners)+1)
-	keys := make([]string, len(winners))
-	for slot, w := range winners {
+	mutations := make([]table.Mutation, 0, len(chosen)+1)
+	keys := make([]string, len(chosen))
+	for slot, w := range chosen {
 		keys[slot] = w.Key
 		mutations = append(mutations, table.Mutation{
 			Key: w.Key, Delete: w.Delete, Value: w.Value, Position: revision.Position(commit.Lane, slot),
@@ -180,22 +208,22 @@ func (s *Store) mutations(commit *table.Commit, winners []*pendingWrite) []table
 	return append(mutations, table.Mutation{
 		Key:      table.LaneKey(commit.Lane),
 		Value:    table.EncodeNumber(commit.Sequence),
-		Position: revision.Position(commit.Lane, len(winners)-1),
+		Position: revision.Position(commit.Lane, len(chosen)-1),
 		Manifest: table.EncodeManifest(keys),
 	})
 }
 
-// apply records the winners' changes in commit, brings rows up to date, and returns the winners' results.
-func apply(commit *table.Commit, winners []*pendingWrite, rows map[string]*table.Row) []Result {
-	results := make([]Result, len(winners))
-	commit.Changes = make([]table.Change, len(winners))
-	for slot, w := range winners {
-		rev, was := revision.New(commit.At, commit.Lane, slot), rows[w.Key]
-		delete(rows, w.Key)
+// apply records the chosen writes' changes in commit, brings the rows up to date, and returns those writes' results.
+func (p *plan) apply(commit *table.Commit) []Result {
+	results := make([]Result, len(p.chosen))
+	commit.Changes = make([]table.Change, len(p.chosen))
+	for slot, w := range p.chosen {
+		rev, was := revision.New(commit.At, commit.Lane, slot), p.rows[w.Key]
+		delete(p.rows, w.Key)
 		if !w.Delete {
-			rows[w.Key] = &table.Row{Key: w.Key, Value: w.Value, Revision: rev, TTL: w.TTL}
+			p.rows[w.Key] = &table.Row{Key: w.Key, Value: w.Value, Revision: rev, TTL: w.TTL}
 		}
-		commit.Changes[slot] = changeBetween(w.Key, rev, was, rows[w.Key])
+		commit.Changes[slot] = changeBetween(w.Key, rev, was, p.rows[w.Key])
 		results[slot] = Result{Applied: true, Revision: rev}
 		if w.KeepPrevious {
 			results[slot].Previous = was

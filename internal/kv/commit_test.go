@@ -109,3 +109,45 @@ func TestQueueRefusesPastItsBytes(t *testing.T) {
 		require.ErrorIs(f, err, ErrClosed)
 	})
 }
+
+func TestLargeWriteWaitsLittleForAnotherFlowsLargeOnes(t *testing.T) {
+	withStore(t, func(f fixture) {
+		var loud sync.WaitGroup
+		defer loud.Wait()
+		loud.Go(func() {
+			_, err := f.WriteAll(f.Context(), numbered(400, Write{Flow: "loud", Value: make([]byte, 500<<10)}))
+			assert.NoError(f, err)
+		})
+		time.Sleep(100 * ms)
+		took := timed(func() { f.apply(Write{Key: "/quiet", Flow: "quiet", Value: make([]byte, 100<<10)}) })
+		t.Logf("it took %s", took)
+		require.Less(f, took, 40*ms)
+	})
+}
+
+func TestEachWriteIsRefusedPostponedOrChosen(t *testing.T) {
+	var conflicts []string
+	p := &plan{
+		rows:         map[string]*table.Row{"/stale": {Revision: 7}, "/large": {Revision: 7, Value: make([]byte, maxBatchBytes)}},
+		changed:      map[string]bool{},
+		noteConflict: func(key string) { conflicts = append(conflicts, key) },
+	}
+	decide := func(write Write) *pendingWrite {
+		w := &pendingWrite{Write: write, done: make(chan struct{})}
+		p.decide(w)
+		return w
+	}
+	refuse := func([]table.Row, *table.Row) error { return assert.AnError }
+
+	first := decide(Write{Key: "/a"})
+	sameKey := decide(Write{Key: "/a"})
+	guardChanges := decide(Write{Key: "/b", Guard: Guard{Keys: []string{"/a"}, Check: refuse}})
+	tooLarge := decide(Write{Key: "/large", Expect: 7, Delete: true})
+	require.ErrorIs(t, decide(Write{Key: "/c", Guard: Guard{Check: refuse}}).err, assert.AnError)
+	require.Equal(t, Result{Current: p.rows["/stale"]}, decide(Write{Key: "/stale", Expect: 6}).result)
+	last := decide(Write{Key: "/d"})
+
+	require.Equal(t, []*pendingWrite{first, last}, p.chosen)
+	require.Equal(t, []*pendingWrite{sameKey, guardChanges, tooLarge}, p.postponed)
+	require.Equal(t, []string{"/a", "/stale"}, conflicts)
+}

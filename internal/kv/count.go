@@ -3,32 +3,29 @@ package kv
 import (
 	"context"
 
-	"k8s.io/utils/lru"
-
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// countCache remembers how far each paged list has come, and how many keys were
-// left there. Counting the rest for every page would read N² rows in all.
-type countCache struct{ lists *lru.Cache }
+// mostRememberedCounts is the number of paged lists whose place a store remembers.
+// Counting the rest of a list for every page would read N² rows in all.
+const mostRememberedCounts = 1024
 
 type pagedList struct {
 	revision revision.Revision
 	end      string
 }
 
+// remainder is how many keys a list has from start on.
 type remainder struct {
 	start string
 	count int64
 }
 
-func newCountCache() *countCache { return &countCache{lists: lru.New(1024)} }
-
 // Count returns the number of keys in a range.
 func (s *Snapshot) Count(ctx context.Context, keys table.Range) (int64, error) {
 	keys = keys.Within(s.bounds).Storable()
-	cached, _ := s.store.counts.lists.Get(pagedList{s.Revision, keys.End})
+	cached, _ := s.store.counts.Get(pagedList{s.Revision, keys.End})
 	known, ok := cached.(remainder)
 	// A range that starts past its end shares that end with another client's list.
 	if !ok || !(table.Range{Start: known.start, End: keys.End}).Contains(keys.Start) {
@@ -39,10 +36,10 @@ func (s *Snapshot) Count(ctx context.Context, keys table.Range) (int64, error) {
 	return known.count - passed, err
 }
 
-// RememberCount notes that keys holds count keys, for the list's next page.
+// RememberCount notes that a range has count keys, for the list's next page.
 func (s *Snapshot) RememberCount(keys table.Range, count int64) {
 	keys = keys.Within(s.bounds).Storable()
-	s.store.counts.lists.Add(pagedList{s.Revision, keys.End}, remainder{keys.Start, count})
+	s.store.counts.Add(pagedList{s.Revision, keys.End}, remainder{keys.Start, count})
 }
 
 func (s *Snapshot) count(ctx context.Context, keys table.Range) (int64, error) {

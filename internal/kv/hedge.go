@@ -12,58 +12,58 @@ import (
 )
 
 const (
-	// A call is overdue once it has taken patienceFactor times as long as usual.
+	// A call is overdue once it has taken overdueFactor times as long as usual.
 	// Going by what is usual keeps an overloaded Spanner from being asked twice.
-	patienceFactor = 4
-	leastPatience  = 25 * time.Millisecond
-	mostPatience   = 2 * time.Second
+	overdueFactor  = 4
+	soonestOverdue = 25 * time.Millisecond
+	latestOverdue  = 2 * time.Second
 
-	// Each kind of read may send spareBurst spares, and then one for every answersASpare that are answered.
-	spareBurst    = 50
-	answersASpare = 10
+	// Each kind of read may send a burst of copies, and then one for every so many answers.
+	copyBurst      = 50
+	answersPerCopy = 10
 )
 
 var errNoAnswer = fmt.Errorf("no answer from Spanner in %s", rpcTimeout)
 
-// pace says when one kind of call is overdue. Its zero value learns how long one
-// usually takes, and gives up after rpcTimeout of silence.
+// pace is how long one kind of call usually takes, and so when one is overdue. Its zero
+// value learns that from the answers. A read that uses it gives up after rpcTimeout of silence.
 type pace struct {
 	usual atomic.Int64
-	// owed is the answers that would make up for the spares sent so far.
+	// owed is the answers that would make up for the copies sent so far.
 	owed atomic.Int64
-	// fixed is the patience with a read that holds up only its caller. Such a read
-	// never gives up, as the caller may have no deadline: a watch cache has none.
+	// fixed, unless it is zero, says when a read is overdue. It is for a read that delays only its
+	// caller. Such a read never gives up, as the caller may have no deadline: a watch cache has none.
 	fixed time.Duration
 }
 
-func (p *pace) patience() time.Duration {
-	return cmp.Or(p.fixed, min(max(patienceFactor*time.Duration(p.usual.Load()), leastPatience), mostPatience))
+func (p *pace) overdueAfter() time.Duration {
+	return cmp.Or(p.fixed, min(max(overdueFactor*time.Duration(p.usual.Load()), soonestOverdue), latestOverdue))
 }
 
 // observe counts an overdue call as just overdue, so that one outlier changes little.
 func (p *pace) observe(took time.Duration) {
-	p.usual.Add((int64(min(took, p.patience())) - p.usual.Load()) / 8)
+	p.usual.Add((int64(min(took, p.overdueAfter())) - p.usual.Load()) / 8)
 	if p.owed.Load() > 0 {
 		p.owed.Add(-1)
 	}
 }
 
-// affordsSpare spends from the budget, so that a Spanner which pushes every call back is
-// not sent each of them many times. A long silence is always worth one, as the call may be lost.
-func (p *pace) affordsSpare(silence time.Duration) bool {
-	if silence >= mostPatience {
+// maySendCopy spends from the budget, so that an overloaded Spanner is not sent
+// each call many times. A long silence is always worth one, as the call may be lost.
+func (p *pace) maySendCopy(silence time.Duration) bool {
+	if silence >= latestOverdue {
 		return true
 	}
-	if p.owed.Load() >= spareBurst*answersASpare {
+	if p.owed.Load() >= copyBurst*answersPerCopy {
 		return false
 	}
-	p.owed.Add(answersASpare)
+	p.owed.Add(answersPerCopy)
 	return true
 }
 
 // hedge returns the first outcome of read, which it sends again whenever Spanner
 // has been silent for too long. The client takes its connections in turn, so the
-// spare is likely to go another way. read takes each part of a long answer through its call.
+// copy is likely to go another way. read must pass each part of a long answer to call.take.
 //
 // Only reads are safe to hedge. A commit that is sent again could apply twice.
 func hedge[T any](ctx context.Context, p *pace, read func(context.Context, *call) (T, error)) (result T, err error) {
@@ -80,12 +80,12 @@ func hedge[T any](ctx context.Context, p *pace, read func(context.Context, *call
 		}
 	}
 	first := r.newCall(racing)
-	r.kept, r.spare = first, &call{cancel: func() {}}
-	var spares sync.WaitGroup
-	spares.Go(func() {
-		for wait, silence := p.patience(), time.Duration(0); pause.For(racing, wait); {
+	r.kept, r.second = first, &call{cancel: func() {}}
+	var copies sync.WaitGroup
+	copies.Go(func() {
+		for wait, silence := p.overdueAfter(), time.Duration(0); pause.For(racing, wait); {
 			silence += wait
-			spare, silent := r.spareIfSilent(racing, func() bool { return p.affordsSpare(silence) })
+			second, silent := r.copyIfSilent(racing, func() bool { return p.maySendCopy(silence) })
 			switch {
 			case !silent:
 				silence = 0
@@ -98,13 +98,13 @@ func hedge[T any](ctx context.Context, p *pace, read func(context.Context, *call
 				end()
 				return
 			}
-			if spare != nil {
-				spares.Go(func() { run(spare) })
+			if second != nil {
+				copies.Go(func() { run(second) })
 			}
 		}
 	})
 	run(first)
-	spares.Wait()
+	copies.Wait()
 	if err == nil {
 		p.observe(time.Since(started))
 	}
@@ -114,8 +114,9 @@ func hedge[T any](ctx context.Context, p *pace, read func(context.Context, *call
 // race is the calls of one read. At most two are in flight, so that an overloaded Spanner gets no pile of them.
 type race struct {
 	mu sync.Mutex
-	// Invariant: kept is the call that was heard last, or else the first. Only spare is ever cancelled.
-	kept, spare *call
+	// Invariant: kept is the call that was heard last, or else the first. Only second is ever cancelled.
+	kept, second *call
+	// heard says that a part has come since the last look, and busy that one is being used.
 	heard, busy bool
 }
 
@@ -131,8 +132,8 @@ func (r *race) newCall(ctx context.Context) *call {
 	return &call{r, ctx, cancel}
 }
 
-// spareIfSilent reports whether no part has been taken since it was last asked. It then replaces the spare, if it may.
-func (r *race) spareIfSilent(ctx context.Context, may func() bool) (spare *call, silent bool) {
+// copyIfSilent reports whether no part has been taken since it was last asked. It then replaces the second call, if it may.
+func (r *race) copyIfSilent(ctx context.Context, may func() bool) (second *call, silent bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.heard || r.busy {
@@ -142,9 +143,9 @@ func (r *race) spareIfSilent(ctx context.Context, may func() bool) (spare *call,
 	if !may() {
 		return nil, true
 	}
-	r.spare.cancel()
-	r.spare = r.newCall(ctx)
-	return r.spare, true
+	r.second.cancel()
+	r.second = r.newCall(ctx)
+	return r.second, true
 }
 
 // take ends the other call, and runs use for a part of the answer. So uses never
@@ -156,10 +157,10 @@ func (c *call) take(use func() error) error {
 		r.mu.Unlock()
 		return err
 	}
-	if c == r.spare {
-		r.kept, r.spare = c, r.kept
+	if c == r.second {
+		r.kept, r.second = c, r.kept
 	}
-	r.spare.cancel()
+	r.second.cancel()
 	r.busy = true
 	r.mu.Unlock()
 

@@ -13,9 +13,9 @@ import (
 type lanePicker struct {
 	mu     sync.Mutex
 	random *rand.Rand
-	// held lanes are in use, or in spare, whose last is the one that worked most recently.
-	held  [revision.Lanes]bool
-	spare []int
+	// taken lanes are in use, or in idle, whose last is the one that worked most recently.
+	taken [revision.Lanes]bool
+	idle  []int
 }
 
 func newLanePicker(seed uint64) *lanePicker {
@@ -28,13 +28,13 @@ func (p *lanePicker) take(heads *Heads) (lane int) {
 	const candidates = 4
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if last := len(p.spare) - 1; last >= 0 {
-		lane, p.spare = p.spare[last], p.spare[:last]
+	if last := len(p.idle) - 1; last >= 0 {
+		lane, p.idle = p.idle[last], p.idle[:last]
 		return lane
 	}
 	seen := 0
 	for _, other := range p.random.Perm(revision.Lanes) {
-		if p.held[other] {
+		if p.taken[other] {
 			continue
 		}
 		if seen == 0 || heads != nil && heads.Lanes[other].Revision < heads.Lanes[lane].Revision {
@@ -45,7 +45,7 @@ func (p *lanePicker) take(heads *Heads) (lane int) {
 			break
 		}
 	}
-	p.held[lane] = true
+	p.taken[lane] = true
 	return lane
 }
 
@@ -53,9 +53,9 @@ func (p *lanePicker) take(heads *Heads) (lane int) {
 func (p *lanePicker) release(lane int, worked bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.held[lane] = worked
+	p.taken[lane] = worked
 	if worked {
-		p.spare = append(p.spare, lane)
+		p.idle = append(p.idle, lane)
 	}
 }
 

@@ -2,8 +2,8 @@ package kv
 
 import (
 	"slices"
-	"sort"
 
+	"github.com/spannerstore/spannerstore/internal/fair"
 	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
@@ -11,41 +11,51 @@ const (
 	// maxBatchBytes counts old and new values, as both go into the change stream and
 	// to every server. Only a commit of one write may be larger.
 	maxBatchBytes = 4 << 20
-	// sharedBatchBytes is the limit for named flows, which wait for each other's batches.
-	sharedBatchBytes = 1 << 20
-	// largeWrite is the weight from which a full batch would pass maxBatchBytes.
-	largeWrite = maxBatchBytes / revision.Slots
+	// flowBatchBytes is the limit for writes that have a flow, as flows wait for each other's batches.
+	flowBatchBytes = 1 << 20
+	// largeWriteBytes is the size from which a full batch would pass maxBatchBytes.
+	largeWriteBytes = maxBatchBytes / revision.Slots
 )
 
-// class says which writes may share a transaction, and so share its fate.
-type class int
-
+// The writes of one transaction are delayed or aborted together, so each kind has its own line.
 const (
-	ordinary class = iota
-	// contested keys are being written by others too. They abort whatever they are in.
+	ordinary = iota
+	// contested writes are to keys that others are writing too, which aborts transactions.
 	contested
 	// heavy writes are slow to send, or come in such numbers that they would fill every transaction.
 	heavy
-	classes
+	lineCount
 )
 
-// line is the waiting writes of one class, in the order of their turns.
+// line is the waiting writes that may share a transaction.
 type line struct {
-	waiting []*pendingWrite
-	// turn is the highest that has been served.
-	turn int64
-	// inFlight counts the line's transactions, and punctual those of them that are not yet overdue.
-	inFlight, punctual   int
+	waiting fair.Queue[turnOwner, *pendingWrite]
+	// inFlight counts the line's transactions, and onTime those of them that are not overdue.
+	inFlight, onTime     int
 	opening, transaction pace
 }
 
-// batch is the writes of one transaction. Keys are distinct.
+// turnOwner keeps a flow's renewals from waiting behind its other writes.
+type turnOwner struct {
+	flow    string
+	renewal bool
+}
+
+// ready reports whether the line should start a transaction. It normally has one
+// in flight, so that writes collect meanwhile.
+func (l *line) ready() bool {
+	return l.waiting.Len() >= revision.Slots || l.waiting.Len() > 0 && l.onTime == 0
+}
+
+// batch is the writes of one transaction. Several may be to one key.
 type batch struct {
 	line   *line
 	writes []*pendingWrite
-	keys   []string
-	// punctual is guarded by the queue's lock.
-	punctual bool
+	// keys are distinct, and bytes counts the first write to each.
+	keys  []string
+	bytes int
+	// onTime is guarded by the queue's lock.
+	onTime bool
 }
 
 // keysToRead returns the batch's keys and those of its guards, once each.
@@ -58,51 +68,30 @@ func (b *batch) keysToRead() []string {
 	return slices.Compact(keys)
 }
 
-// ready reports whether the line should start a transaction. It normally has one
-// in flight, so that writes gather meanwhile.
-func (l *line) ready() bool {
-	return len(l.waiting) >= revision.Slots || len(l.waiting) > 0 && l.punctual == 0
-}
-
-func (l *line) insert(w *pendingWrite) {
-	at := sort.Search(len(l.waiting), func(i int) bool { return l.waiting[i].turn > w.turn })
-	l.waiting = slices.Insert(l.waiting, at, w)
-}
-
-func (l *line) remove(w *pendingWrite) {
-	at := slices.Index(l.waiting, w)
-	l.waiting = slices.Delete(l.waiting, at, at+1)
-}
-
-// take removes writes to at most limit keys. It passes over the keys in busy, and adds its own.
-func (l *line) take(limit int, busy map[string]bool) *batch {
-	taken := &batch{line: l}
-	var passed []*pendingWrite
-	weight, scanned := 0, 0
-	for _, w := range l.waiting {
-		if len(taken.keys) == limit || len(taken.keys) > 0 && weight+w.weight() > w.batchBytes() {
-			break
+// nextBatch takes the writes whose turn has come. It passes over the keys in busy, and adds its own.
+// If shrink is set, each failure of the first write halves the batch, since one key alone either commits or conflicts.
+func (l *line) nextBatch(busy map[string]bool, shrink bool) *batch {
+	next, mostKeys := &batch{line: l}, revision.Slots
+	next.writes = l.waiting.Serve(func(w *pendingWrite) fair.Choice {
+		if len(next.keys) == mostKeys || !w.fitsAfter(next.bytes) {
+			return fair.Stop
 		}
-		scanned++
-		switch {
-		case w.ctx.Err() != nil:
-			// Its caller is about to withdraw it.
-			passed = append(passed, w)
-		case !busy[w.Key]:
-			busy[w.Key] = true
-			taken.keys = append(taken.keys, w.Key)
-			weight += w.weight()
-			fallthrough
-		case slices.Contains(taken.keys, w.Key):
-			taken.writes = append(taken.writes, w)
-			l.turn = max(l.turn, w.turn)
-		default:
-			passed = append(passed, w)
+		if w.ctx.Err() != nil {
+			return fair.Skip // Its caller is about to withdraw it.
 		}
-	}
-	start := scanned - len(passed)
-	clear(l.waiting[:start])
-	copy(l.waiting[start:], passed)
-	l.waiting = l.waiting[start:]
-	return taken
+		if busy[w.Key] {
+			if slices.Contains(next.keys, w.Key) {
+				return fair.Take
+			}
+			return fair.Skip
+		}
+		if shrink && len(next.keys) == 0 {
+			mostKeys = max(mostKeys>>w.reruns, 1)
+		}
+		busy[w.Key] = true
+		next.keys = append(next.keys, w.Key)
+		next.bytes += w.commitBytes()
+		return fair.Take
+	})
+	return next
 }

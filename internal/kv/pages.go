@@ -7,7 +7,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// Spanner's client holds back the rows between two resume tokens, up to 128 MiB,
+// Spanner's client buffers the rows between two resume tokens, up to 128 MiB,
 // so one long read is not a stream. These bound each read of a scan that has no limit.
 const (
 	PageRows  = 2000

@@ -5,57 +5,71 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/utils/lru"
+	"k8s.io/apimachinery/pkg/util/cache"
 
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
 const (
-	// The queue holds about a second of work for four lanes. Past that, waiting
+	// These limits are about a second of work for four lanes. Past them, waiting
 	// would only turn into timeouts.
 	maxQueuedWrites = 10_000
 	maxQueuedBytes  = 256 << 20
-	// contestedFor is how long after a conflict a key's writes are kept from the others.
-	contestedFor  = time.Second
-	contestedKeys = 1024
+
+	// slotCost is what a write costs its flow beside its bytes, for its place in a commit.
+	slotCost = 8 << 10
+	// floodCost is half a commit. A flow whose small writes cost so much is flooding.
+	floodCost = revision.Slots / 2 * slotCost
+
+	// keptApartFor is how long a conflict keeps a key, or a flood keeps a flow, out of the ordinary line.
+	keptApartFor  = time.Second
+	mostKeptApart = 1024
 )
 
-// queue groups waiting writes into transactions. No write waits for a timer: a
-// batch is whatever arrived while the last one was in flight.
+// queue groups waiting writes into batches, and starts their transactions. It does no I/O.
 //
 // Invariants:
 //  1. A write is in one line or one batch until it is finished, and returns to a
 //     line only if it was certainly not applied.
-//  2. A transaction that is overdue holds up nothing but its own writes: its line
+//  2. A transaction that is overdue delays nothing but its own writes: its line
 //     and its keys are free again. Spanner still orders the writes to a key.
 //  3. If there can be several transactions, one is always left for ordinary writes.
-//  4. In each line, a flow's write waits for no more of another flow's bytes than of its own.
+//  4. In each line, flows take turns by cost.
 type queue struct {
 	metrics *metrics.Set
-	limit   int
+	// limit is the most transactions in flight.
+	limit int
 	// commit finishes a batch's writes, except for those that it returns.
 	commit  func(*batch) (again []*pendingWrite)
 	running sync.WaitGroup
 
+	contestedKeys, floodingFlows *cache.LRUExpireCache
+
 	mu    sync.Mutex
-	lines [classes]line
-	// turn is the line to look at first, so that none starves.
-	turn     class
-	flows    map[string]*flow
-	waiting  load
+	lines [lineCount]line
+	// nextLine is the one to look at first, so that none starves.
+	nextLine int
 	inFlight int
-	// waitingFlows counts those that have a write in a line.
-	waitingFlows int
-	// busy keys are in a punctual transaction, which another with them would abort.
-	busy map[string]bool
-	// conflicts has the time of each key's last one.
-	conflicts *lru.Cache
-	closed    bool
+	// total counts the writes in lines and batches. flows has an entry for each flow that has any.
+	total load
+	flows map[string]load
+	// busy keys are in a transaction that is on time, which another with them would abort.
+	busy   map[string]bool
+	closed bool
+}
+
+type load struct{ writes, bytes, costOfSmall int }
+
+func (l load) plus(sign int, other load) load {
+	return load{l.writes + sign*other.writes, l.bytes + sign*other.bytes, l.costOfSmall + sign*other.costOfSmall}
 }
 
 func newQueue(m *metrics.Set, limit int, commit func(*batch) []*pendingWrite) *queue {
-	return &queue{metrics: m, limit: limit, commit: commit, flows: map[string]*flow{}, busy: map[string]bool{}, conflicts: lru.New(contestedKeys)}
+	return &queue{
+		metrics: m, limit: limit, commit: commit, flows: map[string]load{}, busy: map[string]bool{},
+		contestedKeys: cache.NewLRUExpireCache(mostKeptApart), floodingFlows: cache.NewLRUExpireCache(mostKeptApart),
+	}
 }
 
 // add queues writes in order, up to the first that does not fit, and returns how many did.
@@ -67,165 +81,160 @@ func (q *queue) add(writes ...*pendingWrite) (int, error) {
 	}
 	defer q.dispatch()
 	for i, w := range writes {
-		if q.flows[w.Flow] == nil {
-			q.flows[w.Flow] = &flow{named: w.Flow != ""}
-		}
-		w.flow = q.flows[w.Flow]
 		if q.overflows(w) {
 			q.metrics.RefusedWrites.Inc()
 			return i, ErrOverloaded
 		}
-		c := q.enter(w)
-		w.turn = w.flow.nextTurn(c, w)
-		w.line.insert(w)
+		q.enter(w)
+		w.line.waiting.Push(turnOwner{w.Flow, w.Renewal}, w, int64(w.cost()))
 	}
 	return len(writes), nil
 }
 
-// overflows spares a flow that has less than its equal share of a full queue.
+// overflows lets a flow into a full queue while it has less than an equal share of it.
 func (q *queue) overflows(w *pendingWrite) bool {
 	fills := func(l load, shares int) bool {
 		return l.writes*shares >= maxQueuedWrites || (l.bytes+w.size())*shares > maxQueuedBytes
 	}
-	return fills(q.waiting, 1) && fills(w.flow.waiting, q.waitingFlows)
+	return fills(q.total, 1) && fills(q.flows[w.Flow], len(q.flows))
 }
 
-func (q *queue) classOf(w *pendingWrite) class {
-	large, floods := w.weight() >= largeWrite, w.flow.floods()
-	at, conflicted := q.conflicts.Get(w.Key)
+// enter chooses a write's line, and counts it until leave.
+func (q *queue) enter(w *pendingWrite) {
+	w.line = &q.lines[q.chooseLine(w)]
+	w.counted = load{writes: 1, bytes: w.size()}
+	if !w.isLarge() {
+		w.counted.costOfSmall = w.cost()
+	}
+	q.count(+1, w)
+}
+
+func (q *queue) leave(w *pendingWrite) { q.count(-1, w) }
+
+func (q *queue) count(sign int, w *pendingWrite) {
+	q.total = q.total.plus(sign, w.counted)
+	q.flows[w.Flow] = q.flows[w.Flow].plus(sign, w.counted)
+	if q.flows[w.Flow].writes == 0 {
+		delete(q.flows, w.Flow)
+	}
+}
+
+func (q *queue) chooseLine(w *pendingWrite) int {
+	_, conflicted := q.contestedKeys.Get(w.Key)
 	switch {
-	case large && w.flow.named:
-		// It would hold up the other flows' contested writes.
+	case w.isLarge() && w.Flow != "":
+		// Even if it is contested, as it would delay the other flows' contested writes.
 		return heavy
-	case conflicted && time.Since(at.(time.Time)) < contestedFor:
+	case conflicted:
 		return contested
-	case large || floods:
+	case w.isLarge() || q.isFlooding(w.Flow):
 		return heavy
 	default:
 		return ordinary
 	}
 }
 
-// enter counts a write in, and chooses its line.
-func (q *queue) enter(w *pendingWrite) class {
-	c := q.classOf(w)
-	w.line, w.counted = &q.lines[c], w.weight()
-	w.countUnfinished(1)
-	if w.flow.waiting.writes == 0 {
-		q.waitingFlows++
+// isFlooding stays true a while, because a flood's writes are often all answered together.
+func (q *queue) isFlooding(flow string) bool {
+	if flow == "" {
+		return false
 	}
-	q.waiting.add(1, w.size())
-	w.flow.waiting.add(1, w.size())
-	return c
+	if q.flows[flow].costOfSmall >= floodCost {
+		q.floodingFlows.Add(flow, nil, keptApartFor)
+	}
+	_, flooding := q.floodingFlows.Get(flow)
+	return flooding
 }
 
-// leftLine counts a write out of its line.
-func (q *queue) leftLine(w *pendingWrite) {
-	w.line = nil
-	q.waiting.add(-1, w.size())
-	w.flow.waiting.add(-1, w.size())
-	if w.flow.waiting.writes == 0 {
-		q.waitingFlows--
-	}
-}
+// noteConflict must come before the conflict is reported, as the caller writes again at once.
+func (q *queue) noteConflict(key string) { q.contestedKeys.Add(key, nil, keptApartFor) }
 
 // withdraw frees a write that nobody waits for any more, unless it is in a transaction.
 func (q *queue) withdraw(w *pendingWrite) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if w.line == nil || q.closed {
-		return
+	if w.line.waiting.Remove(func(other *pendingWrite) bool { return other == w }) {
+		q.leave(w)
+		q.reportWaiting()
 	}
-	w.line.remove(w)
-	q.leftLine(w)
-	w.countUnfinished(-1)
-	q.metrics.QueuedWrites.Set(float64(q.waiting.writes))
 }
 
-// noteConflict must come before the conflict is reported, as the caller writes again at once.
-func (q *queue) noteConflict(key string) { q.conflicts.Add(key, time.Now()) }
+func (q *queue) reportWaiting() {
+	waiting := 0
+	for i := range q.lines {
+		waiting += q.lines[i].waiting.Len()
+	}
+	q.metrics.QueuedWrites.Set(float64(waiting))
+}
 
 // dispatch starts every transaction that is due. It needs the lock.
 func (q *queue) dispatch() {
-	for idle := class(0); idle < classes && q.inFlight < q.limit; q.turn = (q.turn + 1) % classes {
+	for idle := 0; idle < lineCount && q.inFlight < q.limit; q.nextLine = (q.nextLine + 1) % lineCount {
 		idle++
-		if q.start(q.turn) {
+		if q.start(q.nextLine) {
 			idle = 0
 		}
 	}
-	q.metrics.QueuedWrites.Set(float64(q.waiting.writes))
+	q.reportWaiting()
 }
 
-func (q *queue) start(c class) bool {
-	l, limit := &q.lines[c], revision.Slots
-	if !l.ready() || c != ordinary && q.leavesNoneForOrdinary() {
+// start reports whether it started a transaction for a line.
+func (q *queue) start(kind int) bool {
+	l := &q.lines[kind]
+	onlyOrdinaryMay := q.limit > 1 && q.inFlight-q.lines[ordinary].inFlight >= q.limit-1
+	if !l.ready() || onlyOrdinaryMay && kind != ordinary {
 		return false
 	}
-	if c == contested {
-		// Fewer keys have a better chance, and one alone either commits or conflicts.
-		limit = max(limit>>l.waiting[0].reruns, 1)
-	}
-	taken := l.take(limit, q.busy)
-	if len(taken.writes) == 0 {
+	next := l.nextBatch(q.busy, kind == contested)
+	if len(next.writes) == 0 {
 		return false
 	}
-	for _, w := range taken.writes {
-		q.leftLine(w)
-	}
-	taken.punctual = true
-	l.punctual++
+	next.onTime = true
+	l.onTime++
 	l.inFlight++
 	q.inFlight++
-	q.running.Go(func() { q.run(taken) })
+	q.running.Go(func() { q.run(next) })
 	return true
 }
 
-func (q *queue) leavesNoneForOrdinary() bool {
-	return q.limit > 1 && q.inFlight-q.lines[ordinary].inFlight >= q.limit-1
-}
-
-func (q *queue) run(taken *batch) {
-	overdue := time.AfterFunc(taken.line.transaction.patience(), func() {
+func (q *queue) run(b *batch) {
+	overdue := time.AfterFunc(b.line.transaction.overdueAfter(), func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		q.stopWaitingFor(taken)
+		q.stopWaitingFor(b)
 		q.dispatch()
 	})
-	again := q.commit(taken)
+	again := q.commit(b)
 	overdue.Stop()
 
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.stopWaitingFor(taken)
-	taken.line.inFlight--
+	q.stopWaitingFor(b)
+	b.line.inFlight--
 	q.inFlight--
 	if q.closed {
 		failAll(again, ErrClosed)
 		return
 	}
-	for _, w := range taken.writes {
-		w.countUnfinished(-1)
+	for _, w := range b.writes {
+		q.leave(w)
 	}
-	var first [classes][]*pendingWrite
-	for _, w := range again {
+	for _, w := range slices.Backward(again) {
 		if w.ctx.Err() == nil {
-			c := q.enter(w)
-			w.turn, first[c] = 0, append(first[c], w)
+			q.enter(w)
+			w.line.waiting.PutBack(w)
 		}
-	}
-	for c := range q.lines {
-		q.lines[c].waiting = slices.Insert(q.lines[c].waiting, 0, first[c]...)
 	}
 	q.dispatch()
 }
 
-func (q *queue) stopWaitingFor(taken *batch) {
-	if !taken.punctual {
+func (q *queue) stopWaitingFor(b *batch) {
+	if !b.onTime {
 		return
 	}
-	taken.punctual = false
-	taken.line.punctual--
-	for _, key := range taken.keys {
+	b.onTime = false
+	b.line.onTime--
+	for _, key := range b.keys {
 		delete(q.busy, key)
 	}
 }
@@ -234,17 +243,10 @@ func (q *queue) stopWaitingFor(taken *batch) {
 func (q *queue) close() {
 	q.mu.Lock()
 	q.closed = true
-	for c := range q.lines {
-		failAll(q.lines[c].waiting, ErrClosed)
-		q.lines[c].waiting = nil
+	for i := range q.lines {
+		waiting := &q.lines[i].waiting
+		failAll(waiting.Pop(waiting.Len()), ErrClosed)
 	}
-	q.waiting = load{}
 	q.mu.Unlock()
 	q.running.Wait()
-}
-
-func failAll(writes []*pendingWrite, err error) {
-	for _, w := range writes {
-		w.finish(Result{}, err)
-	}
 }

@@ -42,31 +42,26 @@ func (s *Store) RowsAt(ctx context.Context, at revision.Timestamp, keys []string
 // Expiring returns up to limit rows that may be past their deadline, without their
 // values, and the time that it read at. It passes over deadlines well before from.
 func (s *Store) Expiring(ctx context.Context, from revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
-	return s.expiring(ctx, &s.paces.expiry, expiryRead{from: from, by: s.Now(), inAll: limit, ofEach: limit})
+	return s.expiring(ctx, &s.paces.expiry, from, s.Now(), limit, limit)
 }
 
 // ExpiringOfEach is Expiring with a limit for each first segment of the keys. It reads every entry since from.
 func (s *Store) ExpiringOfEach(ctx context.Context, from revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
-	return s.expiring(ctx, &pace{fixed: rpcTimeout}, expiryRead{from: from, by: s.Now(), ofEach: limit})
+	return s.expiring(ctx, &pace{fixed: rpcTimeout}, from, s.Now(), 0, limit)
 }
 
 // ExpiredBy is Expiring from the start of the index, which means passing every
 // entry that Spanner has deleted but not yet removed. It runs at low priority.
 func (s *Store) ExpiredBy(ctx context.Context, by revision.Timestamp, limit int) ([]table.Row, revision.Timestamp, error) {
-	return s.expiring(table.AtLowPriority(ctx), &pace{fixed: rpcTimeout}, expiryRead{by: by, inAll: limit, ofEach: limit})
+	return s.expiring(table.AtLowPriority(ctx), &pace{fixed: rpcTimeout}, 0, by, limit, limit)
 }
 
-type expiryRead struct {
-	from, by      revision.Timestamp
-	inAll, ofEach int
-}
-
-func (s *Store) expiring(ctx context.Context, p *pace, read expiryRead) ([]table.Row, revision.Timestamp, error) {
+func (s *Store) expiring(ctx context.Context, p *pace, from, by revision.Timestamp, inAll, ofEach int) ([]table.Row, revision.Timestamp, error) {
 	found, err := hedge(ctx, p, func(ctx context.Context, _ *call) (found rowsRead, err error) {
 		seen := map[string]int{}
-		found.at, err = s.client.ExpiringBetween(ctx, read.from, read.by, read.inAll, func(row table.Row) error {
+		found.at, err = s.client.ExpiringBetween(ctx, from, by, inAll, func(row table.Row) error {
 			segment := table.FirstSegment(row.Key)
-			if seen[segment] < read.ofEach {
+			if seen[segment] < ofEach {
 				seen[segment]++
 				found.rows = append(found.rows, row)
 			}
@@ -82,7 +77,7 @@ func (s *Store) expiring(ctx context.Context, p *pace, read expiryRead) ([]table
 func (s *Store) readStreamed(ctx context.Context, read table.Read, visit func(table.Row) error) error {
 	last, started := "", false
 	var visitErr error
-	_, err := hedge(ctx, &pace{fixed: mostPatience}, func(ctx context.Context, c *call) (revision.Timestamp, error) {
+	_, err := hedge(ctx, &pace{fixed: latestOverdue}, func(ctx context.Context, c *call) (revision.Timestamp, error) {
 		return s.client.Read(ctx, read, func(row table.Row) error {
 			return c.take(func() error {
 				if visitErr == nil && (!started || row.Key > last) {

@@ -64,7 +64,7 @@ func TestSlowSpannerIsNotAskedTwice(t *testing.T) {
 	})
 }
 
-func TestSparesHaveABudget(t *testing.T) {
+func TestCopiesHaveABudget(t *testing.T) {
 	withStore(t, func(f fixture) {
 		const reads = 1000
 		// One call in three is silent, as it is when Spanner pushes it back.
@@ -77,9 +77,9 @@ func TestSparesHaveABudget(t *testing.T) {
 				_, _ = f.RowsAt(f.Context(), 0, []string{"/a"}, "mend") // A few meet silence every time.
 			})
 		}
-		time.Sleep(time.Until(started.Add(mostPatience - ms)))
-		require.LessOrEqual(f, f.calls("mend"), reads+spareBurst+reads/answersASpare)
-		require.Greater(f, f.calls("mend"), reads+spareBurst)
+		time.Sleep(time.Until(started.Add(latestOverdue - ms)))
+		require.LessOrEqual(f, f.calls("mend"), reads+copyBurst+reads/answersPerCopy)
+		require.Greater(f, f.calls("mend"), reads+copyBurst)
 		readers.Wait()
 	})
 }

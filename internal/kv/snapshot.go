@@ -9,7 +9,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// Snapshot is the objects at one revision. It holds nothing open, and its reads
+// Snapshot is the objects at one revision. It keeps nothing open, and its reads
 // return table.ErrVersionsExpired once Spanner has dropped the versions.
 type Snapshot struct {
 	Revision revision.Revision

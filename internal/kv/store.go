@@ -1,5 +1,5 @@
 // Package kv is a linearizable store of bytes with revisions, over table.Client:
-// conditional writes through a group committer, and exact reads at any revision.
+// conditional writes that share commits (commit.go), and exact reads at any revision (snapshot.go).
 package kv
 
 import (
@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"k8s.io/utils/lru"
 
 	"github.com/spannerstore/spannerstore/internal/dblog"
 	"github.com/spannerstore/spannerstore/internal/metrics"
@@ -56,10 +58,11 @@ type Store struct {
 	observer atomic.Pointer[Observer]
 	sizeOf   func(key string) int
 
-	queue  *queue
-	lanes  *lanePicker
-	heads  headReader
-	counts *countCache
+	queue *queue
+	lanes *lanePicker
+	heads headReader
+	// counts maps a pagedList to its remainder.
+	counts *lru.Cache
 	paces  struct{ heads, rows, expiry pace }
 
 	closed  <-chan struct{}
@@ -84,7 +87,7 @@ func New(client table.Client, options Options) *Store {
 		log:      dblog.New(options.Database),
 		lanes:    newLanePicker(options.Seed),
 		heads:    headReader{wanted: make(chan struct{}, 1)},
-		counts:   newCountCache(),
+		counts:   lru.New(mostRememberedCounts),
 		closed:   ctx.Done(),
 		stop:     stop,
 	}

@@ -41,11 +41,12 @@ type Write struct {
 	TTL time.Duration
 	// Replaces is the size of the old value, if it is known. It only sizes batches.
 	Replaces int
-	// Flow names whose write it is, if that one must take turns with others.
+	// Flow names whose write it is: a tenant, or a chore such as expiry. Flows take turns.
+	// It is empty for a server that has no tenants, whose writes never count as a flood.
 	Flow string
 	// Renewal marks a write that keeps a leader or a node alive. Those take turns apart from the flow's others.
 	Renewal bool
-	// When, unless it is nil, is a further condition on the row, which is nil if there is none. It must not block.
+	// When, unless it is nil, is a further condition on the row, which is nil if there is none. The whole transaction waits for it.
 	When func(current *table.Row) bool
 	// KeepPrevious asks for Result.Previous.
 	KeepPrevious bool
@@ -162,33 +163,28 @@ type pendingWrite struct {
 	result Result
 	err    error
 
-	// The queue's lock guards these. line is nil unless the write waits in one.
-	flow *flow
-	line *line
-	turn int64
-	// counted is its weight when it entered the line.
-	counted int
+	// The queue's lock guards these.
+	line    *line
+	counted load
 }
 
-func (p *pendingWrite) countUnfinished(sign int) {
-	if p.counted < largeWrite {
-		p.flow.unfinished.add(sign, p.counted)
-	}
-}
-
-// batchBytes is the weight of the largest batch that the write may join.
-func (p *pendingWrite) batchBytes() int {
-	if p.Flow != "" {
-		return sharedBatchBytes
-	}
-	return maxBatchBytes
-}
-
-// size is the memory that the write holds while it waits.
+// size is the memory that the write uses while it waits.
 func (p *pendingWrite) size() int { return len(p.Key) + len(p.Value) }
 
-// weight is what it adds to a commit.
-func (p *pendingWrite) weight() int { return p.size() + p.Replaces }
+// commitBytes is what it adds to a commit.
+func (p *pendingWrite) commitBytes() int { return p.size() + p.Replaces }
+
+func (p *pendingWrite) cost() int     { return p.commitBytes() + slotCost }
+func (p *pendingWrite) isLarge() bool { return p.commitBytes() >= largeWriteBytes }
+
+// fitsAfter reports whether the write may join a batch that has so many bytes. The first always may.
+func (p *pendingWrite) fitsAfter(bytes int) bool {
+	most := maxBatchBytes
+	if p.Flow != "" {
+		most = flowBatchBytes
+	}
+	return bytes == 0 || bytes+p.commitBytes() <= most
+}
 
 func (p *pendingWrite) finish(result Result, err error) {
 	if result.Applied && p.Applied != nil {
@@ -196,6 +192,12 @@ func (p *pendingWrite) finish(result Result, err error) {
 	}
 	p.result, p.err = result, err
 	close(p.done)
+}
+
+func failAll(writes []*pendingWrite, err error) {
+	for _, w := range writes {
+		w.finish(Result{}, err)
+	}
 }
 
 func (s *Store) wait(w *pendingWrite) (Result, error) {
