@@ -1,9 +1,9 @@
-// Package history reads what a database held earlier, and how it changed since.
+// Package history reads what a database contained earlier, and how it changed since.
 //
-// A server reads in windows (window.go): short stretches that are held in memory.
+// A server reads in windows (window.go): short periods that fit in memory.
 // The feed catches up in them, and watches that start in the past share them
 // (replay.go). A command reads a Past, which may be far larger than memory. Both
-// prove that no commit is missing, and fill the gaps, with a gathering.
+// prove that no commit is missing, and fill the gaps (coverage.go).
 //
 // Row versions answer while Spanner keeps them. The change stream reaches further
 // back: a key's state at a revision is the old value of its first change above
@@ -40,7 +40,7 @@ type Past struct {
 	// Earliest is where history begins, and earlier revisions are refused. It is
 	// the database's origin, unless the caller raises it.
 	Earliest revision.Revision
-	// OnProgress hears, at most once a second, how much of a stretch of the change stream has been read.
+	// OnProgress hears, at most once a second, how much of a period of the change stream has been read.
 	OnProgress func(read, total time.Duration)
 
 	store *kv.Store
@@ -64,7 +64,7 @@ func (p *Past) check(ctx context.Context, rev revision.Revision, readable source
 	switch {
 	case p.Heads.Origin == 0:
 		return errors.New("the database has no history, as no apiserver or import has written to it")
-	case rev.Timestamp() > p.Heads.ReadAt:
+	case rev.CheckNotAfter(p.Heads.ReadAt.Last()) != nil:
 		return fmt.Errorf("%s is in the future: by Spanner's clock it is %s", rev.Timestamp().Time().Format(time.RFC3339), p.Now().Format(time.RFC3339))
 	case rev < p.Earliest:
 		return p.outOfReach(ctx, rev, readable)

@@ -25,7 +25,7 @@ type pastRead struct {
 	after     revision.Revision
 	wanted    func(key string) bool
 	visit     func(Change) error
-	gathering *gathering
+	coverage  *coverage
 	reader    *changestream.Reader
 	reporting rate.Sometimes
 	stop      context.CancelFunc
@@ -58,9 +58,9 @@ func (r *pastRead) run(ctx context.Context) error {
 	first := r.after.Timestamp()
 	switch start, err := r.store.HeadsAt(ctx, first-1); {
 	case err == nil:
-		r.gathering = newGathering(&start.Lanes, &r.Heads.Lanes)
+		r.coverage = newCoverage(&start.Lanes, &r.Heads.Lanes)
 	case isGone(err):
-		r.gathering = newGatheringSince(first, &r.Heads.Lanes)
+		r.coverage = newCoverageSince(first, &r.Heads.Lanes)
 	default:
 		return err
 	}
@@ -70,8 +70,8 @@ func (r *pastRead) run(ctx context.Context) error {
 			return err
 		}
 		// The next pass makes up for any failure.
-		_ = r.gathering.fill(ctx, r.store, r.add)
-		if r.gathering.complete() {
+		_ = r.coverage.fill(ctx, r.store, r.add)
+		if r.coverage.complete() {
 			return nil
 		}
 	}
@@ -97,7 +97,7 @@ func (r *pastRead) streamed(transaction changestream.Transaction) {
 
 // add passes on repeats too, as a sequence number may have been used again.
 func (r *pastRead) add(commit *table.Commit) {
-	r.gathering.add(commit)
+	r.coverage.add(commit)
 	for _, change := range commit.Changes {
 		r.take(Change{Change: change})
 	}

@@ -22,7 +22,7 @@ type Reader struct {
 	Tenant string
 }
 
-// Audience is the kind of a watch.
+// Audience says whether a watch is a client's, or that of an apiserver's watch cache.
 type Audience int
 
 // The audiences.
@@ -33,7 +33,7 @@ const (
 )
 
 // Replay takes one watch through history that is no longer in memory. Between
-// calls it holds nothing, so a slow watch delays no other and pins no window.
+// calls it uses nothing, so a slow watch delays no other and keeps no window in memory.
 type Replay struct {
 	shared *Windows
 	wanted func(*table.Change) bool

@@ -199,3 +199,17 @@ func TestCommitsLargerThanAWindowAreCrossed(t *testing.T) {
 		require.Less(t, r.client.Traffic().Bytes[fakespanner.TagChanges], 2*int64(r.Stats().HistoryBytes))
 	})
 }
+
+func TestSlowWatchDoesNotReadOneWindowAgainAndAgain(t *testing.T) {
+	withReplays(t, 200, 5000, 1<<20, 0, func(t *testing.T, r *replaying) {
+		replay := r.windows.NewReplay(func(*table.Change) bool { return true }, Reader{})
+		for from, to := r.log[0].Revision, r.log[len(r.log)-1].Revision; from < to; time.Sleep(3 * keptFor) {
+			var err error
+			_, from, err = replay.Next(t.Context(), from, to, make([]table.Change, 0, 7))
+			require.NoError(t, err)
+		}
+		downloaded := r.client.Traffic().Bytes[fakespanner.TagChanges]
+		t.Logf("it read %d bytes of a history of %d", downloaded, r.Stats().HistoryBytes)
+		require.Less(t, downloaded, 4*int64(r.Stats().HistoryBytes))
+	})
+}

@@ -22,7 +22,8 @@ const (
 	windowTimeout = 8 * time.Second
 )
 
-// Window is every change above From and up to Through. It is shared, and never modified.
+// Window is a period of history that fits in memory: every change above From and up to
+// Through. It is shared, and never modified.
 type Window struct {
 	From, Through revision.Revision
 	Changes       []table.Change
@@ -47,54 +48,49 @@ func (s *WindowSize) set(commits float64) { *s = WindowSize(min(max(commits, 1),
 // Invariant: each try is shorter than the last, and one that cannot be shortened
 // has no limit on bytes or time. So a commit of any size is crossed.
 func (w *Windows) Read(ctx context.Context, from, to revision.Revision, size *WindowSize) (*Window, error) {
-	first, last := (from + 1).Timestamp(), to.Timestamp()
 	if earliest := w.store.LastHeads().Earliest(); from < earliest {
 		// There was nothing to change before the origin.
 		return &Window{From: from, Through: earliest}, nil
 	}
+	first, last := (from + 1).Timestamp(), to.Timestamp()
 	if first <= 1 {
 		return nil, table.ErrVersionsExpired
 	}
 	start, err := w.store.HeadsAt(ctx, first-1)
-	for overflows := 0; err == nil; {
-		var end *kv.Heads
-		if end, err = w.endOfWindow(ctx, start, last, size.commits()); err != nil {
-			break
+	if err != nil {
+		return nil, err
+	}
+	for cutBefore := false; ; {
+		end, err := w.endOfWindow(ctx, start, last, size.commits())
+		if err != nil {
+			return nil, err
 		}
 		began, count := time.Now(), float64(end.Lanes.CommitsSince(&start.Lanes))
-		var commits []*table.Commit
-		if commits, err = w.commitsBetween(ctx, start, end); err == nil {
-			read := &Window{From: start.ReadAt.Last(), Through: end.ReadAt.Last(), Changes: table.ChangesOf(commits)}
-			for _, commit := range commits {
-				read.bytes += commit.Size()
-			}
-			// The next aims at half the limits.
-			fits := count * min(float64(w.options.Bytes)/float64(2*read.bytes+1), float64(windowTimeout)/float64(2*time.Since(began)+1))
-			if count > 0 {
-				size.set(min(fits, windowGrowth*float64(size.commits())))
-			}
-			return read, nil
-		}
+		read, err := w.windowBetween(ctx, start, end)
 		overflow, overflowed := errors.AsType[*overflowError](err)
 		switch {
+		case err == nil:
+			// The next window aims at half the limits.
+			room := min(float64(w.options.Bytes)/float64(2*read.bytes+1), float64(windowTimeout)/float64(2*time.Since(began)+1))
+			if count > 0 {
+				size.set(min(count*room, windowGrowth*float64(size.commits())))
+			}
+			return read, nil
 		case overflowed:
 			// The first cut is usually right. Direct reads go backwards, and so mislead it.
-			overflows++
-			if overflows > 1 {
+			if cutBefore {
 				size.set(count / 2)
 			}
-			last, err = overflow.fitsUntil, nil
+			last, cutBefore = overflow.fitsUntil, true
 		case errors.Is(err, errWindowTimeout):
 			size.set(count / windowGrowth)
-			err = nil
+		case errors.Is(err, table.ErrBadLane) || errors.Is(err, ErrExternalWrite):
+			return nil, fmt.Errorf("%w: %w", table.ErrHistoryGone, err)
 		default:
 			size.set(count / 2)
+			return nil, err
 		}
 	}
-	if errors.Is(err, table.ErrBadLane) || errors.Is(err, ErrExternalWrite) {
-		err = fmt.Errorf("%w: %w", table.ErrHistoryGone, err)
-	}
-	return nil, err
 }
 
 // endOfWindow returns the heads at last, or else at a time by which between half

@@ -14,8 +14,8 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// streamPatience is how long a window's stream may bring nothing before direct reads join in.
-const streamPatience = 250 * time.Millisecond
+// streamSilence is how long a window's stream may bring nothing before direct reads join in.
+const streamSilence = 250 * time.Millisecond
 
 // ErrExternalWrite says that history cannot be trusted after an external write.
 var ErrExternalWrite = errors.New("the table was written without spannerstore")
@@ -32,8 +32,8 @@ func (*overflowError) Error() string { return "a window of history is too large"
 
 // windowRead is one try at a window.
 type windowRead struct {
-	options   *Options
-	gathering *gathering
+	options  *Options
+	coverage *coverage
 	// end stops all reading, and says why.
 	end     context.CancelCauseFunc
 	silence *time.Timer
@@ -46,11 +46,12 @@ type windowRead struct {
 	earliest   revision.Timestamp
 }
 
-// commitsBetween returns the commits after start and up to end, in order. It ends
-// as soon as it has them all, whatever idle partitions have yet to say.
-func (w *Windows) commitsBetween(ctx context.Context, start, end *kv.Heads) ([]*table.Commit, error) {
+// windowBetween reads the commits after start and up to end. It ends as soon as it
+// has them all, whatever idle partitions have yet to say.
+func (w *Windows) windowBetween(ctx context.Context, start, end *kv.Heads) (*Window, error) {
+	read := &Window{From: start.ReadAt.Last(), Through: end.ReadAt.Last()}
 	if err := end.Lanes.Follow(&start.Lanes); err != nil || start.Lanes == end.Lanes {
-		return nil, err
+		return read, err
 	}
 	w.store.Metrics().Replays.Inc()
 	if divisible(start, end) {
@@ -59,7 +60,7 @@ func (w *Windows) commitsBetween(ctx context.Context, start, end *kv.Heads) ([]*
 		defer cancel()
 	}
 	r := &windowRead{
-		options: &w.options, gathering: newGathering(&start.Lanes, &end.Lanes), silence: time.NewTimer(streamPatience),
+		options: &w.options, coverage: newCoverage(&start.Lanes, &end.Lanes), silence: time.NewTimer(streamSilence),
 		downloaded: map[revision.Timestamp]int64{}, earliest: end.ReadAt,
 	}
 	defer r.silence.Stop()
@@ -76,14 +77,18 @@ func (w *Windows) commitsBetween(ctx context.Context, start, end *kv.Heads) ([]*
 	case <-r.silence.C:
 	}
 	if ctx.Err() == nil {
-		r.end(r.gathering.fill(ctx, w.store, r.rebuilt))
+		r.end(r.coverage.fill(ctx, w.store, r.rebuilt))
 	}
 	<-streamEnded
 	if cause := context.Cause(ctx); !errors.Is(cause, errNoGaps) {
 		return nil, cause
 	}
 	table.SortCommits(r.commits)
-	return r.commits, nil
+	read.Changes = table.ChangesOf(r.commits)
+	for _, commit := range r.commits {
+		read.bytes += commit.Size()
+	}
+	return read, nil
 }
 
 func newReader(store *kv.Store, start revision.Timestamp, receiver changestream.Receiver) *changestream.Reader {
@@ -104,11 +109,11 @@ func divisible(start, end *kv.Heads) bool {
 func (r *windowRead) add(commit *table.Commit) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if !r.gathering.add(commit) {
+	if !r.coverage.add(commit) {
 		return false
 	}
 	r.commits = append(r.commits, commit)
-	if r.gathering.complete() {
+	if r.coverage.complete() {
 		r.end(errNoGaps)
 	}
 	return true
@@ -123,7 +128,7 @@ func (r *windowRead) rebuilt(commit *table.Commit) {
 
 // count leaves the earliest commit out, or a large one could not be crossed.
 func (r *windowRead) count(at revision.Timestamp, bytes int64) {
-	r.silence.Reset(streamPatience)
+	r.silence.Reset(streamSilence)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.downloaded[at] += bytes

@@ -6,8 +6,11 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/spannerstore/spannerstore/internal/changestream"
 	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
@@ -32,30 +35,28 @@ type Options struct {
 	OnHeld func(change int64)
 }
 
-// Windows reads the past in stretches that fit in memory. It keeps those of replays
+// Windows reads the past in periods that fit in memory. It keeps those of replays
 // a while, so that watches which resume from one period read it once.
+//
+// Each Reader that has a request has one goroutine, which asks for a turn before each window.
+// So readers are served in rotation, however many watches each has.
 type Windows struct {
 	store   *kv.Store
 	options Options
-	// changed wakes Run.
-	changed chan struct{}
+	turns   [audiences]*semaphore.Weighted
+
+	running context.Context
+	stop    context.CancelFunc
+	workers sync.WaitGroup
 
 	mu sync.Mutex
 	// kept has the window that was used longest ago first.
 	kept  []*keptWindow
 	bytes int64
 	// Invariant: no kept window answers a waiting request.
-	waiting  map[*request]bool
-	underWay [audiences]int
-	turns    map[Reader]turn
-	picks    int64
-}
-
-// turn is a reader's last.
-type turn struct {
-	// pick orders turns, so that the reader that has waited longest goes next.
-	pick               int64
-	furthest, underWay bool
+	waiting map[*request]bool
+	// served has the readers that have a goroutine.
+	served map[Reader]bool
 }
 
 type keptWindow struct {
@@ -81,24 +82,25 @@ type request struct {
 
 // NewWindows returns a reader of store's past.
 func NewWindows(store *kv.Store, options Options) *Windows {
-	return &Windows{store: store, options: options, changed: make(chan struct{}, 1), waiting: map[*request]bool{}, turns: map[Reader]turn{}}
+	w := &Windows{store: store, options: options, waiting: map[*request]bool{}, served: map[Reader]bool{}}
+	w.running, w.stop = context.WithCancel(context.Background())
+	for audience := range w.turns {
+		w.turns[audience] = semaphore.NewWeighted(tenantsAtOnce)
+	}
+	return w
 }
 
-// Run serves replays until ctx ends.
+// Run drops old windows until ctx ends. It then stops serving replays, and waits for their reads.
 func (w *Windows) Run(ctx context.Context) {
-	var reads sync.WaitGroup
-	defer reads.Wait()
-	for ctx.Err() == nil {
-		if next := w.pick(); next != nil {
-			reads.Go(func() { w.serve(ctx, *next) })
-			continue
-		}
-		select {
-		case <-ctx.Done():
-		case <-w.changed:
-		case <-time.After(keptFor):
-		}
+	for pause.For(ctx, keptFor) {
+		w.mu.Lock()
+		w.trim()
+		w.mu.Unlock()
 	}
+	w.mu.Lock()
+	w.stop()
+	w.mu.Unlock()
+	w.workers.Wait()
 }
 
 // find returns a kept window, or else queues the request.
@@ -113,15 +115,11 @@ func (w *Windows) find(asked request) (*keptWindow, *request) {
 	}
 	asked.done = make(chan struct{})
 	w.waiting[&asked] = true
-	w.wake()
-	return nil, &asked
-}
-
-func (w *Windows) wake() {
-	select {
-	case w.changed <- struct{}{}:
-	default:
+	if !w.served[asked.reader] && w.running.Err() == nil {
+		w.served[asked.reader] = true
+		w.workers.Go(func() { w.serve(asked.reader) })
 	}
+	return nil, &asked
 }
 
 func (w *Windows) withdraw(asked *request) {
@@ -130,34 +128,36 @@ func (w *Windows) withdraw(asked *request) {
 	delete(w.waiting, asked)
 }
 
-func (w *Windows) serve(ctx context.Context, picked request) {
-	ctx, cancel := context.WithTimeoutCause(ctx, replayBudget, errTooFarBehind)
-	defer cancel()
-	read, err := w.Read(ctx, picked.from, picked.to, &picked.size)
-	if err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx)
+// serve alternates between the reader's watch furthest behind, whose windows serve
+// all the others on its way, and its nearest, which should not wait for that.
+func (w *Windows) serve(reader Reader) {
+	turn := w.turns[reader.Audience]
+	for furthest := true; turn.Acquire(w.running, 1) == nil; furthest = !furthest {
+		next := w.pick(reader, furthest)
+		if next == nil {
+			turn.Release(1)
+			return
+		}
+		w.readFor(*next)
+		turn.Release(1)
 	}
-	w.answer(picked, read, err)
 }
 
-// pick returns a copy of the request that goes next, which stops short of what is kept.
-func (w *Windows) pick() (next *request) {
+// pick returns a copy of one of the reader's requests, which stops short of what is kept.
+// If there is none, the reader's goroutine must end.
+func (w *Windows) pick(reader Reader, furthest bool) (next *request) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.trim()
 	for asked := range w.waiting {
-		free := !w.turns[asked.reader].underWay && w.underWay[asked.reader.Audience] < tenantsAtOnce
-		if free && (next == nil || w.goesBefore(asked, next)) {
+		if asked.reader == reader && (next == nil || (asked.from < next.from) == furthest) {
 			next = asked
 		}
 	}
 	if next == nil {
+		delete(w.served, reader)
 		return nil
 	}
 	next = new(*next)
-	w.picks++
-	w.underWay[next.reader.Audience]++
-	w.turns[next.reader] = turn{pick: w.picks, furthest: !w.turns[next.reader].furthest, underWay: true}
 	for _, kept := range w.kept {
 		if kept.From > next.from {
 			next.to = min(next.to, kept.From)
@@ -166,30 +166,21 @@ func (w *Windows) pick() (next *request) {
 	return next
 }
 
-// goesBefore alternates a reader's turns between its watch furthest behind, whose windows
-// serve all the others on its way, and its nearest, which should not wait for that.
-func (w *Windows) goesBefore(a, b *request) bool {
-	switch last := w.turns[a.reader]; {
-	case a.reader != b.reader:
-		return last.pick < w.turns[b.reader].pick
-	case last.furthest:
-		return a.from > b.from
-	default:
-		return a.from < b.from
+// readFor reads a request's window, and answers every request that the window or its error is for.
+func (w *Windows) readFor(picked request) {
+	ctx, cancel := context.WithTimeoutCause(w.running, replayBudget, errTooFarBehind)
+	defer cancel()
+	read, err := w.Read(ctx, picked.from, picked.to, &picked.size)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
 	}
-}
 
-func (w *Windows) answer(picked request, read *Window, err error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	ended := w.turns[picked.reader]
-	ended.underWay = false
-	w.turns[picked.reader] = ended
-	w.underWay[picked.reader.Audience]--
 	kept := &keptWindow{Window: read, nextSize: picked.size, used: time.Now()}
 	if err == nil {
 		w.kept = append(w.kept, kept)
-		w.hold(read.bytes)
+		w.countKept(read.bytes)
 	}
 	for asked := range w.waiting {
 		if asked.from == picked.from || err == nil && kept.answers(asked.from) {
@@ -199,18 +190,17 @@ func (w *Windows) answer(picked request, read *Window, err error) {
 		}
 	}
 	w.trim()
-	w.wake()
 }
 
 // trim keeps the last two windows whatever their size, as readers take turns between two watches.
 func (w *Windows) trim() {
 	for len(w.kept) > 0 && time.Since(w.kept[0].used) >= keptFor || len(w.kept) > 2 && w.bytes > keptWindows*w.options.Bytes {
-		w.hold(-w.kept[0].bytes)
+		w.countKept(-w.kept[0].bytes)
 		w.kept = slices.Delete(w.kept, 0, 1)
 	}
 }
 
-func (w *Windows) hold(change int64) {
+func (w *Windows) countKept(change int64) {
 	w.bytes += change
 	if w.options.OnHeld != nil {
 		w.options.OnHeld(change)

@@ -32,16 +32,16 @@ func TestGapsAreExactlyTheMissingCommits(t *testing.T) {
 				missing[[2]int64{int64(lane), sequence}] = true
 			}
 		}
-		g := newGathering(&start, &end)
+		c := newCoverage(&start, &end)
 		for len(missing) > 0 {
-			require.False(t, g.complete(), "seed %d", seed)
+			require.False(t, c.complete(), "seed %d", seed)
 			commit := commitOn(random.IntN(lanes), 1+random.Int64N(16))
 			id := [2]int64{int64(commit.Lane), commit.Sequence}
-			require.Equal(t, missing[id], g.add(commit), "seed %d", seed)
+			require.Equal(t, missing[id], c.add(commit), "seed %d", seed)
 			delete(missing, id)
 
 			named := map[[2]int64]bool{}
-			for _, gap := range g.gaps() {
+			for _, gap := range c.gaps() {
 				require.EqualValues(t, gap.Last, gap.At/10, "a direct read would start at the wrong commit")
 				for sequence := gap.First; sequence <= gap.Last; sequence++ {
 					named[[2]int64{int64(gap.Lane), sequence}] = true
@@ -49,15 +49,15 @@ func TestGapsAreExactlyTheMissingCommits(t *testing.T) {
 			}
 			require.Equal(t, missing, named, "seed %d", seed)
 		}
-		require.True(t, g.complete(), "seed %d", seed)
+		require.True(t, c.complete(), "seed %d", seed)
 	}
 }
 
 func TestWithoutTheFirstHeadsALaneNeedsAllFromItsEarliestCommit(t *testing.T) {
-	g := newGatheringSince(45, &table.Lanes{headOn(0, 4), headOn(1, 9)})
-	require.False(t, g.complete(), "the second lane's head lies in the stretch")
-	require.True(t, g.add(commitOn(1, 9)))
-	require.True(t, g.complete())
-	require.True(t, g.add(commitOn(1, 6)))
-	require.Equal(t, []table.Run{{Lane: 1, First: 7, Last: 8, At: 89}}, g.gaps())
+	c := newCoverageSince(45, &table.Lanes{headOn(0, 4), headOn(1, 9)})
+	require.False(t, c.complete(), "the second lane's head lies in the stretch")
+	require.True(t, c.add(commitOn(1, 9)))
+	require.True(t, c.complete())
+	require.True(t, c.add(commitOn(1, 6)))
+	require.Equal(t, []table.Run{{Lane: 1, First: 7, Last: 8, At: 89}}, c.gaps())
 }

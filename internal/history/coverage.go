@@ -15,11 +15,12 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// gathering proves that no commit of a stretch is missing, and fills the gaps. It
-// keeps no commit, so its memory follows the number of gaps.
-type gathering struct {
+// coverage is which commits of a period have been seen. It proves by the lanes' sequence
+// numbers that none is missing, and fills the gaps. It keeps no commit, so its memory
+// follows the number of gaps.
+type coverage struct {
 	mu sync.Mutex
-	// seen counts the commits before the stretch and after it too.
+	// seen counts the commits before the period and after it too.
 	// Invariant: each lane's runs are in order, with a gap between any two.
 	seen [revision.Lanes][]run
 	// startUnknown lanes begin with the earliest commit that is added.
@@ -32,18 +33,18 @@ type run struct {
 	firstAt     revision.Timestamp
 }
 
-// newGathering is for the commits after start and up to end.
-func newGathering(start, end *table.Lanes) *gathering {
-	g := &gathering{}
+// newCoverage is for the commits after start and up to end.
+func newCoverage(start, end *table.Lanes) *coverage {
+	c := &coverage{}
 	for lane, head := range end {
-		g.join(lane, run{last: start[lane].Sequence})
-		g.join(lane, run{first: head.Sequence + 1, last: math.MaxInt64, firstAt: head.Revision.Timestamp() + 1})
+		c.join(lane, run{last: start[lane].Sequence})
+		c.join(lane, run{first: head.Sequence + 1, last: math.MaxInt64, firstAt: head.Revision.Timestamp() + 1})
 	}
-	return g
+	return c
 }
 
-// newGatheringSince is for a stretch whose first heads can no longer be read.
-func newGatheringSince(first revision.Timestamp, end *table.Lanes) *gathering {
+// newCoverageSince is for a period whose first heads can no longer be read.
+func newCoverageSince(first revision.Timestamp, end *table.Lanes) *coverage {
 	var start table.Lanes
 	var unknown [revision.Lanes]bool
 	for lane, head := range end {
@@ -53,26 +54,26 @@ func newGatheringSince(first revision.Timestamp, end *table.Lanes) *gathering {
 			unknown[lane] = true
 		}
 	}
-	g := newGathering(&start, end)
-	g.startUnknown = unknown
-	return g
+	c := newCoverage(&start, end)
+	c.startUnknown = unknown
+	return c
 }
 
 // add reports whether commit was new.
-func (g *gathering) add(commit *table.Commit) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
+func (c *coverage) add(commit *table.Commit) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	lane := commit.Lane
-	if g.startUnknown[lane] {
-		g.startUnknown[lane] = false
-		g.seen[lane] = g.seen[lane][1:]
+	if c.startUnknown[lane] {
+		c.startUnknown[lane] = false
+		c.seen[lane] = c.seen[lane][1:]
 	}
-	return g.join(lane, run{commit.Sequence, commit.Sequence, commit.At})
+	return c.join(lane, run{commit.Sequence, commit.Sequence, commit.At})
 }
 
 // join adds a run, unless it overlaps one that is there.
-func (g *gathering) join(lane int, added run) bool {
-	runs := g.seen[lane]
+func (c *coverage) join(lane int, added run) bool {
+	runs := c.seen[lane]
 	from := sort.Search(len(runs), func(i int) bool { return runs[i].last >= added.first })
 	to := from
 	if to < len(runs) && runs[to].first <= added.last {
@@ -86,20 +87,20 @@ func (g *gathering) join(lane int, added run) bool {
 		from--
 		added.first, added.firstAt = runs[from].first, runs[from].firstAt
 	}
-	g.seen[lane] = slices.Replace(runs, from, to, added)
+	c.seen[lane] = slices.Replace(runs, from, to, added)
 	return true
 }
 
-func (g *gathering) complete() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return !slices.ContainsFunc(g.seen[:], func(runs []run) bool { return len(runs) > 1 })
+func (c *coverage) complete() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return !slices.ContainsFunc(c.seen[:], func(runs []run) bool { return len(runs) > 1 })
 }
 
-func (g *gathering) gaps() (gaps []table.Run) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for lane, runs := range g.seen {
+func (c *coverage) gaps() (gaps []table.Run) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for lane, runs := range c.seen {
 		for i, next := range runs[1:] {
 			gaps = append(gaps, table.Run{Lane: lane, First: runs[i].last + 1, Last: next.first - 1, At: next.firstAt - 1})
 		}
@@ -109,16 +110,16 @@ func (g *gathering) gaps() (gaps []table.Run) {
 
 // fill reads the gaps directly, and goes on after errors for as long as it gets
 // further. visit must add each commit. Its calls are concurrent.
-func (g *gathering) fill(ctx context.Context, store *kv.Store, visit func(*table.Commit)) error {
+func (c *coverage) fill(ctx context.Context, store *kv.Store, visit func(*table.Commit)) error {
 	for {
-		gaps := g.gaps()
+		gaps := c.gaps()
 		var reads errgroup.Group
 		reads.SetLimit(revision.Lanes)
 		for _, gap := range gaps {
 			reads.Go(func() error { return store.ReadDirectly(ctx, gap, visit) })
 		}
 		err := reads.Wait()
-		if ctx.Err() != nil || errors.Is(err, table.ErrHistoryGone) || errors.Is(err, table.ErrBadLane) || slices.Equal(gaps, g.gaps()) {
+		if ctx.Err() != nil || errors.Is(err, table.ErrHistoryGone) || errors.Is(err, table.ErrBadLane) || slices.Equal(gaps, c.gaps()) {
 			return err
 		}
 	}
