@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/spannerstore/spannerstore/internal/fair"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -32,15 +33,16 @@ const (
 // one of them wins, and a renewed object survives. To spare the losers their
 // transactions, a server stands by until it sees nobody at work, and again when it loses.
 type reaper struct {
-	store  *kv.Store
+	store *kv.Store
+	// atWork is false while it stands by.
 	atWork bool
 	// clearUntil is a time before which it knows of nothing left to delete.
 	clearUntil revision.Timestamp
 	backlog    int
 	// firstDue is what a server at work would have deleted first, at the last look while standing by.
 	firstDue table.Row
-	// passedFlood is when it last read past a full page.
-	passedFlood revision.Timestamp
+	// readPastPage is when it last read past a full page.
+	readPastPage revision.Timestamp
 }
 
 // poll reaps from where the last polls left nothing behind. Deleted entries stay
@@ -74,13 +76,12 @@ func (r *reaper) sweep(ctx context.Context) error {
 	})
 }
 
-// isDue does not trust the index, which holds only a hint. Both these times are Spanner's.
+// isDue does not trust the index, which has only a hint. Both these times are Spanner's.
 func isDue(row table.Row, now revision.Timestamp) bool { return row.TTL > 0 && row.Deadline() <= now }
 
 // reap deletes all that read finds due, unless another server is doing so.
 func (r *reaper) reap(ctx context.Context, read func() ([]table.Row, revision.Timestamp, error)) error {
-	// The first commit finds out cheaply whether another server is at work.
-	for most := revision.Slots; ; most = expiryPage {
+	for {
 		rows, now, err := read()
 		if err != nil {
 			return err
@@ -96,9 +97,7 @@ func (r *reaper) reap(ctx context.Context, read func() ([]table.Row, revision.Ti
 				return err
 			}
 		}
-		if len(due) > most {
-			due, more = due[:most], true
-		} else if more {
+		if more {
 			if due, err = r.withOthers(ctx, due, now); err != nil {
 				return err
 			}
@@ -117,30 +116,28 @@ func (r *reaper) reap(ctx context.Context, read func() ([]table.Row, revision.Ti
 }
 
 // withOthers adds to a full page, which one tenant's flood may have filled, a page of what
-// has lately fallen due. The tenants with the least come first in that.
+// has lately fallen due. The tenants take turns for the places in that.
 func (r *reaper) withOthers(ctx context.Context, page []table.Row, now revision.Timestamp) ([]table.Row, error) {
-	if now.Sub(r.passedFlood) < interval {
+	if now.Sub(r.readPastPage) < interval {
 		return page, nil
 	}
-	from := max(r.passedFlood, now.Add(-floodLookBack)).Add(-floodMargin)
+	from := max(r.readPastPage, now.Add(-floodLookBack)).Add(-floodMargin)
 	rows, at, err := r.store.ExpiringOfEach(ctx, from, expiryPage)
 	if err != nil {
 		return nil, err
 	}
-	r.passedFlood = now
+	r.readPastPage = now
 	paged := make(map[revision.Revision]bool, len(page))
 	for _, row := range page {
 		paged[row.Revision] = true
 	}
-	rows = slices.DeleteFunc(rows, func(row table.Row) bool { return paged[row.Revision] || !isDue(row, at) })
-	due := map[string]int{}
+	var others fair.Queue[string, table.Row]
 	for _, row := range rows {
-		due[table.FirstSegment(row.Key)]++
+		if !paged[row.Revision] && isDue(row, at) {
+			others.Push(table.FirstSegment(row.Key), row, 1)
+		}
 	}
-	slices.SortStableFunc(rows, func(a, b table.Row) int {
-		return cmp.Compare(due[table.FirstSegment(a.Key)], due[table.FirstSegment(b.Key)])
-	})
-	return append(rows[:min(len(rows), expiryPage)], page...), nil
+	return append(others.Pop(expiryPage), page...), nil
 }
 
 // noteBacklog adds to the gauge, which the polls and the sweep share.

@@ -2,6 +2,8 @@ package maintain
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,19 +25,14 @@ const (
 // repeated. Its zero value has nothing to do.
 type ExternalWrites struct {
 	mu sync.Mutex
-	// latest is the time of the last write reported, and written the rows that mend has yet to take.
-	latest  revision.Timestamp
-	written []writtenRow
+	// latest is the time of the last write reported.
+	latest revision.Timestamp
+	// written has the time of each key's last external write, until mend takes it.
+	written map[string]revision.Timestamp
 
-	// Only mend uses these. They outlast an error, so that the next round goes on from there.
-	todo            []writtenRow
-	mending, mended revision.Timestamp
-	rewritten       int
-}
-
-type writtenRow struct {
-	key string
-	at  revision.Timestamp
+	// Only mend uses these. They outlast an error.
+	mended    revision.Timestamp
+	rewritten int
 }
 
 // Report notes an external write without blocking.
@@ -43,9 +40,12 @@ func (e *ExternalWrites) Report(at revision.Timestamp, keys []string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.latest = max(e.latest, at)
+	if e.written == nil {
+		e.written = map[string]revision.Timestamp{}
+	}
 	for _, key := range keys {
 		if !table.System.Contains(key) && len(key) <= table.MaxKeyBytes {
-			e.written = append(e.written, writtenRow{key, at})
+			e.written[key] = max(e.written[key], at)
 		}
 	}
 }
@@ -53,26 +53,30 @@ func (e *ExternalWrites) Report(at revision.Timestamp, keys []string) {
 // mend handles the writes reported so far.
 func (e *ExternalWrites) mend(ctx context.Context, store *kv.Store) error {
 	e.mu.Lock()
-	e.mending, e.todo, e.written = e.latest, append(e.todo, e.written...), nil
+	latest, written := e.latest, e.written
+	e.written = nil
 	e.mu.Unlock()
-	for rows := firstRewritePage; len(e.todo) > 0; {
-		page := e.todo[:min(rows, len(e.todo))]
-		bytes, err := e.rewrite(ctx, store, page)
+	for keys, rows := slices.Sorted(maps.Keys(written)), firstRewritePage; len(keys) > 0; {
+		page := keys[:min(rows, len(keys))]
+		bytes, err := e.rewrite(ctx, store, page, written)
 		if err != nil {
+			// The next round goes on from here.
+			for _, key := range keys {
+				e.Report(written[key], []string{key})
+			}
 			return err
 		}
-		e.todo = e.todo[len(page):]
+		keys = keys[len(page):]
 		rows = min(1+len(page)*rewritePageBytes/max(bytes, 1), 2*rows, mostRewritePage)
 	}
-	e.todo = nil
-	if e.mending == e.mended && e.rewritten == 0 {
+	if latest == e.mended && e.rewritten == 0 {
 		return nil
 	}
 	heads, err := store.Heads(ctx)
 	if err != nil {
 		return err
 	}
-	needsReset := heads.Reset.Timestamp() <= e.mending
+	needsReset := heads.Reset.Timestamp() <= latest
 	if needsReset {
 		if _, err := Reset(ctx, store, "the table was written without spannerstore"); err != nil {
 			return err
@@ -80,22 +84,14 @@ func (e *ExternalWrites) mend(ctx context.Context, store *kv.Store) error {
 	}
 	if needsReset || e.rewritten > 0 {
 		store.Metrics().ExternalWrites.Inc()
-		store.Log().Info("Mended a change that was made to the table without spannerstore", "writtenAt", e.mending.Time(), "rewritten", e.rewritten)
+		store.Log().Info("Mended a change that was made to the table without spannerstore", "writtenAt", latest.Time(), "rewritten", e.rewritten)
 	}
-	e.mended, e.rewritten = e.mending, 0
+	e.mended, e.rewritten = latest, 0
 	return nil
 }
 
-// rewrite returns the bytes that it read.
-func (e *ExternalWrites) rewrite(ctx context.Context, store *kv.Store, page []writtenRow) (bytes int, err error) {
-	var keys []string
-	writtenAt := make(map[string]revision.Timestamp, len(page))
-	for _, row := range page {
-		if writtenAt[row.key] == 0 {
-			keys = append(keys, row.key)
-		}
-		writtenAt[row.key] = max(writtenAt[row.key], row.at)
-	}
+// rewrite gives new revisions to the rows that nobody has written since, and returns the bytes that it read.
+func (e *ExternalWrites) rewrite(ctx context.Context, store *kv.Store, keys []string, writtenAt map[string]revision.Timestamp) (bytes int, err error) {
 	rows, err := store.RowsAt(ctx, 0, keys, "mend")
 	if err != nil {
 		return 0, err

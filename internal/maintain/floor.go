@@ -11,26 +11,30 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// pulseInterval is well within the shortest version retention, one hour.
+// pulseInterval is how long the current revision may stand still. It is well within the shortest version retention, one hour.
 const pulseInterval = 10 * time.Minute
 
 // PrepareToWrite makes the commit that must precede serving, so that the current revision
-// is one that Spanner can still read. If the last one no longer is, or the rows
-// came from another database, it resets: clients may hold revisions that never
+// is one that Spanner can still read. If the last one is not, or the rows
+// came from another database, it resets: clients may have revisions that never
 // led to this data.
 func PrepareToWrite(ctx context.Context, store *kv.Store) error {
-	state, err := store.Heads(ctx)
+	heads, err := store.Heads(ctx)
 	if err != nil {
 		return err
 	}
-	if state.Origin != 0 {
-		if err := resetIfHistoryIsBroken(ctx, store, state); err != nil {
-			return err
-		}
+	first := kv.Write{Key: table.OriginKey, Expect: heads.Origin, Value: []byte(store.Database())}
+	switch {
+	case heads.Origin == 0:
+		// A new database has no clients to tell.
+	case sameDatabase(heads.OriginDatabase, store.Database()):
+		first = kv.Write{Key: table.PulseKey, Expect: kv.AnyRevision}
+		err = ResetIfLastRevisionExpired(ctx, store, heads)
+	default:
+		_, err = Reset(ctx, store, "the data was restored from "+heads.OriginDatabase)
 	}
-	first := kv.Write{Key: table.PulseKey, Expect: kv.AnyRevision}
-	if state.Origin == 0 || !sameDatabase(state.OriginDatabase, store.Database()) {
-		first = kv.Write{Key: table.OriginKey, Expect: state.Origin, Value: []byte(store.Database())}
+	if err != nil {
+		return err
 	}
 	// A conflict means that another server has just made the same commit.
 	_, err = store.Write(ctx, first)
@@ -50,15 +54,16 @@ func sameDatabase(a, b string) bool {
 	return x[rest] == y[rest] && (x[project] == y[project] || (x[number] == "") != (y[number] == ""))
 }
 
-func resetIfHistoryIsBroken(ctx context.Context, store *kv.Store, state *kv.Heads) error {
-	reason := "the data was restored from " + state.OriginDatabase
-	if sameDatabase(state.OriginDatabase, store.Database()) {
-		if _, err := store.HeadsAt(ctx, state.Lanes.LastChange().Timestamp()); !errors.Is(err, table.ErrHistoryGone) {
-			return err
-		}
-		reason = "the last revision is older than the versions that Spanner keeps"
+// ResetIfLastRevisionExpired resets if Spanner cannot read the current revision any more.
+// That can be the only sign of a restore, and any commit would hide it.
+func ResetIfLastRevisionExpired(ctx context.Context, store *kv.Store, heads *kv.Heads) error {
+	if heads.Origin == 0 {
+		return nil
 	}
-	_, err := Reset(ctx, store, reason)
+	_, err := store.HeadsAt(ctx, heads.Lanes.LastChange().Timestamp())
+	if errors.Is(err, table.ErrHistoryGone) {
+		_, err = Reset(ctx, store, "the last revision is older than the versions that Spanner keeps")
+	}
 	return err
 }
 
@@ -73,15 +78,15 @@ func Reset(ctx context.Context, store *kv.Store, reason string) (revision.Revisi
 // Compact raises the floor to rev. It never lowers it, and deletes nothing.
 func Compact(ctx context.Context, store *kv.Store, rev revision.Revision) error {
 	for {
-		state, err := store.Heads(ctx)
-		if err != nil || state.Floor >= rev {
+		heads, err := store.Heads(ctx)
+		if err != nil || heads.Floor >= rev {
 			return err
 		}
 		// The compaction's own commit makes the next number a past one.
-		if err := rev.CheckNotAfter(state.Revision + 1); err != nil {
+		if err := rev.CheckNotAfter(heads.Revision + 1); err != nil {
 			return err
 		}
-		if err := writeFloor(ctx, store, state, rev); err != nil {
+		if err := writeFloor(ctx, store, heads, rev); err != nil {
 			return err
 		}
 	}
@@ -97,15 +102,15 @@ func writeFloor(ctx context.Context, store *kv.Store, seen *kv.Heads, floor revi
 // to two intervals of history stay, however many servers call this. An interval
 // of zero turns compaction off.
 func advanceFloor(ctx context.Context, store *kv.Store, compactionInterval time.Duration) error {
-	state := store.LastHeads()
+	heads := store.LastHeads()
 	var err error
 	switch {
-	case state.Origin == 0:
+	case heads.Origin == 0:
 		// The database has been dropped and created again.
 		err = PrepareToWrite(ctx, store)
-	case compactionInterval > 0 && state.ReadAt.Sub(max(state.LastCompaction, state.Origin).Timestamp()) >= compactionInterval:
-		err = writeFloor(ctx, store, state, max(state.Floor, state.LastCompaction, state.Origin))
-	case state.ReadAt.Sub(state.Lanes.LastChange().Timestamp()) >= pulseInterval:
+	case compactionInterval > 0 && heads.ReadAt.Sub(max(heads.LastCompaction, heads.Origin).Timestamp()) >= compactionInterval:
+		err = writeFloor(ctx, store, heads, max(heads.Floor, heads.LastCompaction, heads.Origin))
+	case heads.ReadAt.Sub(heads.Lanes.LastChange().Timestamp()) >= pulseInterval:
 		_, err = store.Write(ctx, kv.Write{Key: table.PulseKey, Expect: kv.AnyRevision})
 	}
 	return err
