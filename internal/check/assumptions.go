@@ -28,22 +28,23 @@ func broken(format string, args ...any) error {
 	}
 }
 
-// strongReads brackets a read between two commits, so that this machine's clock only measures an interval.
+// strongReads reads between two commits, so that this machine's clock only has to measure an interval.
 func (p *prober) strongReads(ctx context.Context) (string, error) {
-	before := p.lastCommit()
+	before := p.last.Revision.Timestamp()
 	if !pause.For(ctx, idleTime) {
 		return "", ctx.Err()
 	}
 	started := time.Now()
-	at, err := p.store.Client().Read(ctx, table.Read{Keys: []string{p.key}, Tag: "check"}, func(table.Row) error { return nil })
+	at, err := p.row.Read(ctx)
 	if err == nil {
 		err = p.update(ctx)
 	}
 	if err != nil {
 		return "", err
 	}
-	switch behind := p.lastCommit().Sub(at) - time.Since(started); {
-	case at < before || at >= p.lastCommit():
+	after := p.last.Revision.Timestamp()
+	switch behind := after.Sub(at) - time.Since(started); {
+	case at < before || at >= after:
 		return "", broken("a strong read's timestamp does not lie between the commits before and after it")
 	case behind > idleTime/2:
 		return "", broken("a strong read's timestamp is %s behind the present", behind.Round(time.Millisecond))
@@ -56,21 +57,19 @@ func (p *prober) strongReads(ctx context.Context) (string, error) {
 func (p *prober) conflicts(ctx context.Context) (string, error) {
 	reached, resume := make(chan struct{}), make(chan struct{})
 	release := sync.OnceFunc(func() { close(resume) })
-	slow := newCommitter(p.second, p.report.Database, sync.OnceFunc(func() { close(reached); <-resume }))
 	var (
 		loser    kv.Result
 		loserErr error
 	)
-	overtaken, done := p.nextWrite(), make(chan struct{})
+	expected, value, done := p.last.Revision, newValue(), make(chan struct{})
 	go func() {
 		defer close(done)
-		loser, loserErr = slow.Write(ctx, overtaken)
+		loser, loserErr = p.second.Write(ctx, expected, value, sync.OnceFunc(func() {
+			close(reached)
+			<-resume
+		}))
 	}()
-	defer func() {
-		release()
-		<-done
-		slow.Close()
-	}()
+	defer release()
 	select {
 	case <-reached:
 	case <-done:
@@ -82,11 +81,11 @@ func (p *prober) conflicts(ctx context.Context) (string, error) {
 	blocked := !impatience.Stop()
 	release()
 	<-done
-	if loser.Applied && loser.Revision > p.row.Revision {
-		p.row = table.Row{Value: overtaken.Value, Revision: loser.Revision}
+	if loser.Applied && loser.Revision > p.last.Revision {
+		p.noteWrite(loser.Revision, value)
 	}
 	switch {
-	case blocked && (err == nil || errors.Is(err, errProbeChanged)):
+	case blocked && (err == nil || errors.Is(err, errRowChanged)):
 		return "", broken("a transaction's read held up another's commit for %s, so read locks are not optimistic", lockPatience)
 	case err != nil || loserErr != nil:
 		return "", errors.Join(err, loserErr)
@@ -98,21 +97,12 @@ func (p *prober) conflicts(ctx context.Context) (string, error) {
 
 // versionedReads rebuilds the last update and the delete, as a server does when the stream is late.
 func (p *prober) versionedReads(ctx context.Context) (string, error) {
-	for _, written := range p.history[len(p.history)-2:] {
-		at, lane := written.Revision.Timestamp(), written.Revision.Lane()
-		heads, err := p.store.HeadsAt(ctx, at)
-		if err != nil {
-			return "", err
-		}
-		var rebuilt []table.Change
-		if head := heads.Lanes[lane]; head.Revision == written.Revision {
-			run := table.Run{Lane: lane, First: head.Sequence, Last: head.Sequence, At: at}
-			err = p.store.ReadDirectly(ctx, run, func(commit *table.Commit) { rebuilt = commit.Changes })
-		}
+	for _, written := range p.writes[len(p.writes)-2:] {
+		rebuilt, err := p.row.ReadDirectly(ctx, written.Revision)
 		if err != nil && !errors.Is(err, table.ErrBadLane) {
 			return "", err
 		}
-		if len(rebuilt) != 1 || !sameChange(rebuilt[0], written.Change) {
+		if !sameChange(rebuilt, written.Change) {
 			return "", broken("reads at a commit's timestamp and a microsecond earlier do not show what it changed")
 		}
 	}
@@ -120,5 +110,5 @@ func (p *prober) versionedReads(ctx context.Context) (string, error) {
 }
 
 func sameChange(a, b table.Change) bool {
-	return a.Key == b.Key && a.Kind == b.Kind && a.Revision == b.Revision && bytes.Equal(a.Value, b.Value) && bytes.Equal(a.Previous, b.Previous)
+	return a.Kind == b.Kind && a.Revision == b.Revision && bytes.Equal(a.Value, b.Value) && bytes.Equal(a.Previous, b.Previous)
 }

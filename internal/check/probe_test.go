@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spannerstore/spannerstore/internal/check/scratch"
 	"github.com/spannerstore/spannerstore/internal/feed"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
@@ -295,7 +296,7 @@ func TestAServerDeletesTheRowThatACheckCouldNot(t *testing.T) {
 		// A whole server's feed would have read them.
 		_, err := server.Heads(t.Context())
 		require.NoError(t, err)
-		ctx, cancel := context.WithTimeout(t.Context(), lifetime+time.Minute)
+		ctx, cancel := context.WithTimeout(t.Context(), scratch.Lifetime+time.Minute)
 		defer cancel()
 		maintain.Run(ctx, server, 0, &maintain.ExternalWrites{})
 		require.Equal(t, []string{table.OriginKey}, rowsBesideLanes(t, fake))

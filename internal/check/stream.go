@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/spannerstore/spannerstore/internal/changestream"
+	"github.com/spannerstore/spannerstore/internal/check/scratch"
 	"github.com/spannerstore/spannerstore/internal/diagnosis"
 	"github.com/spannerstore/spannerstore/internal/feed"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -24,10 +24,8 @@ const (
 		"; otherwise size the instance for servers that read each other's commits directly"
 )
 
-// stream collects the probe's changes from the change stream, read as a server reads it.
+// stream collects the row's changes from the change stream, read as a server reads it.
 type stream struct {
-	key    string
-	now    func() revision.Timestamp
 	cancel context.CancelFunc
 	// err is set before ended is closed.
 	ended chan struct{}
@@ -44,17 +42,16 @@ type arrival struct {
 	age time.Duration
 }
 
-// follow returns once the probe's last write has come through, or failed to, so that
+// follow returns once the last write has come through, or failed to, so that
 // the time to open the queries is not taken for delay.
-func follow(ctx context.Context, p *prober) *stream {
-	s := &stream{key: p.key, now: p.store.Now, ended: make(chan struct{}), arrived: map[revision.Revision]arrival{}}
+func follow(ctx context.Context, row *scratch.Row, last write) *stream {
+	s := &stream{ended: make(chan struct{}), arrived: map[revision.Revision]arrival{}}
 	ctx, s.cancel = context.WithCancel(ctx)
-	reader := changestream.NewReader(p.second, p.store.Metrics(), p.store.Log(), p.lastCommit(), changestream.Receiver{Streamed: s.streamed})
 	go func() {
 		defer close(s.ended)
-		s.err = reader.Follow(ctx, p.store.Now)
+		s.err = row.Follow(ctx, last.Revision.Timestamp(), s.add)
 	}()
-	_ = s.await(p.row.Revision) // The measurement meets the same error.
+	_ = s.await(last) // The measurement meets the same error.
 	return s
 }
 
@@ -63,15 +60,11 @@ func (s *stream) stop() {
 	<-s.ended
 }
 
-func (s *stream) streamed(transaction changestream.Transaction) {
-	if transaction.Commit == nil || transaction.Commit.Changes[0].Key != s.key {
-		return
-	}
-	change := transaction.Commit.Changes[0]
+func (s *stream) add(change table.Change, age time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if _, repeat := s.arrived[change.Revision]; !repeat {
-		s.arrived[change.Revision] = arrival{change, time.Now(), s.now().Sub(change.Revision.Timestamp())}
+		s.arrived[change.Revision] = arrival{change, time.Now(), age}
 	}
 }
 
@@ -81,11 +74,11 @@ func (s *stream) arrivals() map[revision.Revision]arrival {
 	return maps.Clone(s.arrived)
 }
 
-// await returns when all the changes have arrived, or patience has run out, or with the stream's error.
-func (s *stream) await(changes ...revision.Revision) error {
+// await returns when the changes have arrived, or streamPatience has passed, or with the stream's error.
+func (s *stream) await(writes ...write) error {
 	timeout := time.After(streamPatience)
-	for _, rev := range changes {
-		for s.arrivals()[rev].at.IsZero() {
+	for _, written := range writes {
+		for s.arrivals()[written.Revision].at.IsZero() {
 			select {
 			case <-time.After(10 * time.Millisecond):
 			case <-timeout:
@@ -100,11 +93,7 @@ func (s *stream) await(changes ...revision.Revision) error {
 
 // streamDelay counts from a commit's acknowledgement, so that it needs no clock but this machine's.
 func (p *prober) streamDelay(context.Context) (string, error) {
-	var awaited []revision.Revision
-	for _, written := range p.history {
-		awaited = append(awaited, written.Revision)
-	}
-	switch err := p.stream.await(awaited...); {
+	switch err := p.stream.await(p.writes...); {
 	case isRefusal(err):
 		return "", err
 	case errors.Is(err, table.ErrBadRecord):
@@ -115,8 +104,8 @@ func (p *prober) streamDelay(context.Context) (string, error) {
 	}
 	arrived, missing, late := p.stream.arrivals(), 0, 0
 	grace := feed.StreamGrace(p.usualRead)
-	delays := make([]time.Duration, len(p.history))
-	for i, written := range p.history {
+	delays := make([]time.Duration, len(p.writes))
+	for i, written := range p.writes {
 		found, ok := arrived[written.Revision]
 		if !ok || found.age >= grace {
 			late++
@@ -144,7 +133,7 @@ func (p *prober) streamDelay(context.Context) (string, error) {
 
 func (p *prober) oldValues(context.Context) (string, error) {
 	arrived := p.stream.arrivals()
-	for _, written := range p.history {
+	for _, written := range p.writes {
 		if found, ok := arrived[written.Revision]; ok && !sameChange(found.Change, written.Change) {
 			return "", oldValuesProblem(nil)
 		}

@@ -67,7 +67,7 @@ func (p *prober) judge(name Name, took []time.Duration, limit time.Duration, fix
 
 func (p *prober) readLatency(ctx context.Context) (string, error) {
 	read := func() error {
-		_, err := p.store.Get(ctx, p.key)
+		_, err := p.row.Get(ctx)
 		return err
 	}
 	for range warmUpReads {
@@ -86,10 +86,10 @@ func (p *prober) readLatency(ctx context.Context) (string, error) {
 func (p *prober) commitLatency(ctx context.Context) (string, error) {
 	// The pause keeps the load slight, and spreads the commits over the stream's heartbeats.
 	const rest = 20 * time.Millisecond
-	p.history = nil
+	p.writes = nil
 	took, err := sample(ctx, rest, func() error { return p.update(ctx) })
 	if err == nil {
-		err = p.delete(ctx)
+		err = p.write(ctx, nil)
 	}
 	if err != nil {
 		return "", err
