@@ -24,10 +24,10 @@ const (
 	silenceLimit = 10 * time.Second
 	// refusalLimit is how many errors in a row a partition may answer with.
 	refusalLimit = 3
-	// muteLimit is for a refusal that shows as silence, as it does when the client tries again unseen.
-	muteLimit = time.Minute
-	// stallLimit takes their place in ReadAll, whose caller has no other source.
-	stallLimit = 5 * time.Minute
+	// noProgressLimit is for a refusal that shows as silence, as it does when the client tries again unseen.
+	noProgressLimit = time.Minute
+	// readAllLimit takes the place of those two in ReadAll, whose caller has no other source.
+	readAllLimit = 5 * time.Minute
 	// root stands for the query that lists the partitions alive at the start.
 	root = ""
 )
@@ -54,10 +54,11 @@ type partition struct {
 type poll struct {
 	*Reader
 	// now is nil unless the poll follows the stream. It otherwise stops at end.
-	now      func() revision.Timestamp
-	end      revision.Timestamp
-	thorough bool
-	queries  *errgroup.Group
+	now func() revision.Timestamp
+	end revision.Timestamp
+	// readAll is set for ReadAll.
+	readAll bool
+	queries *errgroup.Group
 }
 
 // run ends every query once one fails: part of a stream is of little use, and the
@@ -115,12 +116,14 @@ func (p *poll) readPartition(ctx context.Context, state *partition) error {
 			p.update(func() { p.finish(state) })
 			return nil
 		case p.now != nil || state.token == root:
-		case !p.thorough:
+			// Only a child record ends these.
+		case !p.readAll:
 			return nil
 		case askedAgain && !moved:
 			p.update(func() { state.from = p.end + 1 })
 			return nil
 		default:
+			// The query may have ended without its child record.
 			askedAgain = true
 		}
 		if !pause.For(ctx, delay()) {
@@ -129,22 +132,22 @@ func (p *poll) readPartition(ctx context.Context, state *partition) error {
 	}
 }
 
-func (p *poll) givesUp(err error, refusals int, stalled time.Duration) bool {
-	if code := status.Code(err); p.thorough && code != codes.PermissionDenied && code != codes.Unauthenticated {
-		return stalled > stallLimit
+func (p *poll) givesUp(err error, refusals int, sinceProgress time.Duration) bool {
+	if code := status.Code(err); p.readAll && code != codes.PermissionDenied && code != codes.Unauthenticated {
+		return sinceProgress > readAllLimit
 	}
-	return refusals >= refusalLimit || stalled > muteLimit
+	return refusals >= refusalLimit || sinceProgress > noProgressLimit
 }
 
 func (p *poll) query(ctx context.Context, query table.StreamQuery, state *partition) (hasChildren bool, err error) {
 	watched, cancel := context.WithCancel(ctx)
 	defer cancel()
-	watchdog := time.AfterFunc(silenceLimit, cancel)
-	defer watchdog.Stop()
+	silence := time.AfterFunc(silenceLimit, cancel)
+	defer silence.Stop()
 	endsWithData := false
 	err = p.client.Changes(watched, query, func(record table.Record) error {
-		watchdog.Stop()
-		defer watchdog.Reset(silenceLimit)
+		silence.Stop()
+		defer silence.Reset(silenceLimit)
 		if len(record.Children) > 0 {
 			hasChildren = true
 			p.update(func() { p.adopt(ctx, record.Children, max(record.At, query.Start)) })
@@ -157,7 +160,7 @@ func (p *poll) query(ctx context.Context, query table.StreamQuery, state *partit
 		if record.Data == nil {
 			return nil
 		}
-		if p.thorough {
+		if p.readAll {
 			p.awaitOthers(ctx, record.At)
 		}
 		return p.receive(record.At, record.Data)
@@ -188,11 +191,11 @@ func (p *poll) finish(state *partition) {
 	maps.DeleteFunc(p.partitions, func(_ string, old *partition) bool { return old.finished && old.from < read })
 }
 
-// awaitOthers holds a partition back while many parts wait for slower ones. The slowest never waits.
+// awaitOthers delays a partition while many parts wait for slower ones. The slowest never waits.
 func (p *poll) awaitOthers(ctx context.Context, at revision.Timestamp) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for ctx.Err() == nil && p.assembler.bytes > pacedIncompleteBytes {
+	for ctx.Err() == nil && p.assembler.bytes > readAllIncompleteBytes {
 		if _, read := p.progress(); at <= read {
 			return
 		}

@@ -18,10 +18,10 @@ import (
 )
 
 // These bound the parts that wait for a partition which lags. Past the first, a
-// reader fails. Past the second, ReadAll holds the other partitions back.
+// reader fails. Past the second, ReadAll delays the other partitions.
 const (
-	maxIncompleteBytes   = 128 << 20
-	pacedIncompleteBytes = 4 << 20
+	maxIncompleteBytes     = 128 << 20
+	readAllIncompleteBytes = 4 << 20
 )
 
 var (
@@ -83,7 +83,7 @@ func (r *Reader) ReadUntil(ctx context.Context, end revision.Timestamp) error {
 // ReadAll is ReadUntil for a reader's last call, however long. It asks each partition
 // again until that brings nothing, keeps them together, and outlasts failures.
 func (r *Reader) ReadAll(ctx context.Context, end revision.Timestamp) error {
-	return (&poll{Reader: r, end: end, thorough: true}).run(ctx)
+	return (&poll{Reader: r, end: end, readAll: true}).run(ctx)
 }
 
 // Progress returns the number of live partitions, and a time before which all are read.

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/spannerstore/spannerstore/internal/diagnosis"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 var (
@@ -28,7 +29,7 @@ type State struct {
 	Version int
 	// Missing names the tables, indexes and streams that are absent or not ready.
 	Missing []string
-	// StreamOptions and DatabaseOptions hold only the options that are set.
+	// StreamOptions and DatabaseOptions have only the options that are set.
 	StreamOptions, DatabaseOptions map[string]string
 	// StreamWatchesTable is whether the change stream covers every column of the table.
 	StreamWatchesTable bool
@@ -121,8 +122,8 @@ func (s State) streamFault() string {
 	if !s.StreamWatchesTable {
 		return "does not watch all of " + Table
 	}
-	if capture := s.StreamOptions["value_capture_type"]; capture != "NEW_ROW_AND_OLD_VALUES" {
-		return fmt.Sprintf("has value_capture_type %q, not NEW_ROW_AND_OLD_VALUES", capture)
+	if capture := s.StreamOptions["value_capture_type"]; capture != table.CaptureType {
+		return fmt.Sprintf("has value_capture_type %q, not %s", capture, table.CaptureType)
 	}
 	if s.StreamOptions["partition_mode"] == "MUTABLE_KEY_RANGE" {
 		return "has partition_mode MUTABLE_KEY_RANGE, which is not supported"

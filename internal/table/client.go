@@ -110,7 +110,7 @@ type DataRecord struct {
 	Mods        []Mod
 }
 
-// CaptureType is the only one whose records hold both sides of a change.
+// CaptureType is the only one whose records have both sides of a change.
 const CaptureType = "NEW_ROW_AND_OLD_VALUES"
 
 // Size returns the bytes of the record's rows, as they were sent.

@@ -32,7 +32,7 @@ type Change struct {
 	PreviousExpiry revision.Timestamp
 }
 
-// Size is about the memory that c holds.
+// Size is about the memory that c uses.
 func (c *Change) Size() int64 {
 	return int64(rowOverhead + len(c.Key) + len(c.Value) + len(c.Previous))
 }
@@ -46,7 +46,7 @@ type Commit struct {
 	Changes []Change
 }
 
-// Size is about the memory that c holds.
+// Size is about the memory that c uses.
 func (c *Commit) Size() int64 {
 	size := int64(64)
 	for i := range c.Changes {

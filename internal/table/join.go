@@ -10,7 +10,7 @@ type Keyed interface{ key() string }
 
 func (r Row) key() string { return r.Key }
 
-// Pair is what two sequences hold at one key. A side that lacks the key is nil.
+// Pair is what two sequences have at one key. A side that lacks the key is nil.
 type Pair[L, R Keyed] struct {
 	Key   string
 	Left  *L

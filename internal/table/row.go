@@ -39,7 +39,7 @@ type Row struct {
 	Manifest []byte
 }
 
-// Size is about the memory that r holds.
+// Size is about the memory that r uses.
 func (r Row) Size() int64 { return int64(rowOverhead + len(r.Key) + len(r.Value)) }
 
 // Deadline returns when a row with a TTL expires.
@@ -53,7 +53,7 @@ func (r Row) Expiry() revision.Timestamp {
 	return r.Deadline()
 }
 
-// FirstSegment returns a for the key /a/b, which is the name of the tenant that could hold it. It is empty for any other shape.
+// FirstSegment returns a for the key /a/b, which is the name of the tenant that could own it. It is empty for any other shape.
 func FirstSegment(key string) string {
 	rest, rooted := strings.CutPrefix(key, "/")
 	if segment, _, nested := strings.Cut(rest, "/"); rooted && nested {
@@ -65,7 +65,7 @@ func FirstSegment(key string) string {
 // Range is the keys from Start up to, but without, End. An empty End has no bound.
 type Range struct{ Start, End string }
 
-// Single returns the range that holds only key.
+// Single returns the range that contains only key.
 func Single(key string) Range { return Range{Start: key, End: key + "\x00"} }
 
 // Prefix returns the range of the keys that begin with prefix. The empty prefix
