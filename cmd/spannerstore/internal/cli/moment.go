@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"math"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/prometheus/common/model"
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -44,41 +46,23 @@ func (f *timeFlag) Set(text string) (err error) {
 	return err
 }
 
-var (
-	errNotAMoment = errors.New("give how long ago, such as 20m or 1.5h, a time with its zone, such as 2026-03-01T09:30:00Z, or a revision")
-
-	// A revision may come with its time, as status prints it.
-	revisionPattern = regexp.MustCompile(`^(\d+)( \(.*\))?$`)
-	durationTerm    = regexp.MustCompile(`^(\d+\.?\d*|\.\d+) ?([A-Z]+) ?`)
-	durationUnits   = map[string]time.Duration{
-		"MS": time.Millisecond,
-		"S":  time.Second, "SEC": time.Second, "SECOND": time.Second,
-		"M": time.Minute, "MIN": time.Minute, "MINUTE": time.Minute,
-		"H": time.Hour, "HR": time.Hour, "HOUR": time.Hour,
-		"D": 24 * time.Hour, "DAY": 24 * time.Hour,
-		"W": 7 * 24 * time.Hour, "WEEK": 7 * 24 * time.Hour,
-		"Y": 365 * 24 * time.Hour, "YEAR": 365 * 24 * time.Hour,
-	}
-
-	zoneLayouts = []string{"Z07:00", " Z07:00", "Z0700", " Z0700", "Z07", " Z07", " UTC", " GMT"}
-	// afterOffset is what Go prints behind a zone's offset: its name, which says less, and perhaps a monotonic reading.
-	afterOffset = regexp.MustCompile(`( [+-]\d{4}) (?:[A-Z]+|[+-]\d+)(?: M=[+-][\d.]+)?$`)
-	// dateLayouts are ISO 8601, with the liberties that people take.
-	dateLayouts = []string{
-		"2006-01-02T15:04:05", "2006-01-02 15:04:05", "2006-01-02T15:04", "2006-01-02 15:04", "2006/01/02 15:04:05", "2006-01-02",
-		"20060102T150405", "20060102T1504",
-	}
-	clockLayouts = []string{"15:04:05", "15:04"}
-	// wordyLayouts are what date and kubectl describe print.
-	wordyLayouts = []string{"Mon Jan 2 15:04:05 UTC 2006", "Mon Jan 2 3:04:05 PM UTC 2006", "Mon, 2 Jan 2006 15:04:05 Z0700", "Mon, 2 Jan 2006 15:04:05 GMT"}
-)
-
 // leastRevision lies in 2001. A smaller number is etcd's revision, a Unix time, or a duration without its unit.
 const leastRevision = 1e18
 
+var (
+	// A revision may come with its time, as status prints it.
+	revisionPattern = regexp.MustCompile(`^(\d+)( \(.*\))?$`)
+	unitAsWord      = regexp.MustCompile(`^([\d.]+) ?(?:(s)econd|(m)inute|(h)our|(d)ay|(w)eek)s?$`)
+
+	// Each of these layouts is tried with each zone. Those without a year are times of day.
+	layouts = []string{"2006-01-02T15:04:05", "2006-01-02 15:04:05", "2006-01-02T15:04", "2006-01-02 15:04", "2006-01-02", "20060102T150405", "15:04:05", "15:04"}
+	zones   = []string{"Z07:00", " Z07:00", "Z0700", " Z0700", " UTC", ""}
+	// These are what `date -u` and `kubectl describe` print.
+	wholeLayouts = []string{"Mon Jan 2 15:04:05 UTC 2006", "Mon Jan 2 3:04:05 PM UTC 2006", time.RFC1123Z}
+)
+
 func parseMoment(text string, local *time.Location) (func(now time.Time) revision.Revision, error) {
-	text = strings.ToUpper(strings.Join(strings.Fields(strings.Trim(strings.TrimSpace(text), `"`)), " "))
-	text = afterOffset.ReplaceAllString(text, "$1")
+	text = strings.ToUpper(strings.Join(strings.Fields(text), " "))
 	if match := revisionPattern.FindStringSubmatch(text); match != nil {
 		number, err := strconv.ParseInt(match[1], 10, 64)
 		if err != nil || number < leastRevision {
@@ -86,81 +70,63 @@ func parseMoment(text string, local *time.Location) (func(now time.Time) revisio
 		}
 		return func(time.Time) revision.Revision { return revision.Revision(number) }, nil
 	}
-	if ago, ok := parseAgo(text); ok {
+	if ago, err := parseAgo(text); err == nil && !strings.ContainsAny(text, "+-") {
 		return func(now time.Time) revision.Revision { return lastRevisionAt(now.Add(-ago)) }, nil
 	}
-	for _, layout := range wordyLayouts {
-		if instant, err := time.Parse(layout, text); err == nil {
-			return func(time.Time) revision.Revision { return lastRevisionAt(instant) }, nil
-		}
+	instant, layout := parseTime(text)
+	switch hasZone := strings.Contains(layout, "07") || strings.Contains(layout, "UTC"); {
+	case layout == "":
+		return nil, errors.New("give how long ago, such as 20m, 1.5h or 2d, a time with its zone, such as 2026-03-01T09:30:00Z or 09:30Z, or a revision")
+	case !hasZone && (!isUTC(instant.In(local)) || !isUTC(time.Now().In(local))):
+		// The output is in UTC, so either guess could pick the wrong hour unnoticed.
+		return nil, fmt.Errorf("give a time with its zone: add Z for UTC, or an offset such as this machine's %s", time.Now().In(local).Format("-07:00"))
+	case strings.Contains(layout, "2006"):
+		return func(time.Time) revision.Revision { return lastRevisionAt(instant) }, nil
 	}
-	if instant, err := parseZoned(text, dateLayouts, local); !errors.Is(err, errNotAMoment) {
-		return func(time.Time) revision.Revision { return lastRevisionAt(instant) }, err
-	}
-	clock, err := parseZoned(text, clockLayouts, local)
-	return func(now time.Time) revision.Revision { return lastRevisionAt(lastTimeClockRead(clock, now)) }, err
+	return func(now time.Time) revision.Revision { return lastRevisionAt(lastTimeClockRead(instant, now)) }, nil
 }
 
-// parseAgo takes fractions, days and words together, which neither Go's parser nor Prometheus' does.
-func parseAgo(text string) (time.Duration, bool) {
-	text = strings.TrimPrefix(strings.TrimSuffix(text, " AGO"), "-")
-	var total float64
-	for first := true; first || text != ""; first = false {
-		term := durationTerm.FindStringSubmatch(text)
-		if term == nil {
-			return 0, false
-		}
-		unit, known := durationUnits[term[2]]
-		if !known {
-			unit, known = durationUnits[strings.TrimSuffix(term[2], "S")]
-		}
-		count, err := strconv.ParseFloat(term[1], 64)
-		if !known || err != nil {
-			return 0, false
-		}
-		total, text = total+count*float64(unit), text[len(term[0]):]
+// parseAgo needs two parsers: Go's takes fractions, and Prometheus' takes days and weeks.
+func parseAgo(text string) (time.Duration, error) {
+	text = unitAsWord.ReplaceAllString(strings.TrimSuffix(strings.ToLower(text), " ago"), "$1$2$3$4$5$6")
+	if ago, err := model.ParseDuration(text); err == nil {
+		return time.Duration(ago), nil
 	}
-	return time.Duration(min(math.Round(total), math.MaxInt64/2)), true
+	return time.ParseDuration(text)
 }
 
-// parseZoned accepts a time with no zone only where the local one is UTC. The
-// output is in UTC, so elsewhere a guess would pick the wrong hour without a sign.
-func parseZoned(text string, layouts []string, local *time.Location) (time.Time, error) {
+// parseTime also returns the layout that fits, or "" if none does.
+func parseTime(text string) (time.Time, string) {
+	all := slices.Clone(wholeLayouts)
 	for _, layout := range layouts {
-		for _, zone := range zoneLayouts {
-			if instant, err := time.Parse(layout+zone, text); err == nil {
-				return instant, nil
-			}
+		for _, zone := range zones {
+			all = append(all, layout+zone)
 		}
-		instant, err := time.Parse(layout, text)
-		if err != nil {
-			continue
-		}
-		here := instant.In(local)
-		if instant.Year() == 0 {
-			here = time.Now().In(local)
-		}
-		if _, offset := here.Zone(); offset != 0 {
-			return time.Time{}, fmt.Errorf("give a time with its zone: add Z for UTC, or %s for this machine's", here.Format("-07:00"))
-		}
-		return instant, nil
 	}
-	return time.Time{}, errNotAMoment
+	for _, layout := range all {
+		if instant, err := time.ParseInLocation(layout, text, time.UTC); err == nil {
+			return instant, layout
+		}
+	}
+	return time.Time{}, ""
+}
+
+func isUTC(instant time.Time) bool {
+	_, offset := instant.Zone()
+	return offset == 0
 }
 
 // lastTimeClockRead returns the latest time up to now with clock's time of day.
 func lastTimeClockRead(clock, now time.Time) time.Time {
-	_, offset := clock.Zone()
-	zone := time.FixedZone("", offset)
-	year, month, day := now.In(zone).Date()
-	today := time.Date(year, month, day, clock.Hour(), clock.Minute(), clock.Second(), clock.Nanosecond(), zone)
+	year, month, day := now.In(clock.Location()).Date()
+	today := time.Date(year, month, day, clock.Hour(), clock.Minute(), clock.Second(), clock.Nanosecond(), clock.Location())
 	if today.After(now) {
 		return today.AddDate(0, 0, -1)
 	}
 	return today
 }
 
-// lastRevisionAt keeps a time that no revision can hold from wrapping round.
+// lastRevisionAt returns the lowest or the highest revision for a time that is out of their range.
 func lastRevisionAt(instant time.Time) revision.Revision {
 	return revision.OfRow(revision.FromTime(instant), math.MaxInt64)
 }
