@@ -16,8 +16,8 @@ import (
 	"golang.org/x/text/transform"
 )
 
-// ErrNotPEM is for a file in which no block begins or ends.
-var ErrNotPEM = errors.New("it is not in PEM, which has a line that starts with -----BEGIN")
+// errNotPEM is for a file in which no block begins or ends.
+var errNotPEM = errors.New("it is not in PEM, which has a line that starts with -----BEGIN")
 
 var (
 	carriageReturn = regexp.MustCompile(`\r\n?`)
@@ -28,8 +28,8 @@ var (
 	binaryByte = regexp.MustCompile(`[\x01-\x08]`)
 )
 
-// Decode returns every block in a file's content. Text around the blocks is ignored.
-func Decode(content []byte) ([]*pem.Block, error) {
+// decode returns every block in a file's content. Text around the blocks is ignored.
+func decode(content []byte) ([]*pem.Block, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), content)
 	if err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func Decode(content []byte) ([]*pem.Block, error) {
 	blocks := readableBlocks(text)
 	switch count := countBlocks(content); {
 	case count == 0:
-		return nil, ErrNotPEM
+		return nil, errNotPEM
 	case len(blocks) != count:
 		return nil, fmt.Errorf("only %d of its %d blocks are whole; look for one that is cut short, edited or in another encoding", len(blocks), count)
 	case binaryByte.Match(text):
@@ -67,7 +67,7 @@ func read(path string) ([]*pem.Block, error) {
 	if err != nil {
 		return nil, err
 	}
-	blocks, err := Decode(content)
+	blocks, err := decode(content)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}

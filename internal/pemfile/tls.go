@@ -8,7 +8,7 @@ import (
 	"fmt"
 )
 
-// Authorities returns a bundle, which must hold only certificates.
+// Authorities returns a bundle, which must contain only certificates.
 func Authorities(path string) (*x509.CertPool, error) {
 	blocks, err := read(path)
 	if err != nil {

@@ -38,7 +38,7 @@ func TestReleasedCommandsAndFlagsStay(t *testing.T) {
 		"tenant set":   output + "--quota 1Gi --write-quota 1 --state serving",
 		"tenant ls":    output,
 		"tenant clone": output + "--at 20m",
-		"serve": "--name a --listen-client-urls a,b --advertise-client-urls a,b --listen-metrics-urls a,b --allow-plain-text --tenants " +
+		"serve": "--name a --listen-client-urls a,b --advertise-client-urls a,b --listen-metrics-urls a,b --tenants " +
 			"--cert-file a --key-file a --trusted-ca-file a --client-cert-auth --client-cert-allowed-hostname a,b --client-crl-file a " +
 			"--cipher-suites a,b --tls-min-version TLS1.2 --tls-max-version TLS1.3 " +
 			"--max-request-bytes 1 --max-requests 1 --max-streams 1 --max-watches 1 --shutdown-delay 1s --shutdown-timeout 1s " +

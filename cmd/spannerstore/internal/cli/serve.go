@@ -1,21 +1,20 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"flag"
 	"fmt"
-	"net/http"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"github.com/spf13/pflag"
+	"go.etcd.io/etcd/client/pkg/v3/tlsutil"
 	"k8s.io/klog/v2"
 
 	"github.com/spannerstore/spannerstore"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/replica"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdapi"
 	"github.com/spannerstore/spannerstore/internal/progress"
@@ -23,15 +22,8 @@ import (
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
-type serveOptions struct {
-	backend      spannerstore.Config
-	endpoint     spannerstore.EtcdConfig
-	listening    listening
-	drainTimeout time.Duration
-}
-
 func newServe(g *globals) *cobra.Command {
-	o := &serveOptions{}
+	config := &replica.Config{OwnsProcess: g.ownsProcess}
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Serve etcd's protocol, for an unmodified kube-apiserver",
@@ -50,128 +42,82 @@ ETCD_TRUSTED_CA_FILE.`,
 			if err := takeEtcdVariables(cmd.Flags()); err != nil {
 				return err
 			}
-			return o.run(cmd.Context(), g)
+			name, err := g.databaseName()
+			if err != nil {
+				return err
+			}
+			config.Backend.Database, config.Backend.Connection = name.String(), spannerstore.Connection(name.Connection)
+			config.Endpoint.Export = g.exportTo
+			return config.Run(cmd.Context())
 		},
 	}
-	flags := cmd.Flags()
-	o.listening.addFlags(flags)
-	flags.StringVar(&o.endpoint.Name, "name", "", "this replica's name in the member list (default the host's name)")
-	flags.StringSliceVar(&o.endpoint.ClientURLs, "advertise-client-urls", nil, "the URLs in the member list (default those listened on)")
-	flags.BoolVar(&o.endpoint.Tenants, "tenants", false, "confine each client to the tenant that its certificate's common name names")
-	flags.StringSliceVar(&o.endpoint.AdminNames, "admin-name", nil, "a common name that reaches every tenant's keys, and etcd's Auth API")
-	flags.Var(bytesQuota(&o.endpoint.DefaultQuotaBytes), "default-quota", "the most bytes for a tenant that has no --quota (default none)")
-	flags.Var(rateQuota(&o.endpoint.DefaultWritesPerSecond), "default-write-quota", "the most writes a second for a tenant that has no --write-quota (default none)")
-	flags.Var((*size.Flag)(&o.endpoint.MemoryBytes), "memory-budget", "the most memory for the whole replica (default 4Gi)")
-	flags.Var((*size.Flag)(&o.endpoint.TenantMemoryBytes), "tenant-memory", "the most memory for one tenant's connections and calls (default 192Mi)")
-	flags.IntVar(&o.endpoint.MaxRequestBytes, "max-request-bytes", etcdapi.DefaultMaxRequestBytes, "the largest request")
-	flags.IntVar(&o.endpoint.MaxRequests, "max-requests", etcdapi.DefaultMaxRequests, "the most requests in flight, for each tenant")
-	flags.IntVar(&o.endpoint.MaxStreams, "max-streams", etcdapi.DefaultMaxStreams, "the most open streams, for each tenant")
-	flags.IntVar(&o.endpoint.MaxWatches, "max-watches", etcdapi.DefaultMaxWatches, "the most open watches, for each tenant")
-	flags.DurationVar(&o.backend.ProgressInterval, "watch-progress-notify-interval", spannerstore.DefaultProgressInterval,
-		"how often an idle watch that asked for progress hears of it")
-	flags.BoolVar(&o.backend.CreateSchema, "spanner-create-schema", false,
-		"create the schema if it is missing and, on the emulator, the instance and the database too")
-	flags.StringVar((*string)(&o.backend.Poller), "spanner-poller", string(spannerstore.PollerAuto), "how to read the change stream: auto, follow or window")
-	flags.Int64Var(&o.backend.HistoryBytes, "watch-history-bytes", spannerstore.DefaultHistoryBytes, "the most memory for recent changes")
-	flags.DurationVar(&o.endpoint.DrainDelay, "shutdown-delay", 0,
-		"how long to go on serving after SIGTERM, with /readyz failing, while a load balancer takes this replica out")
-	flags.DurationVar(&o.drainTimeout, "shutdown-timeout", 20*time.Second, "how long the requests in flight then have to finish")
-	logging := flag.NewFlagSet("", flag.ContinueOnError)
-	klog.InitFlags(logging)
-	flags.AddGoFlag(logging.Lookup("v"))
+	addServeFlags(cmd.Flags(), config)
 	return cmd
 }
 
-func (o *serveOptions) validate() error {
-	e := &o.endpoint
-	// A larger history than usual comes on top of the default.
-	e.MemoryBytes = cmp.Or(e.MemoryBytes, etcdapi.DefaultMemoryBytes+max(o.backend.HistoryBytes-spannerstore.DefaultHistoryBytes, 0))
-	switch {
-	case e.MemoryBytes < o.backend.HistoryBytes+etcdapi.LeastMemoryBytes:
-		return fmt.Errorf("--memory-budget must be at least %s more than --watch-history-bytes, which is %s", byteSize(etcdapi.LeastMemoryBytes), byteSize(o.backend.HistoryBytes))
-	case e.TenantMemoryBytes != 0 && e.TenantMemoryBytes < etcdapi.LeastTenantMemoryBytes:
-		return fmt.Errorf("--tenant-memory must be at least %s", byteSize(etcdapi.LeastTenantMemoryBytes))
-	case !e.Tenants && (len(e.AdminNames) > 0 || e.DefaultQuotaBytes > 0 || e.DefaultWritesPerSecond > 0 || e.TenantMemoryBytes > 0):
-		return errors.New("--admin-name, --default-quota, --default-write-quota and --tenant-memory need --tenants")
-	case min(e.MaxRequestBytes, e.MaxRequests, e.MaxStreams, e.MaxWatches) < 1:
-		return errors.New("--max-request-bytes, --max-requests, --max-streams and --max-watches must be at least 1")
-	case e.MaxRequestBytes > 2*spannerstore.MaxValueBytes:
-		return fmt.Errorf("--max-request-bytes can be at most %d, as no value may be larger than %d", 2*spannerstore.MaxValueBytes, spannerstore.MaxValueBytes)
-	case e.DrainDelay < 0 || o.drainTimeout < 0:
-		return errors.New("--shutdown-delay and --shutdown-timeout must not be negative")
-	}
-	return o.listening.validate(o.endpoint.Tenants)
+func addServeFlags(flags *pflag.FlagSet, c *replica.Config) {
+	flags.StringSliceVar(&c.ClientURLs, "listen-client-urls", []string{"http://127.0.0.1:2379"}, "where to serve clients, as http, https, unix or unixs URLs")
+	flags.StringSliceVar(&c.MetricsURLs, "listen-metrics-urls", nil, "where else to serve the health checks and, to the operator, /metrics")
+	flags.BoolVar(&c.AllowAnyone, "insecure-allow-anyone", false, "serve clients without certificates beyond loopback, so that whoever can connect reads and writes every key")
+	flags.BoolVar(&c.InsecureMetrics, "insecure-metrics", false, "show /metrics, which name every tenant, to whoever can connect to --listen-metrics-urls")
+	flags.StringVar(&c.TLS.CertFile, "cert-file", "", "the server's certificate, for https")
+	flags.StringVar(&c.TLS.KeyFile, "key-file", "", "the server's private key")
+	flags.StringVar(&c.TLS.TrustedCAFile, "trusted-ca-file", "", "the authority that every https client's certificate must come from")
+	flags.BoolVar(&c.TLS.ClientCertAuth, "client-cert-auth", false, "require client certificates, as --trusted-ca-file does")
+	flags.StringVar(&c.TLS.CRLFile, "client-crl-file", "", "a list of revoked client certificates, in PEM or DER")
+	flags.StringSliceVar(&c.TLS.AllowedHostnames, "client-cert-allowed-hostname", nil, "accept only client certificates for one of these hosts")
+	flags.StringSliceVar(&c.TLS.CipherSuites, "cipher-suites", nil, "the cipher suites for TLS 1.2 (default Go's)")
+	flags.StringVar(&c.TLS.MinVersion, "tls-min-version", string(tlsutil.TLSVersion12), "TLS1.2 or TLS1.3")
+	flags.StringVar(&c.TLS.MaxVersion, "tls-max-version", "", "TLS1.2 or TLS1.3 (default the latest)")
+	flags.StringVar(&c.Endpoint.Name, "name", "", "this replica's name in the member list (default the host's name)")
+	flags.StringSliceVar(&c.Endpoint.ClientURLs, "advertise-client-urls", nil, "the URLs in the member list (default those listened on)")
+	flags.BoolVar(&c.Endpoint.Tenants, "tenants", false, "take the common name in a client's certificate as its tenant, and show it only that tenant's keys")
+	flags.StringSliceVar(&c.Endpoint.AdminNames, "admin-name", nil, "a common name that reaches every tenant's keys, and etcd's Auth API")
+	flags.Var(bytesQuota(&c.Endpoint.DefaultQuotaBytes), "default-quota", "the most bytes for a tenant that has no --quota (default none)")
+	flags.Var(rateQuota(&c.Endpoint.DefaultWritesPerSecond), "default-write-quota", "the most writes a second for a tenant that has no --write-quota (default none)")
+	flags.Var((*size.Flag)(&c.Endpoint.MemoryBytes), "memory-budget", "the most memory for the whole replica (default 4Gi)")
+	flags.Var((*size.Flag)(&c.Endpoint.TenantMemoryBytes), "tenant-memory", "the most memory for one tenant's connections and calls (default 192Mi)")
+	flags.IntVar(&c.Endpoint.MaxRequestBytes, "max-request-bytes", etcdapi.DefaultMaxRequestBytes, "the largest request")
+	flags.IntVar(&c.Endpoint.MaxRequests, "max-requests", etcdapi.DefaultMaxRequests, "the most requests in flight, for each tenant")
+	flags.IntVar(&c.Endpoint.MaxStreams, "max-streams", etcdapi.DefaultMaxStreams, "the most open streams, for each tenant")
+	flags.IntVar(&c.Endpoint.MaxWatches, "max-watches", etcdapi.DefaultMaxWatches, "the most open watches, for each tenant")
+	flags.DurationVar(&c.Backend.ProgressInterval, "watch-progress-notify-interval", spannerstore.DefaultProgressInterval,
+		"how often an idle watch that asked for progress hears of it")
+	flags.BoolVar(&c.Backend.CreateSchema, "spanner-create-schema", false,
+		"create the schema if it is missing and, on the emulator, the instance and the database too")
+	flags.StringVar((*string)(&c.Backend.Poller), "spanner-poller", string(spannerstore.PollerAuto), "how to read the change stream: auto, follow or window")
+	flags.Int64Var(&c.Backend.HistoryBytes, "watch-history-bytes", spannerstore.DefaultHistoryBytes, "the most memory for recent changes")
+	flags.DurationVar(&c.Endpoint.DrainDelay, "shutdown-delay", 0,
+		"how long to go on serving after SIGTERM, with /readyz failing, while a load balancer takes this replica out")
+	flags.DurationVar(&c.DrainTimeout, "shutdown-timeout", 20*time.Second, "how long the requests in flight then have to finish")
+	logging := flag.NewFlagSet("", flag.ContinueOnError)
+	klog.InitFlags(logging)
+	flags.AddGoFlag(logging.Lookup("v"))
 }
 
-func (o *serveOptions) run(ctx context.Context, g *globals) error {
-	name, err := g.databaseName()
-	if err = cmp.Or(err, o.validate()); err != nil {
-		return err
-	}
-	if g.ownsProcess {
-		var limiting wait.Group
-		defer limiting.Wait()
-		running, stop := context.WithCancel(context.WithoutCancel(ctx))
-		defer stop()
-		limiting.Start(func() { limitGarbage(running, o.endpoint.MemoryBytes) })
-	}
-	// A port that is taken shows before the first commit does.
-	listeners, err := o.listening.open(ctx)
-	if err != nil {
-		return err
-	}
-	defer listeners.close()
-	o.backend.Database, o.backend.Connection = name.String(), spannerstore.Connection(name.Connection)
-	backend, err := spannerstore.Open(ctx, o.backend)
-	if err != nil {
-		return err
-	}
-	defer backend.Close()
-
-	host, _ := os.Hostname() // Without one, the endpoint has a default.
-	o.endpoint.Name = cmp.Or(o.endpoint.Name, host)
-	if len(o.endpoint.ClientURLs) == 0 {
-		o.endpoint.ClientURLs = listeners.clientURLs
-	}
-	o.endpoint.Export = g.exportTo
-	klog.InfoS("Serving etcd's protocol", "database", name, "urls", listeners.clientURLs, "tenants", o.endpoint.Tenants)
-	return o.serve(ctx, backend.NewEtcdEndpoint(o.endpoint), listeners)
+// etcdFlags are those that serve shares with etcd, which also takes each from a variable such as ETCD_CERT_FILE.
+var etcdFlags = []string{
+	"name", "listen-client-urls", "advertise-client-urls", "listen-metrics-urls", "max-request-bytes", "watch-progress-notify-interval",
+	"cert-file", "key-file", "trusted-ca-file", "client-cert-auth", "client-crl-file", "client-cert-allowed-hostname",
+	"cipher-suites", "tls-min-version", "tls-max-version",
 }
 
-// serve drains the endpoint when ctx ends or a listener fails.
-func (o *serveOptions) serve(ctx context.Context, endpoint *spannerstore.EtcdEndpoint, listeners *listeners) error {
-	serving, ending := errgroup.WithContext(ctx)
-	for _, listener := range listeners.clients {
-		serving.Go(func() error { return endpoint.Serve(listener) })
-	}
-	var metricsServers []*http.Server
-	connections := newMetricsConnections()
-	for _, listener := range listeners.metrics {
-		server := newMetricsServer(ending, o.metricsHandler(listener, endpoint), connections)
-		metricsServers = append(metricsServers, server)
-		serving.Go(func() error {
-			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-				return err
+// takeEtcdVariables sets the flags that were not given.
+func takeEtcdVariables(flags *pflag.FlagSet) error {
+	for _, name := range etcdFlags {
+		variable := "ETCD_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		switch value := strings.TrimSpace(os.Getenv(variable)); {
+		case value == "":
+		case flags.Changed(name):
+			klog.InfoS("A flag overrides a variable", "flag", name, "variable", variable)
+		default:
+			if err := flags.Set(name, value); err != nil {
+				return fmt.Errorf("%s: %w", variable, err)
 			}
-			return nil
-		})
+			klog.InfoS("A variable sets a flag", "variable", variable, "value", value)
+		}
 	}
-	if revoked := &o.listening.tls.revoked; revoked.path != "" {
-		serving.Go(func() error {
-			revoked.enforce(ending, endpoint.Disconnect)
-			return nil
-		})
-	}
-	<-ending.Done()
-	klog.InfoS("Shutting down", "delay", o.endpoint.DrainDelay, "timeout", o.drainTimeout)
-	draining, cancel := context.WithTimeout(context.WithoutCancel(ctx), o.endpoint.DrainDelay+o.drainTimeout)
-	defer cancel()
-	endpoint.Drain(draining)
-	var err error
-	for _, server := range metricsServers {
-		err = errors.Join(err, server.Close())
-	}
-	return errors.Join(err, serving.Wait())
+	return nil
 }
 
 // exportTo has a connection of its own, so that no request waits behind its scan.

@@ -10,6 +10,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
+	"github.com/spannerstore/spannerstore/internal/pemfile"
 	"github.com/spannerstore/spannerstore/internal/testkit/certs"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
@@ -79,6 +80,17 @@ func TestServeSendsItsWholeChain(t *testing.T) {
 	url := freeURL(t)
 	runServe(t, url, client, append([]string{"serve", "--database=" + spannertest.NewDatabase(t), "--listen-client-urls=" + url}, files.ServerFlags()...)...)
 	require.Equal(t, 2, sent)
+}
+
+// revocations is a file as --client-crl-file reads it.
+type revocations struct {
+	path    string
+	revoked pemfile.Revoked
+}
+
+func (r *revocations) reload() (err error) {
+	r.revoked, err = pemfile.ReadRevoked(r.path)
+	return err
 }
 
 func TestListsOfRevocationsAreReadWholeOrRefused(t *testing.T) {

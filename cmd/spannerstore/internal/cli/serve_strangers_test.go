@@ -14,19 +14,20 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/replica"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/certs"
 )
 
 // judge returns what serve says of its flags and variables before it listens.
 func judge(t *testing.T, arguments string) error {
-	l := &listening{}
+	config := &replica.Config{}
 	flags := pflag.NewFlagSet("serve", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
-	l.addFlags(flags)
+	addServeFlags(flags, config)
 	require.NoError(t, flags.Parse(strings.Fields(arguments)))
 	require.NoError(t, takeEtcdVariables(flags))
-	return l.validate(false)
+	return config.Validate()
 }
 
 func TestListenerBeyondLoopbackNeedsClientsCertificates(t *testing.T) {
@@ -36,11 +37,10 @@ func TestListenerBeyondLoopbackNeedsClientsCertificates(t *testing.T) {
 		for _, open := range []string{
 			secure + identity,
 			strings.ToUpper(secure) + "/" + identity,
-			secure + identity + " --trusted-ca-file= --allow-plain-text",
+			secure + identity + " --trusted-ca-file=",
 			"https://127.0.0.1:2379," + secure + identity,
 			plain,
-			plain + " --allow-plain-text",
-			secure + "," + plain + identity + " --trusted-ca-file=ca --allow-plain-text",
+			secure + "," + plain + identity + " --trusted-ca-file=ca",
 		} {
 			require.ErrorContains(t, judge(t, "--listen-client-urls="+open), "--insecure-allow-anyone", open)
 			require.ErrorContains(t, judge(t, "--insecure-metrics --listen-client-urls="+open), "--insecure-allow-anyone", open)

@@ -41,33 +41,8 @@ func TestServeRefusesBadFlagsBeforeItListens(t *testing.T) {
 	} {
 		o.fails(message, append([]string{"serve"}, strings.Fields(flags)...)...)
 	}
-	for _, allowed := range []*listening{
-		{clientURLs: []string{"http://192.0.2.1:2379"}, allowAnyone: true},
-		{clientURLs: []string{"http://localhost:2379", "http://[::1]:2379", "unix:///run/etcd.sock"}},
-	} {
-		require.NoError(t, allowed.validate(false))
-	}
-}
-
-func TestServeTakesOverOnlyADeadSocket(t *testing.T) {
-	t.Chdir(t.TempDir()) // A socket's path must be short.
-	l := listening{clientURLs: []string{"unix://etcd.sock"}}
-	first, err := l.open(t.Context())
-	require.NoError(t, err)
-	_, err = l.open(t.Context())
-	require.ErrorContains(t, err, "in use")
-
-	first.clients[0].(*net.UnixListener).SetUnlinkOnClose(false)
-	first.close()
-	require.FileExists(t, "etcd.sock")
-	second, err := l.open(t.Context())
-	require.NoError(t, err)
-	second.close()
-
-	require.NoError(t, os.WriteFile("etcd.sock", nil, 0o600))
-	_, err = l.open(t.Context())
-	require.ErrorContains(t, err, "in use")
-	require.FileExists(t, "etcd.sock")
+	require.NoError(t, judge(t, "--listen-client-urls=http://192.0.2.1:2379 --insecure-allow-anyone"))
+	require.NoError(t, judge(t, "--listen-client-urls=http://localhost:2379,http://[::1]:2379,unix:///run/etcd.sock"))
 }
 
 // serveTLS runs the command until the test ends, and returns its URL.
