@@ -6,41 +6,32 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/spf13/pflag"
-
 	"github.com/spannerstore/spannerstore/internal/size"
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
 
-// rateFlag is a number of writes a second.
-type rateFlag int64
-
-func (f *rateFlag) Type() string { return "rate" }
-
-func (f *rateFlag) String() string {
-	if *f <= 0 {
-		return ""
-	}
-	return strconv.FormatInt(int64(*f), 10)
-}
-
-func (f *rateFlag) Set(text string) error {
-	rate, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimSpace(text), "/s"), 10, 32)
-	if err != nil || rate < 1 {
-		return errors.New("give a whole number of writes a second, such as 200")
-	}
-	*f = rateFlag(rate)
-	return nil
-}
-
-// quotaFlag is a size.Flag or a rateFlag that also takes the words none and default.
+// quotaFlag is a number that may also be given as none or default.
 type quotaFlag struct {
-	pflag.Value
-	quota *int64
+	kind      string
+	quota     *int64
+	setNumber func(text string) error
 }
 
-func bytesQuota(quota *int64) quotaFlag { return quotaFlag{(*size.Flag)(quota), quota} }
-func rateQuota(quota *int64) quotaFlag  { return quotaFlag{(*rateFlag)(quota), quota} }
+func bytesQuota(quota *int64) quotaFlag { return quotaFlag{"size", quota, (*size.Flag)(quota).Set} }
+
+func rateQuota(quota *int64) quotaFlag {
+	return quotaFlag{"rate", quota, func(text string) error {
+		rate, err := strconv.ParseInt(strings.TrimSuffix(strings.TrimSpace(text), "/s"), 10, 32)
+		if err != nil || rate < 1 {
+			return errors.New("give a whole number of writes a second, such as 200")
+		}
+		*quota = rate
+		return nil
+	}}
+}
+
+func (f quotaFlag) Type() string { return f.kind }
+func (quotaFlag) String() string { return "" }
 
 func (f quotaFlag) Set(text string) error {
 	switch strings.ToLower(strings.TrimSpace(text)) {
@@ -49,7 +40,7 @@ func (f quotaFlag) Set(text string) error {
 	case "default":
 		*f.quota = 0
 	default:
-		if err := f.Value.Set(text); err != nil {
+		if err := f.setNumber(text); err != nil {
 			return fmt.Errorf("%w, or none, or default", err)
 		}
 	}
