@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -9,6 +8,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/objects"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -18,41 +18,55 @@ import (
 const mostClustersNamed = 20
 
 // inspect refuses a --prefix that is no cluster's, where an empty answer would mislead.
-func (s *selector) inspect(cmd *cobra.Command, database *engine.Engine, args []string) (*engine.Inspection, error) {
+func (s *selector) inspect(cmd *cobra.Command, database *engine.Engine, query objects.Query) (*engine.Inspection, error) {
 	ctx := cmd.Context()
-	prefix, anyKey := s.prefix.String(), len(args) > 0 && isKey(args[0]) && !s.keysInPrefix
-	if anyKey {
-		prefix = args[0][:strings.LastIndex(args[0], "/")+1]
+	prefix, mayBeAbsent := query.Prefix, s.mayBeAbsent
+	switch key := query.Key(); {
+	case key == "":
+	case !s.wholeCluster:
+		// A key says for itself where it is.
+		prefix, mayBeAbsent = key[:strings.LastIndex(key, "/")+1], true
+	case !strings.HasPrefix(key, prefix):
+		return nil, fmt.Errorf("%s is not under %s; give its cluster's --prefix", printable(key), prefix)
 	}
 	cluster, err := database.Inspect(ctx, prefix)
 	if err != nil {
 		return nil, err
 	}
 	cluster.OnProgress = historyProgress(cmd.ErrOrStderr())
-	if anyKey {
+	if mayBeAbsent {
 		return cluster, nil
 	}
-	if exists, err := cluster.Exists(ctx); err != nil {
-		return nil, err
-	} else if !exists {
-		return cluster, s.explainAbsence(cmd, database, cluster)
+	exists, err := cluster.Exists(ctx)
+	if err == nil && !exists {
+		err = s.explainAbsence(cmd, database, cluster)
 	}
-	if s.from.given() && (len(args) > 0 || s.namespace != "") {
-		return cluster, cluster.CheckServed(ctx)
+	// Under a wrong prefix, a search of the past by resource or namespace would find nothing.
+	searchesByName := exists && s.from.given() && (len(query.Args) > 0 || s.namespace != "")
+	if err == nil && (s.wholeCluster || searchesByName) {
+		err = cluster.CheckServed(ctx)
 	}
-	return cluster, nil
+	return cluster, err
 }
 
 // explainAbsence returns nil if the database is empty and the command reads the
 // present, or if the prefix had objects in the time that the command looks back over.
 func (s *selector) explainAbsence(cmd *cobra.Command, database *engine.Engine, cluster *engine.Inspection) error {
 	ctx := cmd.Context()
-	others, err := clusterPrefixes(ctx, database)
+	all, err := database.Inspect(ctx, string(allClusters))
+	if err != nil {
+		return err
+	}
+	others, err := all.Clusters(ctx)
 	if err != nil || len(others) == 0 && !s.from.given() {
 		return err
 	}
-	absent := noSuchCluster(cluster.Prefix, others)
-	// The search downloads the changes of every cluster.
+	var prefixes []string
+	for _, other := range others {
+		prefixes = append(prefixes, printable(other.Prefix))
+	}
+	absent := noSuchCluster(cluster.Prefix, prefixes)
+	// The search downloads the changes of every cluster, which is too slow for a --prefix that was only forgotten.
 	if !s.from.given() || len(others) > 0 && !namesCluster(cmd) {
 		return absent
 	}
@@ -63,18 +77,6 @@ func (s *selector) explainAbsence(cmd *cobra.Command, database *engine.Engine, c
 		return nil
 	})
 	return errors.Join(absent, err)
-}
-
-func clusterPrefixes(ctx context.Context, database *engine.Engine) (prefixes []string, err error) {
-	all, err := database.Inspect(ctx, string(allClusters))
-	if err != nil {
-		return nil, err
-	}
-	clusters, err := all.Clusters(ctx)
-	for _, cluster := range clusters {
-		prefixes = append(prefixes, printable(cluster.Prefix))
-	}
-	return prefixes, err
 }
 
 func noSuchCluster(prefix string, others []string) error {

@@ -12,8 +12,8 @@ import (
 // printable is how a message shows a key, or any other name that was stored.
 func printable(name string) string { return stored.Printable(name) }
 
-// escapeMessages puts an escapingWriter before every command's errors, warnings and
-// questions. Results pass through output.print, and a shell shows the completions.
+// escapeMessages escapes every command's errors, warnings and questions, and the
+// completions that a shell shows. Results are escaped by output.print.
 func escapeMessages(cmd *cobra.Command, _ []string) {
 	root := cmd.Root()
 	root.SetErr(escapingWriter{root.ErrOrStderr()})
@@ -22,7 +22,7 @@ func escapeMessages(cmd *cobra.Command, _ []string) {
 	}
 }
 
-// escapingWriter keeps stored text from driving the terminal, whoever put it into a message. Each write is one message.
+// escapingWriter escapes control characters, which any client can store in a key or a value. Each write is one message.
 type escapingWriter struct{ to io.Writer }
 
 func (w escapingWriter) Write(message []byte) (int, error) {

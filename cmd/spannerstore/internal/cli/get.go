@@ -5,14 +5,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/objects"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
-	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 func newGet(g *globals) *cobra.Command {
@@ -36,44 +40,99 @@ values of Secrets are hidden in a list of any other resource.`,
 	out := addOutput(cmd, formatYAML, formatRaw)
 	selector := addListSelector(cmd, g)
 	selector.from = addTimeFlag(cmd, "at", "read the past")
-	var showSecrets bool
-	addShowSecrets(cmd, &showSecrets)
+	selector.addShowSecrets(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return selector.withTarget(cmd, args, func(cluster *engine.Inspection, named target) error {
-			past := cluster.Past
-			if named.resource != nil && named.name == nil {
-				askedFor := showSecrets || named.resource.Resource == stored.Secrets
-				return printList(cmd, selector, past, selector.inDefaultNamespace(named), out.format, askedFor)
+		return selector.withSelection(cmd, args, func(selected *objects.Selection) error {
+			if selected.Resource == nil || selected.One != nil {
+				return printObject(cmd, selected, out.format)
 			}
-			row, err := selector.object(cmd.Context(), past, named)
-			if err != nil {
-				return err
+			if selected.LacksNamespace() {
+				selected.Start += metav1.NamespaceDefault + "/"
 			}
-			if out.format == formatRaw {
-				return printRaw(cmd, row.Value)
-			}
-			object, err := decodeAt(row.Value, row.Revision)
-			if err != nil {
-				return fmt.Errorf("%s: %w; -o raw prints its bytes", printable(row.Key), err)
-			}
-			rendered, err := render(object, out.format)
-			if err != nil {
-				return err
-			}
-			_, err = cmd.OutOrStdout().Write(rendered)
-			return err
+			return printList(cmd, selected, out.format, selector.showSecrets || selected.Resource.Resource == stored.Secrets)
 		})
 	}
 	return cmd
 }
 
-// printRaw keeps from a terminal the bytes that would drive it.
-func printRaw(cmd *cobra.Command, value []byte) error {
-	if isTerminal(cmd.OutOrStdout()) && stored.Escaped(string(value)) != string(value) {
+func printObject(cmd *cobra.Command, selected *objects.Selection, as format) error {
+	row, err := selected.Row(cmd.Context())
+	if err != nil {
+		return err
+	}
+	text := row.Value
+	if as != formatRaw {
+		object, err := decodeAt(row.Value, row.Revision)
+		if err != nil {
+			return fmt.Errorf("%s: %w; -o raw prints its bytes", printable(row.Key), err)
+		}
+		if text, err = render(object, as); err != nil {
+			return err
+		}
+	} else if isTerminal(cmd.OutOrStdout()) && stored.Escaped(string(text)) != string(text) {
 		return errors.New("the value is not plain text; send it to a file, or pipe it to `hexdump -C`")
 	}
-	_, err := cmd.OutOrStdout().Write(value)
+	_, err = cmd.OutOrStdout().Write(text)
 	return err
+}
+
+// listSyntax is the text around the items of a List, so that each can be printed as it is read.
+type listSyntax struct {
+	open, first, next, indent, closeEmpty, close string
+}
+
+var listSyntaxes = map[format]listSyntax{
+	formatYAML: {open: "apiVersion: v1\nkind: List\nitems:", first: "\n- ", next: "\n- ", indent: "\n  ", closeEmpty: " []\n", close: "\n"},
+	formatJSON: {
+		open:  "{\n    \"apiVersion\": \"v1\",\n    \"kind\": \"List\",\n    \"items\": [",
+		first: "\n        ", next: ",\n        ", indent: "\n        ", closeEmpty: "]\n}\n", close: "\n    ]\n}\n",
+	},
+}
+
+// printList prints the objects that can be decoded, and then fails if any could not.
+func printList(cmd *cobra.Command, selected *objects.Selection, as format, showSecrets bool) error {
+	syntax, known := listSyntaxes[as]
+	if !known {
+		return errors.New("-o raw prints one object; give its name")
+	}
+	before, end := syntax.open+syntax.first, syntax.open+syntax.closeEmpty
+	printed, undecoded, hidden := 0, 0, 0
+	leftOut := warnLeftOut(cmd)
+	err := selected.Rows(cmd.Context(), leftOut, func(row table.Row) error {
+		object, err := decodeAt(row.Value, row.Revision)
+		if err != nil {
+			undecoded++
+			leftOut(row.Key, err)
+			return nil
+		}
+		if !showSecrets && stored.HideSecrets(object) {
+			hidden++
+		}
+		item, err := render(object, as)
+		if err != nil {
+			return err
+		}
+		_, err = io.WriteString(cmd.OutOrStdout(), before+strings.ReplaceAll(strings.TrimSuffix(string(item), "\n"), "\n", syntax.indent))
+		printed++
+		before, end = syntax.next, syntax.close
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if _, err := io.WriteString(cmd.OutOrStdout(), end); err != nil {
+		return err
+	}
+	if hidden > 0 {
+		cmd.PrintErrf("The secret values of %s are hidden. --show-secrets prints them.\n", countObjects(hidden))
+	}
+	if undecoded > 0 {
+		return fmt.Errorf("%d of %d objects could not be decoded; `spannerstore ls` lists them all", undecoded, printed+undecoded)
+	}
+	if printed == 0 {
+		cmd.PrintErrln("There are no objects under " + printable(selected.Start))
+	}
+	return nil
 }
 
 func render(object *unstructured.Unstructured, as format) ([]byte, error) {
@@ -90,7 +149,7 @@ func render(object *unstructured.Unstructured, as format) ([]byte, error) {
 }
 
 // decodeAt adds the resourceVersion, which is never part of the stored value.
-// The change stream does not give that of an old value.
+// rev is zero for an old value from the change stream, which does not record it.
 func decodeAt(value []byte, rev revision.Revision) (*unstructured.Unstructured, error) {
 	object, err := stored.Decode(value)
 	if err != nil {

@@ -1,30 +1,28 @@
 package cli
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"os"
 	"strings"
-	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/incident"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/objects"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
-	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/revision"
-	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 const (
 	defaultSince = "1h"
 	// externalWrite is the type of a change made with SQL.
 	externalWrite watch.EventType = "SQL"
-	// microseconds is all of a commit's time, so that --at with it includes the commit.
-	microseconds = "2006-01-02T15:04:05.000000Z07:00"
 )
 
 type historyReport struct {
@@ -37,13 +35,32 @@ func (r historyReport) text() string {
 	return fmt.Sprintf("%s  %d  %-8s  %s%s\n%s", r.Time.Format(microseconds), r.Revision, r.Type, printable(r.Key), byLine(r.Author), r.Diff)
 }
 
+type actionReport struct {
+	moment
+	Summary string `json:"summary"`
+	incident.Author
+	Undo []string `json:"undo"`
+}
+
+func (r actionReport) text() string {
+	return fmt.Sprintf("%s  %s%s\n    undo: %s\n", seconds(r.Revision), r.Summary, byLine(r.Author), strings.Join(r.Undo, "\n    undo: "))
+}
+
+// byLine escapes what a client chose to call itself.
+func byLine(author incident.Author) string {
+	if author.String() == "" {
+		return ""
+	}
+	return "  by " + stored.OneLine(author.String())
+}
+
 type historyCommand struct {
 	*selector
-	out          *output
-	until        *timeFlag
-	filter       *changeFilter
-	auditFiles   []string
-	summary, who bool
+	out        *output
+	until      *timeFlag
+	search     incident.Search
+	auditFiles []string
+	summary    bool
 }
 
 func newHistory(g *globals) *cobra.Command {
@@ -66,109 +83,94 @@ The values of a Secret are hidden in a diff, and in JSON unless it is named.`,
   spannerstore history --type deleted --audit-log '/var/log/kubernetes/audit*'`,
 		Args: takes(0, 2),
 	}
-	c := &historyCommand{selector: addListSelector(cmd, g), out: addOutput(cmd, formatText), filter: addChangeFilter(cmd)}
-	c.objects = addObjectReader(cmd, "show what each change did to the object")
+	c := &historyCommand{selector: addListSelector(cmd, g), out: addOutput(cmd, formatText)}
+	c.addDiff(cmd, "show what each change did to the object")
 	c.from = addTimeFlag(cmd, "since", "show the changes after this, "+defaultSince+" by default")
 	cobra.CheckErr(c.from.Set(defaultSince))
 	c.until = addTimeFlag(cmd, "until", "show the changes up to this")
 	cmd.Flags().BoolVar(&c.summary, "summary", false, "show what people and tools did, with the consequences folded in")
-	cmd.Flags().BoolVar(&c.who, "who", false, "show the field manager of each change")
+	cmd.Flags().BoolVar(&c.search.Who, "who", false, "show the field manager of each change")
+	cmd.Flags().StringSliceVar(&c.search.Types, "type", nil, "show only these `types` of change: added, modified, deleted or sql, with commas between")
+	cmd.Flags().StringSliceVar(&c.search.Managers, "manager", nil, "show only the changes by these field managers; kubectl includes kubectl-patch and the like")
 	cmd.Flags().StringArrayVar(&c.auditFiles, "audit-log", nil, "an apiserver's audit `file`, or a quoted pattern for several, to show users from; can be repeated")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if c.summary && c.objects.withDiff {
+		switch {
+		case c.summary && c.withDiff:
 			return errors.New("a summary has no diffs; find the object with --summary, and then name it with --diff")
-		}
-		if len(c.auditFiles) > 0 && len(args) > 0 && looksLikeFile(args[0]) {
+		case len(c.auditFiles) > 0 && len(args) > 0 && isFile(args[0]):
+			// The shell has expanded the pattern, and the second file would pass for a key.
 			return fmt.Errorf("%s is a file; put a pattern for --audit-log in quotes, or repeat the flag", printable(args[0]))
 		}
-		if err := c.objects.load(cmd.Context()); err != nil {
+		if err := cmp.Or(c.search.Validate(), c.load(cmd.Context())); err != nil {
 			return err
 		}
-		return c.withTarget(cmd, args, func(cluster *engine.Inspection, named target) error {
-			if err := c.checkPrefix(cmd.Context(), cluster, named); err != nil {
-				return err
-			}
-			return c.run(cmd, cluster.Past, named)
-		})
+		// These need each key's resource and namespace, which only the right prefix gives.
+		c.wholeCluster = c.summary || len(c.auditFiles) > 0 || c.keyring != nil
+		return c.withSelection(cmd, args, func(selected *objects.Selection) error { return c.run(cmd, selected) })
 	}
 	return cmd
 }
 
-// checkPrefix matters to the flags that go by a key's resource and namespace.
-func (c *historyCommand) checkPrefix(ctx context.Context, cluster *engine.Inspection, named target) error {
-	switch {
-	case !c.summary && len(c.auditFiles) == 0 && c.objects.keyring == nil:
-		return nil
-	case named.key == "":
-		return cluster.CheckServed(ctx)
-	case !strings.HasPrefix(named.key, c.prefix.String()):
-		return fmt.Errorf("%s is not under %s; give its cluster's --prefix", printable(named.key), c.prefix)
-	}
-	return nil
+func isFile(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.Mode().IsRegular()
 }
 
-var errReachedEnd = errors.New("the period has ended")
-
-func (c *historyCommand) run(cmd *cobra.Command, past *history.Past, named target) error {
-	since, until := past.NotBeforeOrigin(c.from.locate(past.Now())), revision.Revision(math.MaxInt64)
+func (c *historyCommand) run(cmd *cobra.Command, selected *objects.Selection) error {
+	since := selected.Since()
+	c.search.Until = math.MaxInt64
 	if c.until.given() {
-		until = c.until.locate(past.Now())
+		c.search.Until = c.until.locate(selected.Cluster.Now())
 	}
-	if until < since {
-		return fmt.Errorf("--until is before %s, where this history begins; give an earlier --since", since.Timestamp().Time().Format(time.RFC3339))
+	if c.search.Until < since {
+		return fmt.Errorf("--until is before %s, where this history begins; give an earlier --since", seconds(since))
 	}
-	audit, err := readAuditLogs(cmd, c.auditFiles, since.Timestamp().Time())
+	if len(c.auditFiles) > 0 {
+		c.search.Audit = incident.NewAuditLog(since.Timestamp().Time())
+		if err := c.search.Audit.ReadFiles(c.auditFiles, cmd.ErrOrStderr()); err != nil {
+			return err
+		}
+	}
+	if c.summary {
+		return c.printSummary(cmd, selected)
+	}
+	return c.printChanges(cmd, selected)
+}
+
+func (c *historyCommand) printChanges(cmd *cobra.Command, selected *objects.Selection) error {
+	showSecrets := c.showSecrets || selected.One != nil
+	err := c.search.Changes(cmd.Context(), selected, func(raw history.Change, change incident.Change, author incident.Author) error {
+		if raw.External {
+			return c.out.print(cmd, historyReport{changeReport: changeReport{Type: externalWrite, Key: raw.Key, moment: momentOf(raw.Revision)}})
+		}
+		return c.out.print(cmd, historyReport{describeChange(raw.Change, c.out.format, showSecrets), author, c.diff(change.Before, change.After)})
+	})
+	if err == nil && c.out.printed == 0 {
+		cmd.PrintErrf("There are no such changes since %s.\n", seconds(selected.Since()))
+	}
+	return err
+}
+
+func (c *historyCommand) printSummary(cmd *cobra.Command, selected *objects.Selection) error {
+	summary, err := c.search.Summary(cmd.Context(), selected)
 	if err != nil {
 		return err
 	}
-	showSecrets := c.objects.showSecrets || c.oneObject(named) != nil
-	summary, found := incident.NewSummary(), false
-	err = past.Changes(cmd.Context(), since, c.selection(named).contains, func(change history.Change) error {
-		if change.Revision > until {
-			return errReachedEnd
+	anonymous := false
+	for _, action := range summary.Actions {
+		anonymous = anonymous || action.Author.String() == ""
+		undo := action.Undo(func(at revision.Revision) string { return restoreCommandLine(cmd, at) })
+		if err := c.out.print(cmd, actionReport{momentOf(action.First), action.String(), action.Author, undo}); err != nil {
+			return err
 		}
-		opened := c.open(cmd.Context(), change)
-		var author incident.Author
-		if c.summary || c.who || audit != nil || len(c.filter.managers) > 0 {
-			author = incident.AuthorOf(opened, audit)
-		}
-		if c.summary {
-			summary.Add(opened, author)
-			return nil
-		}
-		report := c.describe(change, opened, author, showSecrets)
-		if !c.filter.passesChange(report.Type, author) {
-			return nil
-		}
-		found = true
-		return c.out.print(cmd, report)
-	})
-	switch {
-	case err != nil && !errors.Is(err, errReachedEnd):
-		return err
-	case c.summary:
-		return c.printSummary(cmd, summary, since)
-	case !found:
-		cmd.PrintErrf("There are no such changes since %s.\n", since.Timestamp().Time().Format(time.RFC3339))
+	}
+	cmd.PrintErrf("%s since %s, and %s by the cluster itself.\n",
+		english.Plural(len(summary.Actions), "action", ""), seconds(selected.Since()), english.Plural(summary.Routine, "routine change", ""))
+	if len(summary.Actions) > 0 {
+		cmd.PrintErrln("A restore also undoes later changes in its scope, so read its plan.")
+	}
+	if anonymous && c.search.Audit == nil {
+		cmd.PrintErrln("Deletions and encrypted values do not say who made them. --audit-log FILE does.")
 	}
 	return nil
-}
-
-func (c *historyCommand) open(ctx context.Context, change history.Change) incident.Change {
-	// A key can be given that is under another prefix.
-	opened := incident.Change{Location: stored.Locate(strings.TrimPrefix(change.Key, c.prefix.String())), Revision: change.Revision}
-	if !change.External && change.Kind != table.Created {
-		opened.Before = c.objects.keyring.Open(ctx, opened.Resource, change.Key, change.Previous)
-	}
-	if !change.External && change.Kind != table.Deleted {
-		opened.After = c.objects.keyring.Open(ctx, opened.Resource, change.Key, change.Value)
-	}
-	return opened
-}
-
-func (c *historyCommand) describe(change history.Change, opened incident.Change, author incident.Author, showSecrets bool) historyReport {
-	if change.External {
-		return historyReport{changeReport: changeReport{Type: externalWrite, Key: change.Key, moment: momentOf(change.Revision)}}
-	}
-	return historyReport{describeChange(change.Change, c.out.format, showSecrets), author, c.objects.diff(opened.Before, opened.After)}
 }

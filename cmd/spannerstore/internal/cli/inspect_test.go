@@ -16,7 +16,6 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/frame"
 	"github.com/spannerstore/spannerstore/internal/maintain"
-	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // keysIn returns the last word of each line.
@@ -220,19 +219,11 @@ func TestWatchSeesWritesAndRm(t *testing.T) {
 
 	_, err := maintain.Reset(t.Context(), store, "a test")
 	require.NoError(t, err)
-	require.ErrorIs(t, podsEnded(), errDiscontinued)
+	require.ErrorContains(t, podsEnded(), "the history has a gap")
 
 	next, ended := o.startWatch(ctx)
 	changed := put(t, store, "/registry/health", "{}")
 	require.Contains(t, next(), fmt.Sprintf("%d  MODIFIED  /registry/health", changed.Revision))
 	interrupt()
 	require.NoError(t, ended())
-}
-
-func TestSlowOutputEndsTheWatchWithoutAGap(t *testing.T) {
-	queue := newChangeQueue(table.Range{})
-	queue.Publish(make([]table.Change, watchBacklog+2), 0)
-	seen := 0
-	require.ErrorIs(t, queue.drain(t.Context(), func(table.Change) error { seen++; return nil }), errOutputTooSlow)
-	require.Equal(t, watchBacklog, seen)
 }

@@ -2,14 +2,12 @@ package cli
 
 import (
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/objects"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
-	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -69,67 +67,37 @@ Each key comes with the time of its last write, its size in bytes and its encodi
 	selector := addListSelector(cmd, g)
 	selector.from = addTimeFlag(cmd, "at", "read the past")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return selector.withTarget(cmd, args, func(cluster *engine.Inspection, named target) error {
-			past := cluster.Past
-			start, err := selector.listed(named)
-			if err != nil {
-				return err
-			}
-			found := false
-			emit := func(r report) error {
-				found = true
-				return out.print(cmd, r)
-			}
-			if len(args) > 0 {
-				err = selector.eachRow(cmd, past, start, func(row table.Row) error { return emit(describeKey(row)) })
-			} else {
-				err = selector.eachResource(cmd, past, func(r stored.Resource) error { return emit(resourceReport{r.Name, start + r.Path}) })
-			}
-			if err == nil && !found {
-				cmd.PrintErrln("There are no keys under " + printable(start))
-			}
-			return err
-		})
+		return selector.withSelection(cmd, args, func(selected *objects.Selection) error { return list(cmd, out, selected) })
 	}
 	return cmd
 }
 
-// eachRow visits the rows under start, and warns of those whose past is unknown.
-func (s *selector) eachRow(cmd *cobra.Command, past *history.Past, start string, visit func(table.Row) error) error {
-	keys := table.Prefix(start)
-	state, err := s.stateOf(cmd.Context(), past, keys.Contains)
+func list(cmd *cobra.Command, out *output, selected *objects.Selection) error {
+	err := selected.AsPrefix()
 	if err != nil {
 		return err
 	}
-	defer state.Close()
-	for row, err := range state.Rows(cmd.Context(), keys) {
-		if err != nil {
-			return err
-		}
-		if row.Unknown {
-			cmd.PrintErrf("Warning: %s is left out: %v.\n", printable(row.Key), errEditedWithSQL)
-		} else if err := visit(row.Row); err != nil {
-			return err
-		}
+	if len(selected.Args) > 0 {
+		err = selected.Rows(cmd.Context(), warnLeftOut(cmd), func(row table.Row) error { return out.print(cmd, describeKey(row)) })
+	} else {
+		err = listResources(cmd, out, selected)
 	}
-	return nil
+	if err == nil && out.printed == 0 {
+		cmd.PrintErrln("There are no keys under " + printable(selected.Start))
+	}
+	return err
 }
 
-func (s *selector) eachResource(cmd *cobra.Command, past *history.Past, visit func(stored.Resource) error) error {
-	prefix := s.prefix.String()
-	if !s.from.given() {
-		resources, err := storedResources(cmd.Context(), past.Present, prefix)
-		for i := 0; i < len(resources) && err == nil; i++ {
-			err = visit(resources[i].Resource)
+func listResources(cmd *cobra.Command, out *output, selected *objects.Selection) error {
+	resources, err := selected.Resources(cmd.Context())
+	for _, resource := range resources {
+		if err := out.print(cmd, resourceReport{resource.Name, selected.Prefix + resource.Path}); err != nil {
+			return err
 		}
-		return err
 	}
-	var last stored.Resource
-	return s.eachRow(cmd, past, prefix, func(row table.Row) error {
-		if strings.HasPrefix(row.Key, prefix+last.Path+"/") {
-			return nil
-		}
-		last = stored.ResourceOfRow(prefix, row.Key, row.Value)
-		return visit(last)
-	})
+	return err
+}
+
+func warnLeftOut(cmd *cobra.Command) func(key string, why error) {
+	return func(key string, why error) { cmd.PrintErrf("Warning: %s is left out: %v.\n", printable(key), why) }
 }

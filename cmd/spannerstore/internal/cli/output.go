@@ -28,6 +28,8 @@ const (
 type output struct {
 	format  format
 	choices []string
+	// printed counts the reports so far.
+	printed int
 }
 
 // addOutput gives cmd an -o flag that takes JSON and the given formats, of which the first is the default.
@@ -58,6 +60,7 @@ type report interface{ text() string }
 
 // print writes r as text, or as JSON on one line, so that long output can be read as it comes.
 func (o *output) print(cmd *cobra.Command, r report) error {
+	o.printed++
 	if o.format != formatJSON {
 		_, err := io.WriteString(cmd.OutOrStdout(), stored.Escaped(r.text()))
 		return err
@@ -69,6 +72,9 @@ func (o *output) print(cmd *cobra.Command, r report) error {
 	_, err = cmd.OutOrStdout().Write(append(line, '\n'))
 	return err
 }
+
+// microseconds is all of a commit's time, so that --at with it includes the commit.
+const microseconds = "2006-01-02T15:04:05.000000Z07:00"
 
 // moment is a revision with its time. The revision is a string in JSON, whose
 // readers often round numbers above 2^53.
@@ -90,6 +96,9 @@ func (m moment) String() string {
 	}
 	return fmt.Sprintf("%d (%s)", m.Revision, m.Time.Format(time.RFC3339))
 }
+
+// seconds returns a revision's time, for a message.
+func seconds(rev revision.Revision) string { return rev.Timestamp().Time().Format(time.RFC3339) }
 
 // columns aligns lines whose cells are separated by tabs.
 func columns(lines ...string) string {

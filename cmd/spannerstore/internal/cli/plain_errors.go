@@ -13,7 +13,7 @@ import (
 )
 
 // warningLog is a klog.LogSink for a terminal. It prints the library's errors as
-// sentences, and drops its other lines, which are a server's.
+// sentences, and drops its other lines, which matter only in a server's log.
 type warningLog struct {
 	to io.Writer
 	// silenced is closed by Ctrl-C, which fails every call in flight.

@@ -51,7 +51,7 @@ func (p *barProgress) Begin(phase string, total int64) {
 	p.bar = progressbar.NewOptions64(total,
 		progressbar.OptionSetWriter(p.w),
 		progressbar.OptionSetDescription(phase),
-		progressbar.OptionSetRenderBlankState(true), // Starts the clock behind the rate.
+		progressbar.OptionSetRenderBlankState(true), // The rate is measured from the first drawing.
 		progressbar.OptionShowCount(),
 		progressbar.OptionShowIts(),
 		progressbar.OptionSetItsString("objects"),

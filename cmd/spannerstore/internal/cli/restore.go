@@ -1,18 +1,24 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/objects"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/history"
+	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 type restoreCommand struct {
 	*selector
+	engine                              *engine.Engine
 	out                                 *output
 	all, prune, keepUIDs, force, dryRun bool
 	yes                                 *bool
@@ -28,10 +34,10 @@ then makes ordinary writes past the apiserver: no admission or audit applies.
 
 It never changes a live object's UID or status, and writes only what today's
 apiservers can read. What it cannot show to be safe it skips, with the reason.
-An object that changes after the plan is skipped too, and only then is the exit
-code 1. It is safe to run again, and prints the revision that undoes it.
+That is no failure, but it exits with 1 if it skips an object that changed after
+the plan. It is safe to run again, and prints the revision that undoes it.
 
-For a cluster that has been dropped, it undoes the drop and needs no other flag.
+For a cluster that has been dropped, it undoes the drop and needs no --at.
 Every key that has not expired returns, and only then are clients served.`,
 		Example: `  spannerstore restore --at 20m -n shop
   spannerstore restore --at 2026-03-01T09:30:00Z cm settings -n shop --diff
@@ -44,8 +50,8 @@ Every key that has not expired returns, and only then are clients served.`,
 		Args: takes(0, 2),
 	}
 	c := &restoreCommand{selector: addListSelector(cmd, g), out: addOutput(cmd, formatText)}
-	c.objects = addObjectReader(cmd, "show what each write would change")
-	c.keysInPrefix = true
+	c.addDiff(cmd, "show what each write would change")
+	c.wholeCluster = true
 	c.from = addTimeFlag(cmd, "at", "the time to go back to")
 	cmd.Flags().BoolVar(&c.all, "all", false, "the whole cluster")
 	cmd.Flags().BoolVar(&c.prune, "prune", false, "also delete the objects that did not exist then")
@@ -57,26 +63,86 @@ Every key that has not expired returns, and only then are clients served.`,
 		if c.all && (len(args) > 0 || c.namespace != "") {
 			return errors.New("--all is the whole cluster, and takes no resource or namespace")
 		}
-		if dropped, err := c.undoIfDropped(cmd, args); dropped || err != nil {
-			return err
-		}
-		switch {
-		case !c.from.given():
-			return errors.New("the cluster is not dropped, so say how far to go back, as in --at 20m; `spannerstore history` shows what changed when")
-		case !c.all && len(args) == 0 && c.namespace == "":
-			return errors.New("say what to restore: -n NAMESPACE, RESOURCE [NAME], or --all for the whole cluster")
-		}
-		if err := c.objects.load(cmd.Context()); err != nil {
-			return err
-		}
-		return c.withTarget(cmd, args, func(cluster *engine.Inspection, named target) error {
-			return c.run(cmd, cluster, named)
+		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
+			c.engine = database
+			if dropped, err := c.undoIfDropped(cmd, args); dropped || err != nil {
+				return err
+			}
+			return c.restoreObjects(cmd, args)
 		})
 	}
 	return cmd
 }
 
-// leaveOutParts keeps a restore away from the parts of a cluster whose past is not the cluster's.
+func (c *restoreCommand) restoreObjects(cmd *cobra.Command, args []string) error {
+	switch {
+	case !c.from.given():
+		return errors.New("the cluster is not dropped, so say how far to go back, as in --at 20m; `spannerstore history` shows what changed when")
+	case !c.all && len(args) == 0 && c.namespace == "":
+		return errors.New("say what to restore: -n NAMESPACE, RESOURCE [NAME], or --all for the whole cluster")
+	}
+	if err := c.load(cmd.Context()); err != nil {
+		return err
+	}
+	selected, err := c.selectIn(cmd, c.engine, args)
+	if err != nil {
+		return err
+	}
+	undo, err := selected.Cluster.Undo(cmd.Context())
+	if err != nil {
+		return err
+	}
+	request, err := c.request(cmd, selected)
+	if err != nil {
+		return err
+	}
+	if err := leaveOutParts(cmd, &request, undo.PartsOutOfReach(request.At)); err != nil {
+		return err
+	}
+	plan, err := restore.NewPlan(cmd.Context(), undo.Past, request)
+	if err != nil {
+		return err
+	}
+	defer plan.Close()
+	if err := c.printPlan(cmd, selected, plan); err != nil {
+		return err
+	}
+	switch {
+	case plan.Writes() == 0, c.dryRun:
+		return nil
+	case !*c.yes && !confirm(cmd, "Restore?"):
+		return errors.New("nothing was restored; answer y, or pass --yes")
+	}
+	return c.apply(cmd, undo, plan, request.At)
+}
+
+func (c *restoreCommand) request(cmd *cobra.Command, selected *objects.Selection) (restore.Request, error) {
+	switch {
+	case selected.One == nil && selected.LacksNamespace():
+		return restore.Request{}, fmt.Errorf("say which %s to restore: -n NAMESPACE, or -A for every namespace", printable(selected.Resource.Name))
+	case selected.One == nil && c.force:
+		return restore.Request{}, errors.New("--force is for one object; name it, as in `restore cm settings -n shop --force`")
+	}
+	mustExist := selected.One
+	if mustExist == nil && c.namespace != "" && (selected.Resource == nil || !selected.Resource.ClusterScoped) {
+		mustExist = []string{selected.Prefix + stored.Location{Resource: stored.Namespaces, Name: c.namespace}.Key()}
+	}
+	lookAgain := func(ctx context.Context) (*history.Past, error) {
+		cluster, err := c.engine.Inspect(ctx, selected.Prefix)
+		if err != nil {
+			return nil, err
+		}
+		return cluster.Past, nil
+	}
+	catalog, err := selected.Catalog(cmd.Context())
+	return restore.Request{
+		Prefix: selected.Prefix, Catalog: catalog, At: selected.At, Keys: selected.Bounds(), Selects: selected.Contains,
+		Named: selected.Start != selected.Prefix, MustExist: mustExist, Prune: c.prune, KeepUIDs: c.keepUIDs, Force: c.force,
+		Keyring: c.keyring, Command: restoreCommandLine(cmd, selected.At), LookAgain: lookAgain,
+	}, err
+}
+
+// leaveOutParts keeps a restore away from the parts of a cluster that were imported or dropped since its time.
 func leaveOutParts(cmd *cobra.Command, request *restore.Request, parts []string) error {
 	for _, part := range parts {
 		keys := table.Prefix(part)
@@ -91,4 +157,21 @@ func leaveOutParts(cmd *cobra.Command, request *restore.Request, parts []string)
 		request.Selects = func(key string) bool { return !keys.Contains(key) && selects(key) }
 	}
 	return nil
+}
+
+func (c *restoreCommand) apply(cmd *cobra.Command, undo engine.Undo, plan *restore.Plan, at revision.Revision) error {
+	before, batch, err := undo.Begin(cmd.Context())
+	if err != nil {
+		return err
+	}
+	// This comes first in case the restore is killed. A duration such as 20m would by then mean another time.
+	cmd.PrintErrf("Restoring. If this stops, run it again with --at %d. To undo it, use --at %d --prune.\n", at, before)
+	outcome, err := plan.Apply(cmd.Context(), batch, func(step restore.Step) error { return c.out.print(cmd, stepReport{Step: step, Skipped: true}) })
+	if err != nil {
+		return fmt.Errorf("the restore is unfinished: %w; run it again with --at %d", err, at)
+	}
+	if err := c.out.print(cmd, restoreReport{outcome, at, before}); err != nil || outcome.Overtaken == 0 {
+		return err
+	}
+	return fmt.Errorf("%s changed after the plan; to restore that too, run it again with --at %d", countObjects(outcome.Overtaken), at)
 }

@@ -5,7 +5,10 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/objects"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
@@ -48,25 +51,51 @@ func (r restoreReport) text() string {
 	return fmt.Sprintf("Revived %d, reverted %d, deleted %d and skipped %d.\n", r.Revived, r.Reverted, r.Deleted, r.Skipped)
 }
 
-func summarizePlan(plan *restore.Plan, at revision.Revision, forced bool) string {
-	var summary strings.Builder
-	when := at.Timestamp().Time().Format(microseconds)
+func (c *restoreCommand) printPlan(cmd *cobra.Command, selected *objects.Selection, plan *restore.Plan) error {
+	open := func(key string, value []byte) *stored.Object {
+		if value == nil {
+			return nil
+		}
+		return selected.Open(cmd.Context(), key, value)
+	}
+	err := plan.Each(func(write restore.Write) error {
+		report := stepReport{Step: write.Step}
+		if c.withDiff && write.Action != rules.Leave {
+			report.Diff = c.diff(open(write.Key, write.Before), open(write.Key, write.After))
+		}
+		return c.out.print(cmd, report)
+	})
+	if err != nil {
+		return err
+	}
+	when := selected.At.Timestamp().Time().Format(microseconds)
 	if plan.Writes() == 0 {
-		fmt.Fprintf(&summary, "There is nothing to restore from %s.\n", when)
+		cmd.PrintErrf("There is nothing to restore from %s.\n", when)
 	} else {
-		fmt.Fprintf(&summary, "Going back to %s: %d to revive, %d to revert and %d to delete.\n",
+		cmd.PrintErrf("Going back to %s: %d to revive, %d to revert and %d to delete.\n",
 			when, plan.Counts[rules.Revive], plan.Counts[rules.Revert], plan.Counts[rules.Delete])
 	}
 	if plan.Noted > 0 {
-		fmt.Fprintf(&summary, "Read the notes under %d of the steps above.\n", plan.Noted)
+		cmd.PrintErrf("Read the notes under %d of the steps above.\n", plan.Noted)
 	}
 	switch skipped := plan.Counts[rules.Leave]; {
-	case skipped > 0 && forced:
-		summary.WriteString("--force cannot override that.\n")
+	case skipped > 0 && c.force:
+		cmd.PrintErrln("--force cannot override that.")
 	case skipped > 0:
-		fmt.Fprintf(&summary, "Skipped: %s, each with its reason above. To override a reason, name the object and add --force.\n", countObjects(skipped))
+		cmd.PrintErrf("Skipped: %s, each with its reason above. To override a reason, name the object and add --force.\n", countObjects(skipped))
 	}
-	return summary.String()
+	return nil
+}
+
+// restoreCommandLine returns the start of a restore that goes back to a revision, on the cluster that cmd is working on.
+func restoreCommandLine(cmd *cobra.Command, at revision.Revision) string {
+	words := []string{"spannerstore restore --at", fmt.Sprint(int64(at))}
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		if flag.Name == "prefix" || flag.Name == tenantFlag || flag.Name == encryptionFlag || cmd.InheritedFlags().Lookup(flag.Name) != nil {
+			words = append(words, "--"+flag.Name+"="+stored.ShellWord(flag.Value.String()))
+		}
+	})
+	return strings.Join(words, " ")
 }
 
 func countObjects(n int) string { return english.Plural(n, "object", "") }

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"context"
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -12,20 +10,10 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/feed"
-	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// watchBacklog is how many changes may wait for a slow reader of the output.
-const watchBacklog = 10000
-
-var (
-	errOutputTooSlow = errors.New("changes came faster than the output was read, so some would be missed")
-	errFellBehind    = errors.New("the watch fell behind by more than version retention, so some changes would be missed; list and watch again")
-	errDiscontinued  = errors.New("history was reset by an import, a restore or an edit with SQL, so some changes would be missed; list and watch again")
-
-	eventTypes = map[table.Kind]watch.EventType{table.Created: watch.Added, table.Updated: watch.Modified, table.Deleted: watch.Deleted}
-)
+var eventTypes = map[table.Kind]watch.EventType{table.Created: watch.Added, table.Updated: watch.Modified, table.Deleted: watch.Deleted}
 
 type changeReport struct {
 	Type watch.EventType `json:"type"`
@@ -60,7 +48,8 @@ func newWatch(g *globals) *cobra.Command {
 		Use:   "watch [RESOURCE | /KEY-PREFIX]",
 		Short: "Print changes as they are committed",
 		Long: `Print changes as they are committed, in order, until interrupted. With -o json
-each comes with its object, in which the values of a Secret are hidden.
+each comes with its object, in which the values of a Secret are hidden. Rather
+than miss a change it fails, as after a write with SQL or if its output is slow.
 
 It reads the change stream as an apiserver does, and Spanner allows 20 readers.`,
 		Example: `  spannerstore watch
@@ -69,96 +58,26 @@ It reads the change stream as an apiserver does, and Spanner allows 20 readers.`
 	}
 	out := addOutput(cmd, formatText)
 	selector := addListSelector(cmd, g)
-	var showSecrets bool
-	addShowSecrets(cmd, &showSecrets)
+	selector.addShowSecrets(cmd)
+	selector.mayBeAbsent = true
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
-			if err := selector.resolve(cmd, database, args); err != nil {
-				return err
-			}
-			// The cluster need not exist yet.
-			cluster, err := database.Inspect(cmd.Context(), selector.prefix.String())
+			selected, err := selector.selectIn(cmd, database, args)
 			if err != nil {
 				return err
 			}
-			named, err := selector.targetOf(cmd.Context(), cluster.Past, args)
-			if err != nil {
+			if err := selected.AsPrefix(); err != nil {
 				return err
 			}
-			start, err := selector.listed(named)
-			if err != nil {
-				return err
-			}
-			queue := newChangeQueue(table.Prefix(start))
+			queue := selected.NewQueue()
 			if err := database.Follow(cmd.Context(), queue, feed.Options{NoStandingQuery: g.connection.Emulated()}); err != nil {
 				return err
 			}
-			cmd.PrintErrln("Watching " + printable(start))
-			return queue.drain(cmd.Context(), func(change table.Change) error {
-				return out.print(cmd, describeChange(change, out.format, showSecrets))
+			cmd.PrintErrln("Watching " + printable(selected.Start))
+			return queue.Drain(cmd.Context(), func(change table.Change) error {
+				return out.print(cmd, describeChange(change, out.format, selector.showSecrets))
 			})
 		})
 	}
 	return cmd
-}
-
-// changeQueue is a feed.Sink that keeps the changes to some keys, so that the
-// feed never waits for the output.
-type changeQueue struct {
-	keys    table.Range
-	changes chan table.Change
-	started bool
-	// ended is set before changes is closed.
-	ended error
-}
-
-func newChangeQueue(keys table.Range) *changeQueue {
-	return &changeQueue{keys: keys, changes: make(chan table.Change, watchBacklog)}
-}
-
-func (q *changeQueue) Publish(changes []table.Change, _ revision.Revision) {
-	for _, change := range changes {
-		if q.ended != nil || !q.keys.Contains(change.Key) {
-			continue
-		}
-		select {
-		case q.changes <- change:
-		default:
-			q.end(errOutputTooSlow)
-		}
-	}
-}
-
-func (q *changeQueue) SkipChangesUpTo(revision.Revision) {
-	// The first call only says where the feed starts.
-	if q.started {
-		q.end(errFellBehind)
-	}
-	q.started = true
-}
-
-func (q *changeQueue) EndWatchesBelow(revision.Revision) { q.end(errDiscontinued) }
-
-func (q *changeQueue) end(cause error) {
-	if q.ended == nil {
-		q.ended = cause
-		close(q.changes)
-	}
-}
-
-// drain returns nil when ctx ends, which is how a user stops a watch.
-func (q *changeQueue) drain(ctx context.Context, visit func(table.Change) error) error {
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case change, open := <-q.changes:
-			if !open {
-				return q.ended
-			}
-			if err := visit(change); err != nil {
-				return err
-			}
-		}
-	}
 }

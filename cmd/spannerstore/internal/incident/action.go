@@ -23,18 +23,18 @@ type Action struct {
 	Author Author
 
 	objects map[stored.Location]*effect
-	// direct has the objects that its author wrote, in order, and last is when.
+	// direct has the objects that its author wrote, in order. last is the time of the latest such write.
 	direct []stored.Location
 	last   time.Time
 
-	// release is set for a run of Helm, and recorded is the revision that it added, if any.
+	// release is set for a run of Helm. recorded is the number of the Helm revision that the run added, if any.
 	release  stored.Release
 	recorded int
 	// waiting means that Helm has yet to mark that revision as done.
 	waiting bool
 }
 
-// effect is what an action has done to one object, all told.
+// effect is the sum of an action's changes to one object.
 type effect struct {
 	verb   Verb
 	direct bool
@@ -59,8 +59,6 @@ func (a *Action) apply(c Change) *effect {
 	return e
 }
 
-func (a *Action) addConsequence(c Change) { a.apply(c) }
-
 func (a *Action) addDirect(c Change, author Author) {
 	if e := a.apply(c); !e.direct {
 		e.direct = true
@@ -79,28 +77,24 @@ func (a *Action) addDirect(c Change, author Author) {
 	}
 }
 
+// continuedBy reports whether a change comes soon enough to be from the same command. The action may be nil.
 func (a *Action) continuedBy(c Change) bool {
 	if a == nil {
 		return false
 	}
-	if _, revision := c.HelmRecord(); revision > 0 && c.Verb() == Created {
-		return a.recorded == 0 && c.time().Sub(a.last) < burst
+	pause := c.time().Sub(a.last)
+	if isHelmRecord(c.Location) && c.Verb() == Created {
+		return a.recorded == 0 && pause < commandPause
 	}
-	if a.release.Name == "" && a.deletedHolder() {
+	// The deletion of a namespace or a definition is an action by itself.
+	if a.release.Name == "" && a.direct[0].Resource.HoldsObjects() && len(a.direct) == 1 && a.objects[a.direct[0]].verb == Deleted {
 		return false
 	}
-	return a.waiting && c.time().Sub(a.last) < helmTimeout || c.time().Sub(a.last) < burst
+	return a.waiting && pause < helmTimeout || pause < commandPause
 }
 
-// helmTimeout is how long Helm waits for a release by default.
-const helmTimeout = 5 * time.Minute
-
-func (a *Action) deletedHolder() bool {
-	return len(a.direct) == 1 && a.direct[0].Resource.HoldsObjects() && a.objects[a.direct[0]].verb == Deleted
-}
-
-// Did reports whether the action's author did something to an object.
-func (a *Action) Did(verb Verb) bool {
+// did reports whether the action's author did something to an object.
+func (a *Action) did(verb Verb) bool {
 	return slices.ContainsFunc(a.direct, func(at stored.Location) bool {
 		done := a.objects[at].verb
 		return done == verb || done == remade && (verb == Created || verb == Deleted)
@@ -120,7 +114,7 @@ func (a *Action) String() string {
 		}
 		switch {
 		case count == 0:
-		case verb == Deleted && a.Did(Deleted):
+		case verb == Deleted && a.did(Deleted):
 			with = fmt.Sprintf(", and %s with it", english.Plural(count, "object", ""))
 		default:
 			followed = append(followed, fmt.Sprintf("%d %s", count, verb))
@@ -137,7 +131,7 @@ func (a *Action) describeDirect() string {
 	for _, verb := range []Verb{Deleted, remade, Created, Changed, Edited} {
 		var names []string
 		for _, at := range a.direct {
-			if _, revision := at.HelmRecord(); a.objects[at].verb == verb && (revision == 0 || a.release.Name == "") {
+			if a.objects[at].verb == verb && (a.release.Name == "" || !isHelmRecord(at)) {
 				names = append(names, nameOf(at))
 			}
 		}
@@ -165,7 +159,7 @@ func (a *Action) describeRelease() string {
 		return release + " installed"
 	case a.recorded > 1:
 		return fmt.Sprintf("%s moved to revision %d", release, a.recorded)
-	case a.Did(Deleted) && slices.ContainsFunc(a.direct, func(at stored.Location) bool { _, revision := at.HelmRecord(); return revision == 0 }):
+	case a.did(Deleted) && slices.ContainsFunc(a.direct, func(at stored.Location) bool { return !isHelmRecord(at) }):
 		return release + " uninstalled"
 	default:
 		return "the records of " + release + " changed"
@@ -185,7 +179,7 @@ func (a *Action) Undo(restore func(at revision.Revision) string) (commands []str
 		// A restore would have to prune Helm's record, and with it all else that is newer in the namespace.
 		return []string{a.release.Rollback(a.recorded - 1)}
 	}
-	if a.recorded == 1 && !a.Did(Changed) && !a.Did(Deleted) {
+	if a.recorded == 1 && !a.did(Changed) && !a.did(Deleted) {
 		return []string{fmt.Sprintf("helm uninstall %s -n %s", stored.ShellWord(a.release.Name), stored.ShellWord(a.release.Namespace))}
 	}
 	scopes := a.scopes()
@@ -195,7 +189,8 @@ func (a *Action) Undo(restore func(at revision.Revision) string) (commands []str
 	return commands
 }
 
-// scopes returns the narrowest few scopes that cover what Kubernetes would not put right by itself, each with its flags.
+// scopes returns the arguments of a few restores, such as "-n shop", each with the flag that it needs.
+// They cover as little as they can, and leave out what Kubernetes makes again by itself.
 func (a *Action) scopes() map[string]string {
 	var needed []stored.Location
 	for at, e := range a.objects {
@@ -228,4 +223,8 @@ func (a *Action) scopes() map[string]string {
 	return scopes
 }
 
-func (a Author) isKubectl() bool { return strings.HasPrefix(a.Manager, "kubectl") }
+// isHelmRecord reports whether Helm keeps a revision of a release at a location.
+func isHelmRecord(at stored.Location) bool {
+	_, revision := at.HelmRecord()
+	return revision > 0
+}

@@ -11,10 +11,13 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -23,16 +26,15 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
 
-// auditSkew is how far outside a request's own times its commit may seem to lie.
+// auditSkew allows for the difference between an apiserver's clock and Spanner's.
 const auditSkew = 2 * time.Second
 
 // AuditLog is the successful writes in apiservers' audit logs.
 type AuditLog struct {
-	// First and Last are the times of the events that were read, writes or not.
-	First, Last time.Time
-
-	since    time.Time
-	requests map[target][]request
+	// first and last are the times of the events that were read, writes or not.
+	first, last time.Time
+	since       time.Time
+	requests    map[target][]request
 }
 
 // target has no name for a whole collection, or for an object whose name was generated.
@@ -58,7 +60,42 @@ type auditEvent struct {
 
 // NewAuditLog returns an empty log that keeps the requests from a time on.
 func NewAuditLog(since time.Time) *AuditLog {
-	return &AuditLog{since: since.Add(-auditSkew), requests: map[target][]request{}}
+	return &AuditLog{since: since, requests: map[target][]request{}}
+}
+
+// ReadFiles adds the files that match some patterns. It writes to notes which lines it left out
+// and what period the rest cover, since a missing user looks the same whatever the cause.
+func (l *AuditLog) ReadFiles(patterns []string, notes io.Writer) error {
+	for _, pattern := range patterns {
+		paths, _ := filepath.Glob(pattern) // What is no pattern, or matches nothing, is taken for a name.
+		if len(paths) == 0 {
+			paths = []string{pattern}
+		}
+		for _, path := range paths {
+			damaged, err := l.readFile(path)
+			if err != nil {
+				return fmt.Errorf("cannot read the audit log %s: %w", stored.Printable(path), err)
+			}
+			if damaged > 0 {
+				fmt.Fprintf(notes, "Left out of %s: %s, cut off or not an audit event.\n", stored.Printable(path), english.Plural(damaged, "line", ""))
+			}
+		}
+	}
+	if l.last.Before(l.since) {
+		fmt.Fprintln(notes, "The audit log has no event in this period. Give the files of every apiserver, rotated ones too.")
+	} else {
+		fmt.Fprintf(notes, "The audit log covers %s to %s.\n", l.first.UTC().Format(time.RFC3339), l.last.UTC().Format(time.RFC3339))
+	}
+	return nil
+}
+
+func (l *AuditLog) readFile(path string) (damaged int, err error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	return l.Read(file)
 }
 
 // Read adds a file with one JSON event a line, which may be gzipped. It counts the
@@ -105,13 +142,13 @@ func (l *AuditLog) add(event auditEvent) {
 	if event.StageTimestamp.IsZero() {
 		return
 	}
-	if l.First.IsZero() || event.StageTimestamp.Before(l.First) {
-		l.First = event.StageTimestamp
+	if l.first.IsZero() || event.StageTimestamp.Before(l.first) {
+		l.first = event.StageTimestamp
 	}
-	if event.StageTimestamp.After(l.Last) {
-		l.Last = event.StageTimestamp
+	if event.StageTimestamp.After(l.last) {
+		l.last = event.StageTimestamp
 	}
-	if !event.wrote() || event.StageTimestamp.Before(l.since) {
+	if !event.wrote() || event.StageTimestamp.Before(l.since.Add(-auditSkew)) {
 		return
 	}
 	object := event.ObjectRef
@@ -167,7 +204,7 @@ func (l *AuditLog) find(c Change, known Author) (request, bool) {
 }
 
 func (r request) canMake(c Change, known Author) bool {
-	// A policy often leaves out what controllers do, and a person's request nearby must not get the blame.
+	// An audit policy often leaves out what controllers do, and a person's request nearby must not get the blame.
 	if known.Manager != "" && (known.status != r.status || stored.IsComponent(known.Manager) != stored.IsComponent(r.client)) {
 		return false
 	}

@@ -34,14 +34,22 @@ const (
 	Edited  Verb = "edited with SQL"
 )
 
-// Verb counts every change to an object that is being deleted as a part of that.
+// Verb counts every change to an object that is being deleted as a part of that deletion.
 func (c Change) Verb() Verb {
+	if c.Before != nil && c.After.Terminating() {
+		return Deleted
+	}
+	return c.verbOfKey()
+}
+
+// verbOfKey is what a watch would say, to which only the removal of the key is a deletion.
+func (c Change) verbOfKey() Verb {
 	switch {
 	case c.Before == nil && c.After == nil:
 		return Edited
 	case c.Before == nil:
 		return Created
-	case c.After == nil, c.After.Terminating():
+	case c.After == nil:
 		return Deleted
 	default:
 		return Changed
@@ -83,7 +91,7 @@ func (a Author) isCluster() bool { return a.status || stored.IsComponent(a.Manag
 
 // AuthorOf returns who made a change. The log may be nil.
 func AuthorOf(c Change, log *AuditLog) Author {
-	if c.bringsBackThePast() {
+	if c.isRestored() {
 		return Author{Manager: ownName}
 	}
 	entry := managerOf(c)
@@ -94,8 +102,8 @@ func AuthorOf(c Change, log *AuditLog) Author {
 			author.Manager = request.client
 		}
 	}
-	// Helm has two spellings. Encryption hides the entries of its records, which nobody else writes.
-	if _, revision := c.HelmRecord(); author.Manager == "Helm" || author.Manager == "" && revision > 0 && c.Verb() != Deleted {
+	// Helm spells its name in two ways. An encrypted record of a release shows no manager, but only Helm writes one.
+	if author.Manager == "Helm" || author.Manager == "" && isHelmRecord(c.Location) && c.Verb() != Deleted {
 		author.Manager = helm
 	}
 	return author
@@ -107,8 +115,9 @@ const clockSkew = time.Minute
 // ownName stands for a restore or an import.
 const ownName = "spannerstore"
 
-// bringsBackThePast reports what no apiserver writes: a new object that is old, or a manager's entry that grows older.
-func (c Change) bringsBackThePast() bool {
+// isRestored reports whether a change is one that no apiserver makes: it creates an object
+// with an old creation time, or gives an entry of managedFields an earlier time.
+func (c Change) isRestored() bool {
 	if created := c.After.Meta().CreationTimestamp; c.Before == nil {
 		return !created.IsZero() && c.time().Sub(created.Time) > clockSkew
 	}
@@ -146,7 +155,7 @@ func managerOf(c Change) metav1.ManagedFieldsEntry {
 			unrenewed = append(unrenewed, entry)
 		}
 	}
-	// An entry's time has only seconds, so a second write within one does not renew it. That of a scaling has none.
+	// An entry's time has only seconds, so a second write within one does not renew it. An entry for /scale has no time.
 	for _, entry := range unrenewed {
 		if setsADifference(stored.FieldsOf(entry), c.Before.Fields(), c.After.Fields()) {
 			return entry
@@ -155,8 +164,8 @@ func managerOf(c Change) metav1.ManagedFieldsEntry {
 	return metav1.ManagedFieldsEntry{}
 }
 
-// sparesPeoplesFields reports whether a change is known to have left alone the labels, the replicas, and all else that people had set.
-func (c Change) sparesPeoplesFields() bool {
+// keepsWhatPeopleSet reports whether a change is known to have left alone the labels, the replicas, and all else that people had set.
+func (c Change) keepsWhatPeopleSet() bool {
 	_, people := c.Before.Managers()
 	tracked := len(c.Before.Meta().ManagedFields) > 0
 	// Scaling to zero leaves no manager either.

@@ -2,6 +2,7 @@ package incident
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,10 +14,13 @@ import (
 
 const (
 	helm = "helm"
-	// burst is the longest pause between the writes of one command.
-	burst = 2 * time.Second
-	// aftermath is the longest pause in what controllers do about an action.
-	aftermath = time.Minute
+	// commandPause is the longest pause between the writes of one command.
+	commandPause = 2 * time.Second
+	// helmTimeout is how long Helm waits for a release by default.
+	helmTimeout = 5 * time.Minute
+	// reactionTime is the longest that controllers take to react to a change, and deletionTime to react with a deletion.
+	reactionTime = time.Minute
+	deletionTime = 10 * time.Second
 )
 
 // Summary folds a history into actions. Its memory grows with the number of objects that people's actions reached.
@@ -28,7 +32,7 @@ type Summary struct {
 
 	// latest has the last action of each series.
 	latest map[series]*Action
-	// traces has what last happened to each object, by its UID and by its place.
+	// traces has what last happened to each object, by its UID and by its location.
 	traces map[subject]trace
 }
 
@@ -39,11 +43,13 @@ type series struct {
 	release   stored.Release
 }
 
+// subject names an object in one of two ways.
 type subject struct {
 	uid types.UID
 	at  stored.Location
 }
 
+// trace is an object's last change.
 type trace struct {
 	// action is nil if the cluster acted by itself.
 	action  *Action
@@ -68,7 +74,7 @@ func (s *Summary) Add(c Change, author Author) {
 		action = s.actionOf(c, author)
 		action.addDirect(c, author)
 	case action != nil:
-		action.addConsequence(c)
+		action.apply(c)
 	default:
 		s.Routine++
 	}
@@ -80,7 +86,7 @@ func (s *Summary) remember(c Change, author Author, action *Action) {
 	if c.Verb() == Created {
 		delete(s.traces, at)
 	}
-	// Most of the cluster's routine leads to no deletion, and need not be kept.
+	// A routine change is kept only to explain later deletions, and these cause none.
 	if action == nil && (author.status || c.Verb() == Created || c.Resource == stored.Pods) {
 		return
 	}
@@ -109,14 +115,16 @@ func (s *Summary) causeOf(c Change, author Author) (*Action, bool) {
 		case !found:
 		case mark.deleted && c.Verb() == Deleted:
 			return mark.action, true
-		case c.time().Sub(mark.time) < aftermath && (recent == nil || mark.time.After(recent.time)) && (mark.deleted || !parent.at.Resource.HoldsObjects() || c.Verb() == Created):
+		case parent.at.Resource.HoldsObjects() && !mark.deleted && c.Verb() != Created:
+			// A change to a namespace or a definition does not change the objects that are in it.
+		case c.time().Sub(mark.time) < reactionTime && (recent == nil || mark.time.After(recent.time)):
 			recent = &mark
 		}
 	}
 	if !byController(c, author, recent) {
 		return nil, false
 	}
-	if self.action != nil && c.time().Sub(self.time) < aftermath && (recent == nil || recent.time.Before(self.time)) {
+	if self.action != nil && c.time().Sub(self.time) < reactionTime && (recent == nil || recent.time.Before(self.time)) {
 		return self.action, true
 	}
 	if recent == nil {
@@ -134,24 +142,24 @@ func byController(c Change, author Author, recent *trace) bool {
 		return true
 	case author.User != "" || author.Manager != "":
 		// Any other controller is known by acting on its own objects, after their owner has changed.
-		return controller != nil && recent != nil && !author.isKubectl()
+		return controller != nil && recent != nil && !strings.HasPrefix(author.Manager, "kubectl")
 	case c.Verb() == Created:
 		return object.MadeByCluster()
 	case c.Verb() == Changed:
 		// The removal of a field and the scheduler's binding leave no manager.
-		return c.sparesPeoplesFields() || c.Resource == stored.Pods && c.Before.Text("spec", "nodeName") != object.Text("spec", "nodeName")
+		return c.keepsWhatPeopleSet() || c.Resource == stored.Pods && c.Before.Text("spec", "nodeName") != object.Text("spec", "nodeName")
 	case c.Resource == stored.Jobs:
 		// Finished Jobs are cleared away by their CronJob, or after their time to live.
 		return object.Text("status", "completionTime") != "" && (controller != nil || fieldOf(object, "spec", "ttlSecondsAfterFinished") != nil)
 	default:
-		return controller != nil && recent != nil && c.time().Sub(recent.time) < aftermath/6
+		return controller != nil && recent != nil && c.time().Sub(recent.time) < deletionTime
 	}
 }
 
 // parentsOf returns the objects whose change can make a controller change c's.
 func parentsOf(c Change) (parents []subject) {
-	for _, holder := range c.Holders() {
-		parents = append(parents, subject{at: holder})
+	for _, container := range c.Holders() {
+		parents = append(parents, subject{at: container})
 	}
 	object := c.object()
 	for _, owner := range slices.Concat(c.Before.Meta().OwnerReferences, c.After.Meta().OwnerReferences) {
@@ -175,7 +183,7 @@ func (s *Summary) actionOf(c Change, author Author) *Action {
 	if revision == 0 && (author.Manager == helm || author.Manager == "") {
 		release = c.object().HelmRelease()
 	}
-	// Without its record, a deletion in a release is somebody else's.
+	// A change to a release's object is Helm's only while a run of Helm, which writes its record first, is going on.
 	if ofHelm := s.latest[series{release: release}]; release.Name != "" && author.Manager != ownName && (revision > 0 || ofHelm.continuedBy(c)) {
 		key = series{release: release}
 	}
