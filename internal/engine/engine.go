@@ -103,6 +103,23 @@ func (e *Engine) Heads(ctx context.Context) (*kv.Heads, error) { return e.store.
 // LastHeads returns the newest read so far.
 func (e *Engine) LastHeads() *kv.Heads { return e.store.LastHeads() }
 
+// Revisions are those that bear on the whole database, as one read saw them.
+type Revisions struct {
+	// ReadAt is the time of the read, on Spanner's clock.
+	ReadAt revision.Timestamp
+	// Revision is the current one, and Floor the oldest from which a client may list or watch.
+	Revision, Floor revision.Revision
+	// Origin is where the history starts, and Reset when all clients last had to list again.
+	Origin, Reset revision.Revision
+}
+
+func revisionsOf(heads *kv.Heads) Revisions {
+	return Revisions{ReadAt: heads.ReadAt, Revision: heads.Revision, Floor: heads.Floor, Origin: heads.Origin, Reset: heads.Reset}
+}
+
+// LastRevisions returns what the newest read so far has seen. It asks Spanner nothing.
+func (e *Engine) LastRevisions() Revisions { return revisionsOf(e.store.LastHeads()) }
+
 // Now estimates Spanner's clock from below.
 func (e *Engine) Now() revision.Timestamp { return e.store.Now() }
 

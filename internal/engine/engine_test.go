@@ -198,7 +198,7 @@ func TestNoClientSeesAnEarlierLife(t *testing.T) {
 					require.NoError(d, err)
 				}
 				requirePastHidden(d, d.Engine.Cluster(""), table.Prefix("/"), past)
-				require.Greater(d, d.Inspect("/a/registry/").Earliest, past, "nor may a restore go there")
+				require.Greater(d, d.Inspect("/a/registry/").Earliest(), past, "nor may a restore go there")
 				_, err := d.Engine.Tenant("b").Snapshot(d.Context(), table.Prefix("/b/"), neighbour)
 				require.NoError(d, err)
 			})
@@ -366,7 +366,7 @@ func TestNewDatabaseStaysAtRevisionOneUntilAClientWrites(t *testing.T) {
 	simulate(t, func(d database) {
 		cluster := d.Engine.Cluster("/a/")
 		require.NoError(d, cluster.Enter(d.Context()))
-		require.EqualValues(d, 1, d.Inspect("/").Heads.Revision)
+		require.EqualValues(d, 1, d.Inspect("/").Revision)
 		d.put(cluster, "/a/key")
 		require.Equal(d, []string{"/a/ serving"}, d.states())
 	})

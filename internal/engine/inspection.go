@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spannerstore/spannerstore/internal/history"
@@ -12,13 +14,15 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// Inspection is an operator's look at a prefix at one moment, whatever its state.
-// Its history begins where the prefix's present life did.
+// Inspection is an operator's look at a prefix at one moment, whatever its state. It shows
+// no key outside the prefix, and its history begins where the prefix's present life did.
 type Inspection struct {
 	*history.Past
+	Revisions
 	Prefix string
 
 	engine  *Engine
+	heads   *kv.Heads
 	records records
 }
 
@@ -58,14 +62,15 @@ func (i *Inspection) At(ctx context.Context, at time.Time) (*Inspection, error) 
 }
 
 // Within returns the same look at a longer prefix.
-func (i *Inspection) Within(prefix string) *Inspection { return i.engine.inspection(prefix, i.Heads) }
+func (i *Inspection) Within(prefix string) *Inspection { return i.engine.inspection(prefix, i.heads) }
 
 func (e *Engine) inspection(prefix string, heads *kv.Heads) *Inspection {
-	i := &Inspection{Past: history.Until(e.store, heads), Prefix: prefix, engine: e, records: recordsOf(heads.Rows, table.Prefix(prefix))}
-	i.Present = i.Present.Within(table.Prefix(prefix))
+	i := &Inspection{Revisions: revisionsOf(heads), Prefix: prefix, engine: e, heads: heads, records: recordsOf(heads.Rows, table.Prefix(prefix))}
+	var began revision.Revision
 	for _, r := range i.above() {
-		i.Earliest = max(i.Earliest, r.Began)
+		began = max(began, r.Began)
 	}
+	i.Past = history.Until(e.store, heads, table.Prefix(prefix), began)
 	return i
 }
 
@@ -124,6 +129,12 @@ func (i *Inspection) Measure(ctx context.Context, keys table.Range) (objects, by
 	}
 	bytes, err = i.engine.store.Client().Size(ctx, keys.Within(table.Prefix(i.Prefix)))
 	return objects, bytes, err
+}
+
+// Expiring returns up to limit of the prefix's rows that are due to expire, or nearly so. It reads at low priority.
+func (i *Inspection) Expiring(ctx context.Context, limit int) ([]table.Row, error) {
+	rows, _, err := i.engine.store.ExpiredBy(ctx, i.ReadAt, limit)
+	return slices.DeleteFunc(rows, func(row table.Row) bool { return !strings.HasPrefix(row.Key, i.Prefix) }), err
 }
 
 // guardedBy returns the prefix for a command, whose calls are judged by rule alone.

@@ -49,7 +49,7 @@ func (u Undo) Begin(ctx context.Context) (before revision.Revision, batch *Batch
 
 func (u Undo) sameLife(above records) error {
 	for _, r := range above {
-		if r.floor() > u.Heads.Revision {
+		if r.floor() > u.Revision {
 			return errAnotherLife
 		}
 	}
@@ -61,7 +61,7 @@ func (u Undo) sameLife(above records) error {
 func (i *Inspection) BeforeDrop(ctx context.Context, at revision.Revision) (*history.State, revision.Revision, error) {
 	r := i.Record()
 	switch {
-	case !r.Undoable() || r.DroppedAt != 0 && r.DroppedAt <= i.Earliest:
+	case !r.Undoable() || r.DroppedAt != 0 && r.DroppedAt <= i.Earliest():
 		return nil, 0, fmt.Errorf("the drop of %s cannot be undone, as an import has used the prefix since; `spannerstore import` brings back an export", r.Prefix)
 	case at == 0 && r.DroppedAt == 0:
 		return nil, 0, fmt.Errorf("%s was emptied by its manager or dropped by an earlier release, so give --at with a time before that; "+
@@ -70,7 +70,9 @@ func (i *Inspection) BeforeDrop(ctx context.Context, at revision.Revision) (*his
 		at = r.DroppedAt - 1
 	}
 	recordKey := table.RecordPrefix + r.Prefix
-	state, err := i.StateAt(ctx, at, func(key string) bool { return key == recordKey || r.keys().Contains(key) })
+	withRecords := history.Until(i.engine.store, i.heads, table.Range{Start: table.RecordPrefix}, i.Earliest())
+	withRecords.OnProgress = i.OnProgress
+	state, err := withRecords.StateAt(ctx, at, func(key string) bool { return key == recordKey || r.keys().Contains(key) })
 	if err != nil {
 		return nil, 0, err
 	}

@@ -74,7 +74,6 @@ func (c *Cluster) accountFor(w kv.Write) *usage.Account {
 func (c *Cluster) guarded(w kv.Write, account *usage.Account) (kv.Write, error) {
 	governed, err := c.confine(table.Single(w.Key))
 	w.Flow = cmp.Or(c.flow, w.Flow)
-	w.Renewal = kubekeys.KindOf(w.Key) == kubekeys.Lease
 	w.Guard.Keys = c.recordKeys(governed.Start)
 	// A client that names no prefix shows it by writing a built-in Namespace.
 	cluster := c.prefix
@@ -123,7 +122,7 @@ func (c *Cluster) Enter(ctx context.Context) error {
 		return err
 	}
 	// A new database stays at revision 1 until a client writes, as a new etcd does.
-	if err := found.above().refusal(Record.Closed); err != nil || found.Heads.Revision == 1 {
+	if err := found.above().refusal(Record.Closed); err != nil || found.Revision == 1 {
 		return err
 	}
 	if errors.As(c.mayWrite(found.above(), c.prefix), new(*recordDueError)) {

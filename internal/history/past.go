@@ -32,41 +32,41 @@ func (e *OutOfReachError) Error() string {
 		e.Asked.Format(time.RFC3339), e.Earliest.Format(time.RFC3339Nano))
 }
 
-// Past is a database's past, up to the moment at which it was opened.
+// Past is the past of some keys, up to the moment at which it was opened. It shows no other key, and no earlier revision than it was given.
 type Past struct {
-	// Present is the objects at that moment, and Heads the system rows.
+	// Present is the objects at that moment.
 	Present *kv.Snapshot
-	Heads   *kv.Heads
-	// Earliest is where history begins, and earlier revisions are refused. It is
-	// the database's origin, unless the caller raises it.
-	Earliest revision.Revision
 	// OnProgress hears, at most once a second, how much of a period of the change stream has been read.
 	OnProgress func(read, total time.Duration)
 
-	store *kv.Store
+	store    *kv.Store
+	heads    *kv.Heads
+	keys     table.Range
+	earliest revision.Revision
 }
 
-// Until returns the history up to a read of the heads.
-func Until(store *kv.Store, heads *kv.Heads) *Past {
-	return &Past{Present: store.SnapshotOf(heads), Heads: heads, Earliest: heads.Origin, store: store, OnProgress: func(_, _ time.Duration) {}}
+// Until returns the history of keys, from a revision or else the database's origin, up to a read of the heads.
+func Until(store *kv.Store, heads *kv.Heads, keys table.Range, earliest revision.Revision) *Past {
+	return &Past{
+		Present: store.SnapshotOf(heads).Within(keys), OnProgress: func(_, _ time.Duration) {},
+		store: store, heads: heads, keys: keys, earliest: max(earliest, heads.Origin),
+	}
 }
+
+// Earliest returns the revision at which the history begins.
+func (p *Past) Earliest() revision.Revision { return p.earliest }
 
 // Now returns where the history ends, on Spanner's clock.
-func (p *Past) Now() time.Time { return p.Heads.ReadAt.Time() }
-
-// NotBeforeOrigin moves a revision from before Earliest up to it.
-func (p *Past) NotBeforeOrigin(rev revision.Revision) revision.Revision {
-	return max(rev, p.Earliest)
-}
+func (p *Past) Now() time.Time { return p.heads.ReadAt.Time() }
 
 // check refuses a revision outside the history.
 func (p *Past) check(ctx context.Context, rev revision.Revision, readable source) error {
 	switch {
-	case p.Heads.Origin == 0:
+	case p.heads.Origin == 0:
 		return errors.New("the database has no history, as no apiserver or import has written to it")
-	case rev.CheckNotAfter(p.Heads.ReadAt.Last()) != nil:
+	case rev.CheckNotAfter(p.heads.ReadAt.Last()) != nil:
 		return fmt.Errorf("%s is in the future: by Spanner's clock it is %s", rev.Timestamp().Time().Format(time.RFC3339), p.Now().Format(time.RFC3339))
-	case rev < p.Earliest:
+	case rev < p.earliest:
 		return p.outOfReach(ctx, rev, readable)
 	}
 	return nil
@@ -98,8 +98,8 @@ func isGone(err error) bool {
 // outOfReach finds the earliest time by asking Spanner. The retention periods do
 // not tell it: one may have just been raised, or the stream created again.
 func (p *Past) outOfReach(ctx context.Context, asked revision.Revision, readable source) error {
-	origin := p.Earliest.Timestamp()
-	gone, earliest := origin, p.Heads.ReadAt
+	origin := p.earliest.Timestamp()
+	gone, earliest := origin, p.heads.ReadAt
 	for at := origin; at == origin || earliest.Sub(gone) > time.Second; at = max(gone+(earliest-gone)/2, origin+1) {
 		switch err := readable(ctx, at); {
 		case err == nil:
@@ -112,7 +112,7 @@ func (p *Past) outOfReach(ctx context.Context, asked revision.Revision, readable
 	}
 	usable := earliest.Time()
 	if earliest != origin {
-		usable = min(earliest.Add(expiryMargin), p.Heads.ReadAt).Time().Truncate(time.Second)
+		usable = min(earliest.Add(expiryMargin), p.heads.ReadAt).Time().Truncate(time.Second)
 	}
 	return &OutOfReachError{Asked: asked.Timestamp().Time(), Earliest: usable}
 }

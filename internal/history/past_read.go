@@ -58,15 +58,15 @@ func (r *pastRead) run(ctx context.Context) error {
 	first := r.after.Timestamp()
 	switch start, err := r.store.HeadsAt(ctx, first-1); {
 	case err == nil:
-		r.coverage = newCoverage(&start.Lanes, &r.Heads.Lanes)
+		r.coverage = newCoverage(&start.Lanes, &r.heads.Lanes)
 	case isGone(err):
-		r.coverage = newCoverageSince(first, &r.Heads.Lanes)
+		r.coverage = newCoverageSince(first, &r.heads.Lanes)
 	default:
 		return err
 	}
 	for range mostPasses {
 		r.reader = newReader(r.store, first, changestream.Receiver{Streamed: r.streamed, Downloaded: r.report})
-		if err := r.reader.ReadAll(ctx, r.Heads.ReadAt); err != nil || r.renumbered {
+		if err := r.reader.ReadAll(ctx, r.heads.ReadAt); err != nil || r.renumbered {
 			return err
 		}
 		// The next pass makes up for any failure.
@@ -82,7 +82,7 @@ func (r *pastRead) report(revision.Timestamp, int64) {
 	r.reporting.Do(func() {
 		first := r.after.Timestamp()
 		_, read := r.reader.Progress()
-		r.OnProgress(read.Sub(first), r.Heads.ReadAt.Sub(first))
+		r.OnProgress(read.Sub(first), r.heads.ReadAt.Sub(first))
 	})
 }
 
@@ -109,7 +109,7 @@ func (r *pastRead) take(change Change) {
 	if _, isLane := table.LaneOf(change.Key); isLane {
 		r.renumbered = true
 	}
-	if r.visitErr == nil && change.Revision > r.after && !table.System.Contains(change.Key) && r.wanted(change.Key) {
+	if r.visitErr == nil && change.Revision > r.after && r.keys.Contains(change.Key) && r.wanted(change.Key) {
 		r.visitErr = r.visit(change)
 	}
 	if r.visitErr != nil {

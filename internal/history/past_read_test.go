@@ -81,7 +81,7 @@ func (d database) requireWholeHistory(past *Past) {
 	for _, change := range d.Log() {
 		want = append(want, change.Revision)
 	}
-	require.NoError(d.t, past.Changes(d.t.Context(), past.Earliest, underA, func(change Change) error {
+	require.NoError(d.t, past.Changes(d.t.Context(), past.Earliest(), underA, func(change Change) error {
 		got = append(got, change.Revision)
 		return nil
 	}))
@@ -143,7 +143,7 @@ func TestReadingGivesUpAndSaysWhy(t *testing.T) {
 				past, client := d.openWatched()
 				client.beforeQuery = func(table.StreamQuery) error { return status.Error(c.code, "no") }
 				started := time.Now()
-				err := past.Gather(t.Context(), past.Earliest, underA, func(Change) error { return nil })
+				err := past.Gather(t.Context(), past.Earliest(), underA, func(Change) error { return nil })
 				require.ErrorIs(t, err, changestream.ErrRefused)
 				require.Equal(t, c.code, status.Code(err))
 				require.WithinDuration(t, started.Add(c.after), time.Now(), 3*time.Second)
@@ -156,7 +156,7 @@ func TestVisitorsErrorEndsTheReading(t *testing.T) {
 	simulate(t, func(t *testing.T, d database) {
 		d.burst(20)
 		past, full, visits := d.open(), errors.New("the disk is full"), 0
-		err := past.Gather(t.Context(), past.Earliest, underA, func(Change) error {
+		err := past.Gather(t.Context(), past.Earliest(), underA, func(Change) error {
 			visits++
 			return full
 		})
@@ -220,13 +220,30 @@ func TestCommitsOnALaneThatWasRenumberedAreAllShown(t *testing.T) {
 func TestHistoryBeginsAtEarliest(t *testing.T) {
 	simulate(t, func(t *testing.T, d database) {
 		d.churn(3, time.Minute)
-		past, log := d.open(), d.Log()
-		past.Earliest = log[len(log)-1].Revision
-		require.Equal(t, past.Earliest, past.NotBeforeOrigin(log[0].Revision))
-		_, err := past.StateAt(t.Context(), past.Earliest-1, underA)
+		whole, log := d.open(), d.Log()
+		past := Until(whole.store, whole.heads, table.Prefix(""), log[len(log)-1].Revision)
+		require.Equal(t, log[len(log)-1].Revision, past.Earliest())
+		_, err := past.StateAt(t.Context(), past.Earliest()-1, underA)
 		var refusal *OutOfReachError
 		require.ErrorAs(t, err, &refusal)
-		require.Equal(t, past.Earliest.Timestamp().Time(), refusal.Earliest)
-		require.ErrorAs(t, past.Changes(t.Context(), past.Earliest-1, underA, nil), &refusal)
+		require.Equal(t, past.Earliest().Timestamp().Time(), refusal.Earliest)
+		require.ErrorAs(t, past.Changes(t.Context(), past.Earliest()-1, underA, nil), &refusal)
+	})
+}
+
+func TestHistoryShowsNoKeyOutsideItsRange(t *testing.T) {
+	simulate(t, func(t *testing.T, d database) {
+		d.churn(3, time.Minute)
+		whole, anyKey := d.open(), func(string) bool { return true }
+		past := Until(whole.store, whole.heads, table.Prefix("/unused/"), 0)
+		require.NoError(t, past.Changes(t.Context(), past.Earliest(), anyKey, func(change Change) error { return errors.New(change.Key) }))
+		then, err := past.StateAt(t.Context(), whole.heads.Revision, anyKey)
+		require.NoError(t, err)
+		defer then.Close()
+		for _, state := range []*State{then, past.Current(anyKey)} {
+			for row := range state.Rows(t.Context(), table.Prefix("")) {
+				require.Fail(t, "a row outside the range", row.Key)
+			}
+		}
 	})
 }

@@ -82,7 +82,7 @@ func (d database) open() *Past { return d.openOn(d.store) }
 func (d database) openOn(store *kv.Store) *Past {
 	heads, err := store.Heads(d.t.Context())
 	require.NoError(d.t, err)
-	return Until(store, heads)
+	return Until(store, heads, table.Prefix(""), 0)
 }
 
 func underA(key string) bool { return strings.HasPrefix(key, "/a/") }
@@ -177,12 +177,12 @@ func TestLostRecordsAreAnErrorPastVersionRetention(t *testing.T) {
 func TestATimeOutOfReachNamesOneThatWorks(t *testing.T) {
 	simulate(t, func(t *testing.T, d database) {
 		d.churn(2, time.Hour)
-		origin := d.open().Heads.Origin
+		origin := d.open().heads.Origin
 		var refusal *OutOfReachError
 		_, err := d.stateAt(origin - 1)
 		require.ErrorAs(t, err, &refusal)
 		require.Equal(t, origin.Timestamp().Time(), refusal.Earliest)
-		changes, err := d.changesAbove(d.open().NotBeforeOrigin(1))
+		changes, err := d.changesAbove(d.open().Earliest())
 		require.NoError(t, err)
 		require.Equal(t, d.loggedAbove(0), changes)
 
@@ -232,7 +232,7 @@ func TestMemoryDoesNotFollowTheHistory(t *testing.T) {
 			}
 		}
 		writeAll("a")
-		then := d.open().Heads.Revision
+		then := d.open().heads.Revision
 		writeAll("b")
 		time.Sleep(2 * time.Hour)
 

@@ -38,7 +38,7 @@ func (p *Past) StateAt(ctx context.Context, rev revision.Revision, wanted func(k
 		return nil, err
 	}
 	// Versions that are about to expire might do so midway, when it is too late to turn to the stream.
-	err := p.versions(ctx, max(rev.Timestamp().Add(-expiryMargin), p.Earliest.Timestamp()))
+	err := p.versions(ctx, max(rev.Timestamp().Add(-expiryMargin), p.earliest.Timestamp()))
 	if isGone(err) && !isGone(p.stream(ctx, rev.Timestamp())) {
 		return p.rewind(ctx, rev, wanted)
 	}
@@ -46,7 +46,7 @@ func (p *Past) StateAt(ctx context.Context, rev revision.Revision, wanted func(k
 	if isGone(err) {
 		return nil, p.outOfReach(ctx, rev, p.versionsOrStream)
 	}
-	return &State{base: then, wanted: wanted}, err
+	return &State{base: then.Within(p.keys), wanted: wanted}, err
 }
 
 func (p *Past) rewind(ctx context.Context, rev revision.Revision, wanted func(string) bool) (*State, error) {

@@ -7,6 +7,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/cache"
 
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
 )
@@ -86,7 +87,7 @@ func (q *queue) add(writes ...*pendingWrite) (int, error) {
 			return i, ErrOverloaded
 		}
 		q.enter(w)
-		w.line.waiting.Push(turnOwner{w.Flow, w.Renewal}, w, int64(w.cost()))
+		w.line.waiting.Push(turnOwner{w.Flow, kubekeys.KindOf(w.Key) == kubekeys.Lease}, w, int64(w.cost()))
 	}
 	return len(writes), nil
 }

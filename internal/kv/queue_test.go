@@ -94,7 +94,7 @@ func TestBatchIsWhatArrivedDuringTheLastTransaction(t *testing.T) {
 }
 
 func TestWritesDoNotWaitForAnotherFlowsBacklog(t *testing.T) {
-	for name, late := range map[string]Write{"of another flow": {Flow: "b"}, "that renew": {Flow: "a", Renewal: true}} {
+	for name, late := range map[string]Write{"of another flow": {Flow: "b"}, "that renew": {Flow: "a", Key: "/registry/leases/kube-system/leader"}} {
 		t.Run(name, func(t *testing.T) {
 			withQueue(t, 1, func(q *manualQueue) {
 				q.submit(1000, Write{Flow: "a"})

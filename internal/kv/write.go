@@ -44,8 +44,6 @@ type Write struct {
 	// Flow names whose write it is: a tenant, or a chore such as expiry. Flows take turns.
 	// It is empty for a server that has no tenants, whose writes never count as a flood.
 	Flow string
-	// Renewal marks a write that keeps a leader or a node alive. Those take turns apart from the flow's others.
-	Renewal bool
 	// When, unless it is nil, is a further condition on the row, which is nil if there is none. The whole transaction waits for it.
 	When func(current *table.Row) bool
 	// KeepPrevious asks for Result.Previous.

@@ -3,6 +3,7 @@
 package table
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -120,4 +121,9 @@ func (r Range) Storable() Range {
 		return bound
 	}
 	return Range{Start: shorten(r.Start), End: shorten(r.End)}
+}
+
+// Without returns the parts of r that lie before and after inner, as far as there are any.
+func (r Range) Without(inner Range) []Range {
+	return slices.DeleteFunc([]Range{{Start: r.Start, End: inner.Start}, {Start: inner.End, End: r.End}}, Range.Empty)
 }

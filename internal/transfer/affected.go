@@ -15,9 +15,6 @@ import (
 // This file has what an import means for records: the tenants that its file
 // brings, the dropped clusters that it opens, and the cluster that it is a part of.
 
-// errNotConfirmed ends an import that had to ask, before it has written anything.
-var errNotConfirmed = errors.New("nothing was imported; answer y, or pass --yes")
-
 // savedAt returns what the import brings for a stored prefix, or nil.
 func (j *importJob) savedAt(prefix string) *engine.Saved {
 	at, found := slices.BinarySearchFunc(j.saved, prefix, func(saved engine.Saved, prefix string) int { return strings.Compare(saved.Prefix, prefix) })
@@ -92,10 +89,14 @@ func (j *importJob) confirm(ctx context.Context) error {
 		effects = append(effects, fmt.Sprintf("%s is a part of the cluster %s. Its apiservers cannot reach those keys until the import has finished, "+
 			"and no restore will take them back to before it.", j.target.Prefix, around))
 	}
-	if effects != nil && (j.Confirm == nil || !j.Confirm(strings.Join(effects, " ")+" Import?")) {
-		return errNotConfirmed
+	switch {
+	case effects == nil:
+		return nil
+	case j.Confirm == nil:
+		return errors.New("nothing was imported. " + strings.Join(effects, " "))
+	default:
+		return j.Confirm(strings.Join(effects, " ") + " Import?")
 	}
-	return nil
 }
 
 // informOfSettings follows an import. It names whatever about the tenants is not simply as their clients left it.

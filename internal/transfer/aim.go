@@ -21,6 +21,7 @@ const defaultPrefix = "/registry/"
 
 func newImportJob(ctx context.Context, database *engine.Engine, source Source, options ImportOptions) (j *importJob, err error) {
 	j = &importJob{ImportOptions: options, database: database}
+	j.etcd, _ = source.(*etcdsource.Reader)
 	if j.file, err = readManifest(source); err != nil {
 		return nil, err
 	}
@@ -139,7 +140,7 @@ func (j *importJob) aimAtTenant(ctx context.Context, source Source) (err error) 
 		// Its clients will know each key by the name that they did.
 		j.keys = selection{from: j.Prefix, to: record.Prefix}
 	case ownKeys:
-		j.keys = j.asOwnKeys(source)
+		j.keys = j.asOwnKeys()
 	default:
 		j.keys, err = j.underTenantsPrefix(ctx, source)
 	}
@@ -178,12 +179,12 @@ func (j *importJob) hasStoredOwnKeys(ctx context.Context, source Source) (bool, 
 	return first != "", err
 }
 
-func (j *importJob) asOwnKeys(source Source) selection {
+func (j *importJob) asOwnKeys() selection {
 	from := j.Prefix
 	if j.To != "" {
 		from = cmp.Or(from, defaultPrefix)
 	}
-	if _, live := source.(*etcdsource.Reader); live {
+	if j.etcd != nil {
 		// kine can list and watch only keys that start with a slash.
 		from = cmp.Or(from, "/")
 	}

@@ -34,7 +34,7 @@ type Changes struct {
 // CloneResult describes a finished clone.
 type CloneResult struct {
 	Contents
-	// Time is when the original held these contents, on Spanner's clock.
+	// Time is when the original had these contents, on Spanner's clock.
 	Time time.Time `json:"time"`
 	// EtcdPrefix is the --etcd-prefix of the original's apiservers, and so of the copy's.
 	EtcdPrefix string `json:"etcdPrefix"`
@@ -57,9 +57,9 @@ func Clone(ctx context.Context, database *engine.Engine, options CloneOptions) (
 		return CloneResult{}, err
 	}
 	served = strings.TrimSuffix(original.Keyspace().Named(served), "/")
-	source := changedSource{Source: tenantSource{original}}
+	source := &cloneSource{original: original}
 	if options.Plan != nil {
-		rows := withProgress(source.Source.Entries(ctx, ""), "planning", options.Progress)
+		rows := withProgress(source.Entries(ctx, ""), "planning", options.Progress)
 		if source.Changes, err = options.Plan(rows, served); err != nil {
 			return CloneResult{}, err
 		}
@@ -135,57 +135,35 @@ func withProgress(rows entries, stage string, reporter progress.Reporter) entrie
 	}
 }
 
-// changedSource is a source as it is after changes.
-type changedSource struct {
-	Source
+// cloneSource is a tenant's keys as its clients see them, after the changes.
+type cloneSource struct {
+	original *engine.Inspection
 	Changes
 }
 
-func (s changedSource) Entries(ctx context.Context, prefix string) entries {
+func (s *cloneSource) Revision() int64 { return int64(s.original.Revision) }
+
+func (s *cloneSource) Entries(ctx context.Context, prefix string) entries {
+	keyspace := s.original.Keyspace()
 	return func(yield func(table.Row, error) bool) {
-		for row, err := range s.Source.Entries(ctx, prefix) {
-			if err == nil && s.LeftOut[row.Key] {
-				continue
+		for row, err := range s.original.Present.Rows(table.AtLowPriority(ctx), table.Prefix(keyspace.Stored(prefix))) {
+			entry := table.Row{Key: keyspace.Named(row.Key), Value: row.Value, TTL: timeLeft(row, s.original)}
+			if value, changed := s.Values[entry.Key]; changed {
+				entry.Value = value
 			}
-			if value, changed := s.Values[row.Key]; changed {
-				row.Value = value
-			}
-			if !yield(row, err) {
+			if (err != nil || !s.LeftOut[entry.Key]) && !yield(entry, err) {
 				return
 			}
 		}
 	}
 }
 
-func (s changedSource) Count(ctx context.Context, keys table.Range) (int64, error) {
-	count, err := s.Source.Count(ctx, keys)
-	if err != nil {
-		return 0, err
-	}
+func (s *cloneSource) Count(ctx context.Context, keys table.Range) (int64, error) {
+	count, err := s.original.Present.Count(ctx, s.original.Keyspace().StoredRange(keys))
 	for key := range s.LeftOut {
 		if keys.Contains(key) {
 			count--
 		}
 	}
-	return count, nil
-}
-
-// tenantSource is a tenant's keys, as its clients see them.
-type tenantSource struct{ *engine.Inspection }
-
-func (s tenantSource) Revision() int64 { return int64(s.Heads.Revision) }
-
-func (s tenantSource) Entries(ctx context.Context, prefix string) entries {
-	keyspace := s.Keyspace()
-	return func(yield func(table.Row, error) bool) {
-		for row, err := range s.Present.Rows(table.AtLowPriority(ctx), table.Prefix(keyspace.Stored(prefix))) {
-			if !yield(table.Row{Key: keyspace.Named(row.Key), Value: row.Value, TTL: timeLeft(row, s.Inspection)}, err) {
-				return
-			}
-		}
-	}
-}
-
-func (s tenantSource) Count(ctx context.Context, keys table.Range) (int64, error) {
-	return s.Present.Count(ctx, s.Keyspace().StoredRange(keys))
+	return count, err
 }

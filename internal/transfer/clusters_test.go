@@ -106,7 +106,7 @@ func TestImportPutsNoClusterInsideOrAroundAnother(t *testing.T) {
 	require.NoError(t, store.Engine.Cluster("/team/empty/").Enter(t.Context()))
 	before := heads(t, store).Revision
 	for to, want := range map[string]string{"/running/inner/": "lies inside the cluster /running/", "/team/": "contains the cluster /team/empty/"} {
-		_, err := Import(t.Context(), store.Engine, source, ImportOptions{To: to, Confirm: func(string) bool { return true }, Progress: progress.Silent{}})
+		_, err := Import(t.Context(), store.Engine, source, ImportOptions{To: to, Confirm: func(string) error { return nil }, Progress: progress.Silent{}})
 		require.ErrorContains(t, err, want)
 	}
 	require.Equal(t, before, heads(t, store).Revision)

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/spannerstore/spannerstore/internal/etcdsource"
 	"github.com/spannerstore/spannerstore/internal/pause"
 )
 
@@ -14,14 +13,14 @@ import (
 // leases are renewed every two seconds. An idle apiserver shows by its heartbeat.
 const quietPeriod = 2100 * time.Millisecond
 
-// ErrStillWritten refuses an import whose source is in use.
-var ErrStillWritten = errors.New("the source is still being written")
+// errStillWritten refuses an import whose source is in use.
+var errStillWritten = errors.New("the source is still being written")
 
 // cutOver finishes what Follow began, in a time that follows the changes that are
 // left. A follower goes on undisturbed unless the source is quiet.
-func (j *importJob) cutOver(ctx context.Context, etcd *etcdsource.Reader, followed *checkpoint) (ImportResult, error) {
+func (j *importJob) cutOver(ctx context.Context, followed *checkpoint) (ImportResult, error) {
 	const advice = "stop every apiserver and run this again, or go on with --follow"
-	last, err := j.checkIdle(ctx, etcd, followed.Heartbeats)
+	last, err := j.checkIdle(ctx, followed.Heartbeats)
 	if err != nil {
 		return ImportResult{}, advise(err, advice)
 	}
@@ -29,14 +28,14 @@ func (j *importJob) cutOver(ctx context.Context, etcd *etcdsource.Reader, follow
 	if err != nil {
 		return ImportResult{}, err
 	}
-	if err := (&mirror{importJob: j, etcd: etcd, d: d}).run(ctx, last); err != nil {
+	if err := (&mirror{importJob: j, d: d}).run(ctx, last); err != nil {
 		return ImportResult{}, d.unfinished(ctx, err)
 	}
 	done := d.follow
-	if err := checkNoApiserver(ctx, etcd, done.Heartbeats); err != nil {
+	if err := j.checkNoApiserver(ctx, done.Heartbeats); err != nil {
 		return ImportResult{}, advise(err, advice)
 	}
-	if _, err := j.checkUnwritten(ctx, etcd, last); err != nil {
+	if _, err := j.checkUnwritten(ctx, last); err != nil {
 		return ImportResult{}, advise(err, advice)
 	}
 	return j.finish(ctx, d, ImportResult{Contents: done.Verified, SourceRevision: done.Revision, VerifiedRevision: done.VerifiedAt, Kept: done.Kept})
@@ -44,32 +43,32 @@ func (j *importJob) cutOver(ctx context.Context, etcd *etcdsource.Reader, follow
 
 // advise says what to do about a source that is in use, and leaves other errors as they are.
 func advise(err error, advice string) error {
-	if errors.Is(err, ErrStillWritten) {
+	if errors.Is(err, errStillWritten) {
 		return fmt.Errorf("%w; %s", err, advice)
 	}
 	return err
 }
 
 // checkIdle refuses a source that is in use. It returns the revision up to which nothing was written since the command started.
-func (j *importJob) checkIdle(ctx context.Context, etcd *etcdsource.Reader, heartbeats []string) (int64, error) {
-	if err := checkNoApiserver(ctx, etcd, heartbeats); err != nil {
+func (j *importJob) checkIdle(ctx context.Context, heartbeats []string) (int64, error) {
+	if err := j.checkNoApiserver(ctx, heartbeats); err != nil {
 		return 0, err
 	}
-	pause.For(ctx, quietPeriod-time.Since(etcd.Seen()))
-	return j.checkUnwritten(ctx, etcd, etcd.Revision())
+	pause.For(ctx, quietPeriod-time.Since(j.etcd.Seen()))
+	return j.checkUnwritten(ctx, j.etcd.Revision())
 }
 
 // checkUnwritten returns the revision up to which nothing was written after since.
-func (j *importJob) checkUnwritten(ctx context.Context, etcd *etcdsource.Reader, since int64) (int64, error) {
-	writes, last, err := etcd.WritesSince(ctx, j.taken, since)
+func (j *importJob) checkUnwritten(ctx context.Context, since int64) (int64, error) {
+	writes, last, err := j.etcd.WritesSince(ctx, j.taken, since)
 	if writes > 0 {
-		return 0, fmt.Errorf("%w under %s (writes since this command started: %d)", ErrStillWritten, j.taken, writes)
+		return 0, fmt.Errorf("%w under %s (writes since this command started: %d)", errStillWritten, j.taken, writes)
 	}
 	return last, err
 }
 
-func checkNoApiserver(ctx context.Context, etcd *etcdsource.Reader, heartbeats []string) error {
-	now, err := etcd.Now(ctx)
+func (j *importJob) checkNoApiserver(ctx context.Context, heartbeats []string) error {
+	now, err := j.etcd.Now(ctx)
 	if err != nil {
 		return err
 	}
@@ -79,7 +78,7 @@ func checkNoApiserver(ctx context.Context, etcd *etcdsource.Reader, heartbeats [
 				return err
 			}
 			if entry.TTL > 0 {
-				return fmt.Errorf("%w: an apiserver holds %q (the key of one that was killed expires within %s)", ErrStillWritten, entry.Key, entry.TTL)
+				return fmt.Errorf("%w: an apiserver holds %q (the key of one that was killed expires within %s)", errStillWritten, entry.Key, entry.TTL)
 			}
 		}
 	}

@@ -25,6 +25,8 @@ type ExportOptions struct {
 	Prefix string
 	// To, if it is set, replaces Prefix in each key.
 	To string
+	// Tenant, unless it is nil, is one that must have no key outside Prefix.
+	Tenant *engine.Inspection
 	// At is the time to read at, or zero for now.
 	At time.Time
 	// Gzip compresses the snapshot.
@@ -78,6 +80,9 @@ func export(ctx context.Context, database *engine.Engine, scratch string, option
 	if err != nil {
 		return ExportResult{}, err
 	}
+	if err := checkNothingLeftOut(ctx, options.Tenant, options.Prefix); err != nil {
+		return ExportResult{}, err
+	}
 	result := ExportResult{Time: target.Now()}
 	total, err := target.Present.Count(ctx, table.Prefix(options.Prefix))
 	for _, work := range target.Unfinished() {
@@ -116,7 +121,7 @@ func export(ctx context.Context, database *engine.Engine, scratch string, option
 
 	// Clients know revisions up to the present, whatever time was read. etcd
 	// accepts a watch from just below its compacted revision, hence the gap.
-	now, err := database.Heads(ctx)
+	now, err := database.Inspect(ctx, options.Prefix)
 	if err != nil {
 		return ExportResult{}, err
 	}
@@ -134,6 +139,23 @@ func export(ctx context.Context, database *engine.Engine, scratch string, option
 		return compressor.Close()
 	})
 	return result, err
+}
+
+func checkNothingLeftOut(ctx context.Context, tenant *engine.Inspection, prefix string) error {
+	if tenant == nil {
+		return nil
+	}
+	for _, keys := range table.Prefix(tenant.Prefix).Without(table.Prefix(prefix)) {
+		other, err := tenant.Present.First(ctx, keys)
+		if err != nil {
+			return err
+		}
+		if other != nil {
+			return fmt.Errorf("--to renames only the apiservers' keys, and the tenant has others, such as %q; leave out --to, or add --prefix %s to take those alone",
+				other.Key, tenant.Keyspace().Named(prefix))
+		}
+	}
+	return nil
 }
 
 // TenantNames returns the name of each tenant at a time, or now if that is zero. Any first segment of a
@@ -154,7 +176,7 @@ func timeLeft(row table.Row, inspected *engine.Inspection) time.Duration {
 	if row.TTL == 0 {
 		return 0
 	}
-	return max(row.Deadline().Sub(inspected.Heads.ReadAt), time.Second)
+	return max(row.Deadline().Sub(inspected.ReadAt), time.Second)
 }
 
 func (r *ExportResult) addRows(ctx context.Context, file *etcdfile.Writer, target *engine.Inspection, options ExportOptions) error {

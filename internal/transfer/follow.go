@@ -54,15 +54,15 @@ func Follow(ctx context.Context, database *engine.Engine, etcd *etcdsource.Reade
 	if err != nil {
 		return err
 	}
-	d, err := job.startFollowing(ctx, etcd)
+	d, err := job.startFollowing(ctx)
 	for errors.Is(err, etcdsource.ErrCompacted) {
 		observer.Retrying(err)
-		d, err = job.startFollowing(ctx, etcd)
+		d, err = job.startFollowing(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	m := &mirror{importJob: job, etcd: etcd, d: d, observer: observer}
+	m := &mirror{importJob: job, d: d, observer: observer}
 	for err = m.run(ctx, never); ctx.Err() == nil; err = m.runAgain(ctx) {
 		if errors.Is(err, engine.ErrTakenOver) || errors.As(err, &refusalError{}) {
 			return d.unfinished(ctx, err)
@@ -73,8 +73,8 @@ func Follow(ctx context.Context, database *engine.Engine, etcd *etcdsource.Reade
 	return ctx.Err()
 }
 
-func (j *importJob) startFollowing(ctx context.Context, etcd *etcdsource.Reader) (*destination, error) {
-	now, err := etcd.Now(ctx)
+func (j *importJob) startFollowing(ctx context.Context) (*destination, error) {
+	now, err := j.etcd.Now(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +89,7 @@ func (j *importJob) startFollowing(ctx context.Context, etcd *etcdsource.Reader)
 	if err != nil {
 		return nil, err
 	}
-	return j.claim(ctx, now, contents, &checkpoint{Cluster: etcd.Cluster()})
+	return j.claim(ctx, now, contents, &checkpoint{Cluster: j.etcd.Cluster()})
 }
 
 // resumeFollowing goes on from as far as a follower that is still running has come.
@@ -111,8 +111,7 @@ const never = 1<<63 - 1
 // mirror applies a source's changes to a destination.
 type mirror struct {
 	*importJob
-	etcd *etcdsource.Reader
-	d    *destination
+	d *destination
 	// observer may be nil.
 	observer FollowObserver
 }

@@ -264,7 +264,7 @@ func TestLastStepRefusesASourceInUse(t *testing.T) {
 	f.await(t, last)
 
 	_, err := Import(t.Context(), store.Engine, etcdtest.OpenSource(t, etcd.URL), registry)
-	require.ErrorIs(t, err, ErrStillWritten)
+	require.ErrorIs(t, err, errStillWritten)
 	require.ErrorContains(t, err, heartbeat)
 
 	_, err = etcd.Delete(t.Context(), heartbeat)
@@ -272,7 +272,7 @@ func TestLastStepRefusesASourceInUse(t *testing.T) {
 	started := etcdtest.OpenSource(t, etcd.URL)
 	etcd.Set(t, "/registry/leases/scheduler", "renewed")
 	_, err = Import(t.Context(), store.Engine, started, registry)
-	require.ErrorIs(t, err, ErrStillWritten)
+	require.ErrorIs(t, err, errStillWritten)
 	require.ErrorContains(t, err, "started: 1)")
 
 	// The follower has gone on, and an expiry is no sign of life.

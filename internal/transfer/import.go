@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
 	"github.com/spannerstore/spannerstore/internal/kubekeys"
@@ -26,8 +28,8 @@ type ImportOptions struct {
 	Restart bool
 	// Rehearsal lets Import read a source that is in use, and so miss its later writes.
 	Rehearsal bool
-	// Confirm asks the operator. If it is nil, the answer is no.
-	Confirm func(question string) bool
+	// Confirm asks the operator, and returns an error for a no. If it is nil, the answer is no.
+	Confirm func(question string) error
 	// Inform, unless it is nil, tells the operator something.
 	Inform   func(note string)
 	Progress progress.Reporter
@@ -35,6 +37,14 @@ type ImportOptions struct {
 	// cloneOf is the tenant that is the source, if one is. cloneInto then began the life of Tenant that the copy is meant for.
 	cloneOf   string
 	cloneInto revision.Revision
+}
+
+// Destination returns a stored prefix under which all the keys go.
+func (o ImportOptions) Destination() string {
+	if o.Tenant != "" {
+		return table.TenantPrefix(o.Tenant)
+	}
+	return cmp.Or(o.To, o.Prefix, "/")
 }
 
 // ImportResult describes a finished import.
@@ -54,6 +64,8 @@ type ImportResult struct {
 	// VerifiedRevision is set after Follow, to the revision of the source that had Contents.
 	VerifiedRevision int64 `json:"verifiedRevision,string,omitzero"`
 	Kept             Kept  `json:"kept,omitzero"`
+	// Missed counts the writes to a running source after the revision that was imported.
+	Missed int64 `json:"missedWrites"`
 }
 
 // Import copies the keys under a prefix from source into a database that has
@@ -67,22 +79,21 @@ func Import(ctx context.Context, database *engine.Engine, source Source, options
 	if err != nil {
 		return ImportResult{}, err
 	}
-	etcd, live := source.(*etcdsource.Reader)
-	if live {
-		if followed, err := job.followed(ctx, etcd); err != nil {
+	if job.etcd != nil {
+		if followed, err := job.followed(ctx, job.etcd); err != nil {
 			return ImportResult{}, err
 		} else if followed != nil {
-			return job.cutOver(ctx, etcd, followed)
+			return job.cutOver(ctx, followed)
 		}
 	}
 	contents, heartbeats, err := job.survey(ctx, source)
 	if err != nil {
 		return ImportResult{}, err
 	}
-	mustBeIdle := live && !job.Rehearsal
+	mustBeIdle := job.etcd != nil && !job.Rehearsal
 	if mustBeIdle {
 		job.Progress.Begin("listening for apiservers", -1)
-		if _, err := job.checkIdle(ctx, etcd, heartbeats); err != nil {
+		if _, err := job.checkIdle(ctx, heartbeats); err != nil {
 			return ImportResult{}, advise(err, "stop every apiserver and run this again, or import with --follow. For a copy that may lack writes, add --rehearsal")
 		}
 	}
@@ -103,7 +114,7 @@ func Import(ctx context.Context, database *engine.Engine, source Source, options
 		return ImportResult{}, d.unfinished(ctx, err)
 	}
 	if mustBeIdle {
-		if _, err := job.checkUnwritten(ctx, etcd, etcd.Revision()); err != nil {
+		if _, err := job.checkUnwritten(ctx, source.Revision()); err != nil {
 			return ImportResult{}, unfinished(ctx, d.Work, err, "the import is unfinished: stop every apiserver, and run it again with --restart")
 		}
 	}
@@ -116,7 +127,9 @@ var errAlreadyImported = errors.New("the database already holds these objects, f
 type importJob struct {
 	ImportOptions
 	database *engine.Engine
-	file     manifest
+	// etcd is nil unless the source is running.
+	etcd *etcdsource.Reader
+	file manifest
 	// taken is the start of the source's keys that are imported. keys may say the same with a longer prefix.
 	taken   string
 	keys    selection
@@ -149,10 +162,25 @@ func (j *importJob) report(ctx context.Context, result ImportResult) (ImportResu
 	if err := j.informOfSettings(ctx); err != nil {
 		return ImportResult{}, err
 	}
-	result.Prefix, result.Skipped, result.Revision = cmp.Or(j.taken, "/"), j.skipped, j.database.LastHeads().Revision
+	result.Prefix, result.Skipped, result.Revision = cmp.Or(j.taken, "/"), j.skipped, j.database.LastRevisions().Revision
 	if j.keys.moved {
 		result.To = cmp.Or(j.To, j.keys.to)
 	}
+	if j.etcd == nil {
+		return result, nil
+	}
+	// A writer may have come as the import finished. Only a rehearsal may lack writes.
+	missed, _, err := j.etcd.WritesSince(ctx, result.Prefix, result.SourceRevision)
+	lacks := fmt.Sprintf("the database lacks %s to the source after revision %d", english.Plural(int(missed), "write", ""), result.SourceRevision)
+	switch {
+	case missed > 0 && !j.Rehearsal:
+		return ImportResult{}, fmt.Errorf("the import has finished, but %s; stop every apiserver, drop the copy, and import again", lacks)
+	case missed > 0:
+		j.inform("%s", lacks)
+	case err != nil:
+		j.inform("the writes to the source after revision %d could not be counted: %v", result.SourceRevision, err)
+	}
+	result.Missed = missed
 	return result, nil
 }
 

@@ -67,10 +67,7 @@ func commonPrefix(ctx context.Context, source Source, unfinished []engine.Record
 // countOutside never counts the inner keys, which takes kine a time that follows their number.
 func countOutside(ctx context.Context, source Source, outer, inner table.Range) (int64, error) {
 	var outside int64
-	for _, keys := range []table.Range{{Start: outer.Start, End: inner.Start}, {Start: inner.End, End: outer.End}} {
-		if keys.Empty() {
-			continue
-		}
+	for _, keys := range outer.Without(inner) {
 		count, err := source.Count(ctx, keys)
 		if err != nil {
 			return 0, err

@@ -64,7 +64,7 @@ func TestSupersededDropSparesTheNextCluster(t *testing.T) {
 	err := Drop(t.Context(), store.Engine, planDrop(t, store), 0, &hook{phase: "deleting", after: 1, run: func() {
 		require.NoError(t, Drop(t.Context(), store.Engine, planDrop(t, store), 0, progress.Silent{}))
 		confirmed := registry
-		confirmed.Confirm = func(string) bool { return true }
+		confirmed.Confirm = func(string) error { return nil }
 		_, err := Import(t.Context(), store.Engine, sourceOf(t, next), confirmed)
 		require.NoError(t, err)
 	}})

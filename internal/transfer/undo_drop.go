@@ -65,7 +65,7 @@ func (p *UndoPlan) survey(ctx context.Context, visit func(key string) error) err
 
 // hasExpired judges by the time of the plan, so that every pass finds the same keys.
 func (p *UndoPlan) hasExpired(row history.Row) bool {
-	return row.Expires != 0 && row.Expires <= p.target.Heads.ReadAt
+	return row.Expires != 0 && row.Expires <= p.target.ReadAt
 }
 
 func (p *UndoPlan) entries(ctx context.Context) entries {
@@ -76,7 +76,7 @@ func (p *UndoPlan) entries(ctx context.Context) entries {
 			}
 			entry := table.Row{Key: row.Key, Value: row.Value}
 			if row.Expires != 0 {
-				entry.TTL = max(row.Expires.Sub(p.target.Heads.ReadAt), time.Second)
+				entry.TTL = max(row.Expires.Sub(p.target.ReadAt), time.Second)
 			}
 			if !yield(entry, err) {
 				return

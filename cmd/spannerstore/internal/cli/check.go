@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -10,10 +9,8 @@ import (
 	"github.com/prometheus/common/model"
 	"github.com/spf13/cobra"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/status"
 	"github.com/spannerstore/spannerstore/internal/check"
-	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/schema"
-	"github.com/spannerstore/spannerstore/internal/spannerdb"
 )
 
 type checkReport struct{ *check.Report }
@@ -33,7 +30,7 @@ func (r checkReport) text() string {
 func newCheck(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
-		Short: "Test that this Spanner is fit to hold a cluster",
+		Short: "Test that this Spanner is fit for a cluster",
 		Long: `Test permissions, the schema, retention, latency, and what the library assumes of
 Spanner. Run it where the apiservers will run, with their identity. It takes under
 a minute. If something is wrong, it prints the fix and exits with 1.
@@ -49,7 +46,7 @@ and deletes it at the end, or after Ctrl-C.`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	out := addOutput(cmd, formatText)
-	minRetention, limits := model.Duration(shortestRetention), check.DefaultLimits
+	minRetention, limits := model.Duration(status.ShortestRetention), check.DefaultLimits
 	cmd.Flags().Var(&minRetention, "min-retention", "the shortest version retention to accept")
 	cmd.Flags().DurationVar(&limits.Read, "max-read-latency", limits.Read, "the highest p99 of reads to accept")
 	cmd.Flags().DurationVar(&limits.Commit, "max-commit-latency", limits.Commit, "the highest p99 of writes to accept")
@@ -60,7 +57,7 @@ and deletes it at the end, or after Ctrl-C.`,
 			return err
 		}
 		report := check.NewReport(name)
-		err = runChecks(cmd.Context(), report, name, time.Duration(minRetention), limits)
+		err = status.Check(cmd.Context(), report, name, time.Duration(minRetention), limits)
 		if err != nil && cmd.Context().Err() == nil {
 			report.Record(check.Connection, "", err)
 		}
@@ -75,49 +72,4 @@ and deletes it at the end, or after Ctrl-C.`,
 		return nil
 	}
 	return cmd
-}
-
-// runChecks returns an error only if it could not get at the database.
-func runChecks(ctx context.Context, report *check.Report, name spannerdb.Name, minRetention time.Duration, limits check.Limits) error {
-	ctx, cancel := context.WithTimeout(ctx, check.Timeout)
-	defer cancel()
-	client, err := spannerdb.Dial(ctx, name)
-	if err != nil {
-		return err
-	}
-	defer client.Close()
-	quick, cancel := context.WithTimeout(ctx, spannerdb.StartTimeout)
-	defer cancel()
-	seen := observations{database: name}
-	if seen.schema, err = schema.Inspect(quick, client.Spanner); err != nil && !errors.Is(err, schema.ErrDialect) {
-		return err
-	}
-	report.Record(check.Connection, name.Connection.String(), nil)
-	report.Record(check.Dialect, "GoogleSQL", err)
-	if err != nil {
-		return nil
-	}
-	report.Record(check.VersionRetention, seen.versionRetention(), seen.versionRetentionProblem(minRetention))
-	err = seen.schema.Problem(name.String())
-	report.Record(check.Schema, fmt.Sprintf("version %d", seen.schema.Version), err)
-	if err != nil {
-		return nil
-	}
-
-	database, err := engine.Open(ctx, name)
-	if err != nil {
-		return err
-	}
-	defer database.Close()
-	if seen.heads, err = database.Heads(ctx); err != nil {
-		return err
-	}
-	report.Record(check.StreamRetention, seen.streamRetention(), seen.streamRetentionProblem())
-	second, err := spannerdb.Dial(ctx, name)
-	if err != nil {
-		return err
-	}
-	defer second.Close()
-	check.Probe(ctx, report, client, second, limits)
-	return nil
 }

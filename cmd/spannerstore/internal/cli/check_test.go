@@ -102,15 +102,6 @@ func TestCheckFindsWhatIsWrongWithTheDatabase(t *testing.T) {
 	require.Regexp(t, `(?s)\nschema +problem .*\nread-latency +skipped.*\nTo fix schema: run .spannerstore init`, o.fails("needs attention", "check"))
 }
 
-// The emulator refuses so short a period.
-func TestCheckFindsAShortStreamRetention(t *testing.T) {
-	seen := observations{heads: &kv.Heads{}, schema: schema.State{StreamOptions: map[string]string{"retention_period": "30m"}}}
-	report := check.NewReport(seen.database)
-	report.Record(check.StreamRetention, seen.streamRetention(), seen.streamRetentionProblem())
-	require.Equal(t, []check.Name{check.StreamRetention}, report.Problems())
-	require.Contains(t, report.Finding(check.StreamRetention).Fix, "(retention_period = '24h')")
-}
-
 func TestPostgreSQLDialectIsNamed(t *testing.T) {
 	existing, err := spannerdb.ParseName(spannertest.NewDatabase(t))
 	require.NoError(t, err)

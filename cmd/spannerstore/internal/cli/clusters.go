@@ -71,7 +71,7 @@ func (s *selector) explainAbsence(cmd *cobra.Command, database *engine.Engine, c
 		return absent
 	}
 	cmd.PrintErrf("Note: %v. Searching the history for an earlier one.\n", absent)
-	since := cluster.NotBeforeOrigin(s.from.locate(cluster.Now()))
+	since := max(s.from.locate(cluster.Now()), cluster.Earliest())
 	err = cluster.Changes(ctx, since, table.Prefix(cluster.Prefix).Contains, func(history.Change) error {
 		absent = nil
 		return nil

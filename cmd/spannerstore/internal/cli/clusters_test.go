@@ -107,14 +107,14 @@ func TestImportThatWasStoppedByASignalWritesNothingAfterAnAbort(t *testing.T) {
 	})
 	require.NoError(t, frozen.Process.Signal(syscall.SIGSTOP))
 	o.run("import", "--abort")
-	aborted := server.Inspect("/").Heads.Revision
+	aborted := server.Inspect("/").Revision
 
 	require.NoError(t, frozen.Process.Signal(syscall.SIGCONT))
 	said, err := io.ReadAll(pipe)
 	require.NoError(t, err)
 	require.Error(t, frozen.Wait())
 	require.Contains(t, string(said), "another command has taken over /registry/")
-	require.Equal(t, aborted, server.Inspect("/").Heads.Revision)
+	require.Equal(t, aborted, server.Inspect("/").Revision)
 }
 
 func TestOnlyALongReadOfTheHistoryShowsProgress(t *testing.T) {

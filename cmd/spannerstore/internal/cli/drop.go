@@ -1,13 +1,11 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
@@ -37,32 +35,22 @@ drop, and "spannerstore open" or an import begins a new cluster there.`,
 		Args:              takes(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	out := addOutput(cmd, formatText)
 	prefix := addRequiredPrefix(cmd)
-	yes := addYes(cmd)
+	addYes(cmd)
 	quiet := cmd.Flags().Duration("quiet-for", heartbeatPeriod, "how long the cluster must have gone unwritten")
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
-			cluster, err := inspectWhole(cmd, database, *prefix)
-			if err != nil {
-				return err
-			}
-			plan, err := transfer.PlanDrop(cmd.Context(), cluster)
-			if err != nil {
-				return err
-			}
-			question := fmt.Sprintf("Delete all %d objects (%s) under %s in %s?", plan.Objects, byteSize(plan.Bytes), plan.Prefix, database.Database())
-			if !*yes && !confirm(cmd, question) {
-				return errors.New("nothing was deleted; answer y, or pass --yes")
-			}
-			progress := newProgress(cmd.ErrOrStderr())
-			err = transfer.Drop(cmd.Context(), database, plan, *quiet, progress)
-			progress.End()
-			if err != nil {
-				return err
-			}
-			return out.print(cmd, dropReport{plan})
-		})
-	}
-	return cmd
+	return g.runs(cmd, func(s session, _ []string) (report, error) {
+		cluster, err := s.inspectWhole(*prefix)
+		if err != nil {
+			return nil, err
+		}
+		plan, err := transfer.PlanDrop(s.Context(), cluster)
+		if err != nil {
+			return nil, err
+		}
+		question := fmt.Sprintf("Delete all %d objects (%s) under %s in %s?", plan.Objects, byteSize(plan.Bytes), plan.Prefix, s.database.Database())
+		if err := s.confirm(question, "deleted"); err != nil {
+			return nil, err
+		}
+		return dropReport{plan}, transfer.Drop(s.Context(), s.database, plan, *quiet, s.progress)
+	})
 }

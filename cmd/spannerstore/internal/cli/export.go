@@ -3,11 +3,11 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
@@ -35,8 +35,6 @@ func (r exportReport) text() string {
 }
 
 type exportCommand struct {
-	*globals
-	out              *output
 	prefix           *keyPrefix
 	at               *timeFlag
 	to               keyPrefix
@@ -44,14 +42,14 @@ type exportCommand struct {
 }
 
 func newExport(g *globals) *cobra.Command {
-	c := &exportCommand{globals: g}
+	c := &exportCommand{}
 	cmd := &cobra.Command{
 		Use:   "export (FILE | - | --each-tenant DIRECTORY)",
 		Short: "Write a consistent snapshot in etcd's format",
 		Long: `Write a consistent snapshot in etcd's format, while apiservers run.
 
 "spannerstore import" and "etcdutl snapshot restore" both accept the file, the
-latter once it is uncompressed. It holds the tenants' settings too. It is private
+latter once it is uncompressed. It has the tenants' settings too. It is private
 to its owner, and appears, or replaces FILE, only when it is complete. With - the
 snapshot goes to standard output, and the report to standard error.`,
 		Example: `  spannerstore export backup.db
@@ -64,10 +62,9 @@ snapshot goes to standard output, and the report to standard error.`,
   # A tenant for an etcd of its own, and every tenant in a file of its own
   spannerstore export blue.db --tenant blue --to /registry
   spannerstore export --each-tenant backups --gzip`,
-		Args: takes(1, 1),
-		RunE: c.run,
+		Args:    takes(1, 1),
+		PreRunE: c.checkArguments,
 	}
-	c.out = addOutput(cmd, formatText)
 	c.prefix = addPrefix(cmd, allClusters)
 	c.at = addTimeFlag(cmd, "at", "read the past, within version retention")
 	cmd.Flags().BoolVar(&c.gzip, "gzip", false, "compress the snapshot, which is the default if FILE ends in .gz")
@@ -76,10 +73,19 @@ snapshot goes to standard output, and the report to standard error.`,
 	for _, other := range []string{"prefix", tenantFlag, "to"} {
 		cmd.MarkFlagsMutuallyExclusive("each-tenant", other)
 	}
+	run := g.runs(cmd, c.run).RunE
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		err := run(cmd, args)
+		if err != nil && args[0] == "-" {
+			// The other end of a pipe sees only the end of its input, and stores what it has.
+			return fmt.Errorf("%w; no whole snapshot was written to standard output", err)
+		}
+		return err
+	}
 	return cmd
 }
 
-func (c *exportCommand) run(cmd *cobra.Command, args []string) error {
+func (c *exportCommand) checkArguments(cmd *cobra.Command, args []string) error {
 	path := args[0]
 	if !cmd.Flags().Changed("gzip") {
 		c.gzip = strings.EqualFold(filepath.Ext(path), ".gz")
@@ -95,90 +101,90 @@ func (c *exportCommand) run(cmd *cobra.Command, args []string) error {
 	if c.to != "" && !cmd.Flags().Changed("prefix") {
 		*c.prefix = defaultCluster
 	}
-	err := c.withEngine(cmd.Context(), func(database *engine.Engine) error {
-		if c.eachTenant {
-			return c.exportEach(cmd, database, path)
-		}
-		found, err := locate(cmd, database, *c.prefix, c.to == "")
-		if err != nil {
-			return err
-		}
-		if err := checkTenantIsWhole(cmd, found); err != nil {
-			return err
-		}
-		return c.export(cmd, database, found.prefix.String(), path)
-	})
-	if err != nil && path == "-" {
-		// The other end of a pipe sees only the end of its input, and stores what it has.
-		return fmt.Errorf("%w; no whole snapshot was written to standard output", err)
-	}
-	return err
-}
-
-// checkTenantIsWhole refuses to leave out a tenant's keys, unless --prefix says which to take.
-func checkTenantIsWhole(cmd *cobra.Command, found place) error {
-	if found.tenant == nil || cmd.Flags().Changed("prefix") {
-		return nil
-	}
-	all, taken := table.Prefix(found.tenant.Prefix), table.Prefix(found.prefix.String())
-	for _, keys := range []table.Range{{Start: all.Start, End: taken.Start}, {Start: taken.End, End: all.End}} {
-		if keys.Empty() {
-			continue
-		}
-		other, err := found.tenant.Present.First(cmd.Context(), keys)
-		if err != nil {
-			return err
-		}
-		if other != nil {
-			return fmt.Errorf("--to renames only the apiservers' keys, and the tenant has others, such as %s; leave out --to, or add --prefix %s to take those alone",
-				printable(other.Key), found.keyspace().Named(found.prefix.String()))
-		}
-	}
 	return nil
 }
 
-// writeSnapshot sends the snapshot to a file, or else to standard output, where no report may then go.
-func writeSnapshot(cmd *cobra.Command, database *engine.Engine, path string, options transfer.ExportOptions) (transfer.ExportResult, error) {
-	if path != "-" {
-		return transfer.Export(cmd.Context(), database, path, options)
+func (c *exportCommand) run(s session, args []string) (report, error) {
+	options := transfer.ExportOptions{To: c.to.String(), At: c.at.resolve(s.database.Now().Time()), Gzip: c.gzip, Progress: s.progress}
+	if c.eachTenant {
+		return nil, s.exportEach(args[0], options)
 	}
-	stdout := cmd.OutOrStdout()
-	cmd.SetOut(cmd.ErrOrStderr())
-	return transfer.ExportTo(cmd.Context(), database, stdout, options)
-}
-
-// time returns what --at says, or the zero time.
-func (c *exportCommand) time(cmd *cobra.Command, database *engine.Engine) (time.Time, error) {
-	heads, err := database.Heads(cmd.Context())
+	found, err := locate(s.Command, s.database, *c.prefix, c.to == "")
 	if err != nil {
-		return time.Time{}, err
+		return nil, err
 	}
-	return c.at.resolve(heads.ReadAt.Time()), nil
+	options.Prefix = found.prefix.String()
+	if !s.Flags().Changed("prefix") {
+		options.Tenant = found.tenant
+	}
+	return nil, s.export(args[0], options)
 }
 
-func (c *exportCommand) export(cmd *cobra.Command, database *engine.Engine, prefix, path string) error {
-	started := time.Now()
-	at, err := c.time(cmd, database)
+// export writes one snapshot, and prints its report.
+func (s session) export(path string, options transfer.ExportOptions) (err error) {
+	started, done := time.Now(), exportReport{File: path, Prefix: options.Prefix}
+	if path == "-" {
+		stdout := s.OutOrStdout()
+		s.SetOut(s.ErrOrStderr())
+		done.ExportResult, err = transfer.ExportTo(s.Context(), s.database, stdout, options)
+	} else {
+		done.ExportResult, err = transfer.Export(s.Context(), s.database, path, options)
+	}
+	s.progress.End()
 	if err != nil {
 		return err
 	}
-	progress := newProgress(cmd.ErrOrStderr())
-	result, err := writeSnapshot(cmd, database, path, transfer.ExportOptions{
-		Prefix: prefix, To: c.to.String(), At: at, Gzip: c.gzip, Progress: progress,
-	})
-	progress.End()
+	for _, prefix := range done.LeftOut {
+		s.tell("Warning: %s is left out, as an import or a drop of it is unfinished.", printable(prefix))
+	}
+	if len(done.Oversized) > 0 {
+		s.tell("Warning: an etcd with default flags takes requests of 1.5 MiB, so it could not change or delete the %s below. "+
+			"To restore into etcd, start it with --max-request-bytes=3145728.", countObjects(len(done.Oversized)))
+	}
+	for _, key := range done.Oversized {
+		s.tell("  %s", printable(key))
+	}
+	done.Seconds = time.Since(started).Seconds()
+	return s.print(done)
+}
+
+// exportEach writes a file for each tenant. One that fails does not keep the others from being saved.
+func (s session) exportEach(directory string, options transfer.ExportOptions) error {
+	names, other, err := transfer.TenantNames(s.Context(), s.database, options.At)
 	if err != nil {
 		return err
 	}
-	for _, prefix := range result.LeftOut {
-		cmd.PrintErrf("Warning: %s is left out, as an import or a drop of it is unfinished.\n", printable(prefix))
+	if len(names) == 0 {
+		return errors.New("the database has no tenants; export it without --each-tenant")
 	}
-	if len(result.Oversized) > 0 {
-		cmd.PrintErrf("Warning: an etcd with default flags takes requests of 1.5 MiB, so it could not change or delete the %s below. "+
-			"To restore into etcd, start it with --max-request-bytes=3145728.\n", english.Plural(len(result.Oversized), "object", ""))
+	if err := os.MkdirAll(directory, 0o700); err != nil {
+		return err
 	}
-	for _, key := range result.Oversized {
-		cmd.PrintErrln(" ", printable(key))
+	var failed []string
+	for _, name := range names {
+		path := filepath.Join(directory, name+".db")
+		if options.Gzip {
+			path += ".gz"
+		}
+		options.Prefix = table.TenantPrefix(name)
+		switch err := s.export(path, options); {
+		case s.Context().Err() != nil:
+			return err
+		case errors.As(err, new(*engine.ClosedError)) && errors.Is(err, transfer.ErrNothingToExport):
+			s.tell("Warning: %s is left out, as an import or a drop of it is unfinished.", name)
+		case errors.Is(err, transfer.ErrNothingToExport):
+			s.tell("Note: %s has no keys, so it gets no file.", name)
+		case err != nil:
+			s.tell("Warning: %s is left out: %v.", name, err)
+			failed = append(failed, name)
+		}
 	}
-	return c.out.print(cmd, exportReport{result, path, prefix, time.Since(started).Seconds()})
+	switch {
+	case len(failed) > 0:
+		return fmt.Errorf("these tenants were not exported: %s", strings.Join(failed, ", "))
+	case other != "":
+		return fmt.Errorf("every tenant was exported, but no file has %s, which is no tenant's key; export the whole database too", printable(other))
+	default:
+		return nil
+	}
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,13 +10,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdfile"
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
-	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
@@ -23,18 +21,14 @@ import (
 const passwordVariable = "ETCDCTL_PASSWORD" //nolint:gosec // It is a name.
 
 type importCommand struct {
-	*globals
-	out                               *output
 	prefix                            *keyPrefix
 	to                                keyPrefix
-	tenant                            string
 	source                            etcdsource.Config
 	restart, abort, follow, rehearsal bool
-	yes                               *bool
 }
 
 func newImport(g *globals) *cobra.Command {
-	c := &importCommand{globals: g}
+	c := &importCommand{}
 	cmd := &cobra.Command{
 		Use:   "import (FILE | - | --from-etcd URL [--follow] | --abort)",
 		Short: "Load an etcd snapshot, or a running etcd or kine",
@@ -43,7 +37,7 @@ func newImport(g *globals) *cobra.Command {
 FILE comes from "etcdctl snapshot save" or "spannerstore export", or is a copy of
 member/snap/db. It may be packed with gzip or zip, and - is standard input. Keys,
 values and TTLs are kept, and so are the tenants' settings in an export. Deleted
-keys and old versions are not. The database must hold nothing else under the
+keys and old versions are not. The database must have nothing else under the
 prefix. Keys are left out only if --prefix says which to take.
 
 It asks before it imports into a part of a cluster, or over a dropped one.
@@ -59,7 +53,7 @@ the rest and finishes.`,
 		Example: `  etcdctl snapshot save snapshot.db
   spannerstore import snapshot.db
 
-  # Beside the clusters that the database holds already
+  # Beside the clusters that the database has already
   spannerstore import snapshot.zip --prefix /registry --to /team-a
 
   # Into a tenant, which "spannerstore tenant add" has added
@@ -67,10 +61,9 @@ the rest and finishes.`,
 
   spannerstore import --from-etcd https://127.0.0.1:2379 --follow \
     --cacert ca.crt --cert client.crt --key client.key`,
-		Args: takes(0, 1),
-		RunE: c.run,
+		Args:    takes(0, 1),
+		PreRunE: c.checkArguments,
 	}
-	c.out = addOutput(cmd, formatText)
 	c.prefix = addPrefix(cmd, allClusters)
 	flags := cmd.Flags()
 	flags.Var(&c.to, "to", "store the keys under this prefix in place of --prefix, which then defaults to /registry")
@@ -86,20 +79,18 @@ the rest and finishes.`,
 	flags.BoolVar(&c.restart, "restart", false, "replace an unfinished import of other data")
 	flags.BoolVar(&c.abort, "abort", false, "remove an unfinished import, and all that it wrote")
 	flags.BoolVar(&c.rehearsal, "rehearsal", false, "copy a source that is in use, although the copy will lack its later writes")
-	c.yes = addYes(cmd)
+	addYes(cmd)
 	cmd.MarkFlagsRequiredTogether("cert", "key")
 	cmd.MarkFlagsMutuallyExclusive("rehearsal", "follow")
 	for _, other := range []string{"from-etcd", "restart", "follow"} {
 		cmd.MarkFlagsMutuallyExclusive("abort", other)
 	}
-	return cmd
+	return g.runs(cmd, c.run)
 }
 
 type importReport struct {
 	transfer.ImportResult
-	Tenant string `json:"tenant,omitempty"`
-	// Missed counts the writes to a running source after the revision that was imported.
-	Missed  int64   `json:"missedWrites"`
+	Tenant  string  `json:"tenant,omitempty"`
 	Seconds float64 `json:"seconds"`
 }
 
@@ -126,115 +117,63 @@ type abortReport struct{ transfer.AbortResult }
 
 func (r abortReport) text() string { return "Removed the unfinished import of " + r.Prefix + "\n" }
 
-func (c *importCommand) run(cmd *cobra.Command, args []string) error {
+func (c *importCommand) checkArguments(_ *cobra.Command, args []string) error {
 	if fromFile := len(args) == 1; fromFile == (len(c.source.Endpoints) > 0 || c.abort) {
 		return errors.New("give exactly one of FILE, --from-etcd URL and --abort")
 	}
 	if c.follow && len(c.source.Endpoints) == 0 {
 		return errors.New("only a running etcd or kine can be followed; give --from-etcd URL in place of FILE")
 	}
-	c.tenant = namedTenant(cmd)
-	ctx, progress := cmd.Context(), newProgress(cmd.ErrOrStderr())
-	var result report
-	err := c.withEngine(ctx, func(database *engine.Engine) (err error) {
-		defer progress.End()
-		switch {
-		case c.abort:
-			aborted, err := transfer.Abort(ctx, database, c.destination(), progress)
-			progress.End()
-			warnOfKept(cmd, aborted.Kept)
-			result = abortReport{aborted}
-			return err
-		case c.follow:
-			result, err = c.mirror(cmd, database, progress)
-		default:
-			result, err = c.load(cmd, database, args, progress)
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	return c.out.print(cmd, result)
+	return nil
 }
 
-// destination is the start of the keys that the import claims.
-func (c *importCommand) destination() string {
-	if c.tenant != "" {
-		return table.TenantPrefix(c.tenant)
+func (c *importCommand) run(s session, args []string) (report, error) {
+	options := transfer.ImportOptions{
+		To: c.to.String(), Tenant: namedTenant(s.Command), Restart: c.restart, Rehearsal: c.rehearsal, Progress: s.progress,
+		Confirm: func(question string) error { return s.confirm(question, "imported") },
+		Inform:  func(note string) { s.tell("Note: %s.", note) },
 	}
-	return string(cmp.Or(c.to, *c.prefix))
-}
-
-func (c *importCommand) options(cmd *cobra.Command, progress progressDisplay) transfer.ImportOptions {
-	options := transfer.ImportOptions{To: c.to.String(), Tenant: c.tenant, Restart: c.restart, Rehearsal: c.rehearsal, Progress: progress}
-	if cmd.Flags().Changed("prefix") {
+	if s.Flags().Changed("prefix") {
 		options.Prefix = c.prefix.String()
 	}
-	options.Confirm = func(question string) bool {
-		progress.End()
-		return *c.yes || confirm(cmd, question)
+	switch {
+	case c.abort:
+		aborted, err := transfer.Abort(s.Context(), s.database, options.Destination(), s.progress)
+		s.warnOfKept(aborted.Kept)
+		return abortReport{aborted}, err
+	case c.follow:
+		return c.mirror(s, options)
+	default:
+		return c.load(s, args, options)
 	}
-	options.Inform = func(note string) {
-		progress.End()
-		cmd.PrintErrf("Note: %s.\n", note)
-	}
-	return options
 }
 
-func (c *importCommand) load(cmd *cobra.Command, database *engine.Engine, args []string, progress progressDisplay) (report, error) {
-	ctx, started := cmd.Context(), time.Now()
-	source, err := c.open(cmd, args, progress)
+func (c *importCommand) load(s session, args []string, options transfer.ImportOptions) (report, error) {
+	started := time.Now()
+	source, err := c.open(s, args)
 	if err != nil {
 		return nil, err
 	}
 	defer source.Close()
-	progress.End()
 	if file, ok := source.(*etcdfile.Reader); ok && !file.Checksummed() {
-		cmd.PrintErrln("Note: the file has no checksum to verify, which is normal for a copy of member/snap/db.")
+		s.tell("Note: the file has no checksum to verify, which is normal for a copy of member/snap/db.")
 	}
-	done := importReport{Tenant: c.tenant}
-	done.ImportResult, err = transfer.Import(ctx, database, source, c.options(cmd, progress))
+	result, err := transfer.Import(s.Context(), s.database, source, options)
 	if errors.Is(err, etcdsource.ErrCompacted) {
-		err = fmt.Errorf("%w. The source is in use: import with --follow, or from a snapshot", err)
+		return nil, fmt.Errorf("%w. The source is in use: import with --follow, or from a snapshot", err)
 	}
-	if err != nil {
-		return nil, err
-	}
-	progress.End()
-	warnOfKept(cmd, done.Kept)
-	if etcd, ok := source.(*etcdsource.Reader); ok {
-		if done.Missed, err = c.countMissed(cmd, etcd, done.ImportResult); err != nil {
-			return nil, err
-		}
-	}
+	s.warnOfKept(result.Kept)
 	// Only an etcd whose revision was bumped by hand can be ahead of the clock.
-	if done.SourceRevision > int64(database.Now().Add(time.Second).Last()) {
-		cmd.PrintErrln("Warning: the source's revision is above the database's, so a client that holds it can miss changes. Restart every controller and kubelet.")
+	if result.SourceRevision > int64(s.database.Now().Add(time.Second).Last()) {
+		s.tell("Warning: the source's revision is above the database's, so a client that has seen it can miss changes. Restart every controller and kubelet.")
 	}
-	done.Seconds = time.Since(started).Seconds()
-	return done, nil
+	return importReport{result, options.Tenant, time.Since(started).Seconds()}, err
 }
 
-// countMissed looks at the source once more, for a writer that came as the import finished. Only a rehearsal may lack writes.
-func (c *importCommand) countMissed(cmd *cobra.Command, etcd *etcdsource.Reader, done transfer.ImportResult) (int64, error) {
-	missed, _, err := etcd.WritesSince(cmd.Context(), done.Prefix, done.SourceRevision)
-	lacks := fmt.Sprintf("the database lacks %s to the source after revision %d", english.Plural(int(missed), "write", ""), done.SourceRevision)
-	switch {
-	case missed > 0 && !c.rehearsal:
-		return 0, fmt.Errorf("the import has finished, but %s; stop every apiserver, drop the copy, and import again", lacks)
-	case missed > 0:
-		cmd.PrintErrf("Note: %s.\n", lacks)
-	case err != nil:
-		cmd.PrintErrf("Note: the writes to the source after revision %d could not be counted: %v.\n", done.SourceRevision, err)
-	}
-	return missed, nil
-}
-
-func warnOfKept(cmd *cobra.Command, kept transfer.Kept) {
+func (s session) warnOfKept(kept transfer.Kept) {
 	if kept.Objects > 0 {
-		cmd.PrintErrf("Warning: the import left alone %s under the prefix that it has no record of writing, starting with %s.\n",
-			english.Plural(int(kept.Objects), "object", ""), printable(kept.First))
+		s.tell("Warning: the import left alone %s under the prefix that it has no record of writing, starting with %s.",
+			countObjects(int(kept.Objects)), printable(kept.First))
 	}
 }
 
@@ -243,23 +182,23 @@ type closableSource interface {
 	io.Closer
 }
 
-func (c *importCommand) open(cmd *cobra.Command, args []string, progress progressDisplay) (closableSource, error) {
+func (c *importCommand) open(s session, args []string) (closableSource, error) {
 	if len(args) == 0 {
-		return c.openEtcd(cmd)
+		return c.openEtcd(s.Context())
 	}
 	switch path := args[0]; {
-	case path == "-" && isTerminal(cmd.InOrStdin()):
+	case path == "-" && isTerminal(s.InOrStdin()):
 		return nil, errors.New("standard input is a terminal; pipe a snapshot into the command, or name a file")
 	case path == "-":
-		return etcdfile.Read(cmd.Context(), "standard input", cmd.InOrStdin(), progress)
+		return etcdfile.Read(s.Context(), "standard input", s.InOrStdin(), s.progress)
 	case strings.Contains(path, "://"):
 		return nil, fmt.Errorf("%s is a URL; pipe a snapshot in, as in `gcloud storage cat URL | spannerstore import -`, or read a running etcd with --from-etcd", path)
 	default:
-		return etcdfile.Open(cmd.Context(), path, progress)
+		return etcdfile.Open(s.Context(), path, s.progress)
 	}
 }
 
-func (c *importCommand) openEtcd(cmd *cobra.Command) (*etcdsource.Reader, error) {
+func (c *importCommand) openEtcd(ctx context.Context) (*etcdsource.Reader, error) {
 	for i, endpoint := range c.source.Endpoints {
 		c.source.Endpoints[i] = strings.TrimRight(strings.TrimSpace(endpoint), "/")
 	}
@@ -272,5 +211,5 @@ func (c *importCommand) openEtcd(cmd *cobra.Command) (*etcdsource.Reader, error)
 	if config.User == "" && c.source.Password != "" || config.User != "" && config.Password == "" {
 		return nil, errors.New("give both --user and a password, in --password or in " + passwordVariable)
 	}
-	return etcdsource.Open(cmd.Context(), config)
+	return etcdsource.Open(ctx, config)
 }

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/spf13/cobra"
-
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
@@ -29,28 +27,27 @@ func (r followReport) text() string {
 }
 
 // mirror is import --follow, for which an interrupt or a successor is the ordinary end.
-func (c *importCommand) mirror(cmd *cobra.Command, database *engine.Engine, progress progressDisplay) (report, error) {
-	etcd, err := c.openEtcd(cmd)
+func (c *importCommand) mirror(s session, options transfer.ImportOptions) (report, error) {
+	etcd, err := c.openEtcd(s.Context())
 	if err != nil {
 		return nil, err
 	}
 	defer etcd.Close()
-	lines := &lagLines{cmd: cmd, progress: progress}
-	err = transfer.Follow(cmd.Context(), database, etcd, c.options(cmd, progress), lines)
+	lines := &lagLines{session: s}
+	err = transfer.Follow(s.Context(), s.database, etcd, options, lines)
 	takenOver := errors.Is(err, engine.ErrTakenOver)
-	if !takenOver && cmd.Context().Err() == nil {
+	if !takenOver && s.Context().Err() == nil {
 		return nil, err
 	}
 	if takenOver {
-		cmd.PrintErrf("Note: %v.\n", err)
+		s.tell("Note: %v.", err)
 	}
 	return followReport{SourceRevision: lines.revision, TakenOver: takenOver}, nil
 }
 
 // lagLines prints a line when following starts or stops working, and at intervals between.
 type lagLines struct {
-	cmd      *cobra.Command
-	progress progressDisplay
+	session
 	revision int64
 	failing  bool
 	printed  time.Time
@@ -58,21 +55,19 @@ type lagLines struct {
 
 func (l *lagLines) Mirrored(lag transfer.Lag) {
 	if l.revision == 0 {
-		l.progress.End()
-		l.cmd.PrintErrln("The copy is verified. To finish, leave this running, stop the apiservers, and run the same command without --follow.")
+		l.tell("The copy is verified. To finish, leave this running, stop the apiservers, and run the same command without --follow.")
 	}
 	l.revision = lag.Revision
-	l.print(false, fmt.Sprintf("following: at source revision %d, lag %.1f s (%d revisions)", lag.Revision, lag.Time.Seconds(), lag.Revisions))
+	l.show(false, fmt.Sprintf("following: at source revision %d, lag %.1f s (%d revisions)", lag.Revision, lag.Time.Seconds(), lag.Revisions))
 }
 
 func (l *lagLines) Retrying(err error) {
-	l.print(true, fmt.Sprintf("not in step, and trying again: %v", err))
+	l.show(true, fmt.Sprintf("not in step, and trying again: %v", err))
 }
 
-func (l *lagLines) print(failing bool, line string) {
+func (l *lagLines) show(failing bool, line string) {
 	if failing != l.failing || time.Since(l.printed) >= lineInterval {
-		l.progress.End()
-		l.cmd.PrintErrln(line)
+		l.tell("%s", line)
 		l.failing, l.printed = failing, time.Now()
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/prometheus/common/model"
 	"github.com/spf13/cobra"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 )
@@ -73,7 +74,8 @@ On the emulator it creates the instance and the database too.`,
 				return err
 			}
 		}
-		return out.print(cmd, initReport{name.String(), schema.Version})
+		// Opening the database migrates the rows of early releases.
+		return g.withEngine(cmd.Context(), func(*engine.Engine) error { return out.print(cmd, initReport{name.String(), schema.Version}) })
 	}
 	return cmd
 }

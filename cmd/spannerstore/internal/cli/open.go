@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -33,36 +32,29 @@ keys, its state and its quotas. The command also replaces a damaged record.`,
 		Args:              takes(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	out := addOutput(cmd, formatText)
 	prefix := addRequiredPrefix(cmd)
-	yes := addYes(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
-			cluster, err := inspectWhole(cmd, database, *prefix)
-			if err != nil {
-				return err
-			}
-			if closed := cluster.Closed(); closed != nil && closed.Prefix != cluster.Prefix {
-				return closed.Closed()
-			}
-			if cluster.Record().State == engine.Vacant && cluster.Record().Began == 0 {
-				return fmt.Errorf("%s has not been dropped; `spannerstore status` lists the prefixes that have", cluster.Prefix)
-			}
-			if err := confirmNewLife(cmd, cluster.Record(), "Open it to clients?", *yes); err != nil {
-				return err
-			}
-			opened, err := cluster.Open(cmd.Context())
-			if err != nil {
-				return err
-			}
-			return out.print(cmd, openReport{Prefix: opened.Prefix, State: opened.Shown()})
-		})
-	}
-	return cmd
+	addYes(cmd)
+	return g.runs(cmd, func(s session, _ []string) (report, error) {
+		cluster, err := s.inspectWhole(*prefix)
+		if err != nil {
+			return nil, err
+		}
+		if closed := cluster.Closed(); closed != nil && closed.Prefix != cluster.Prefix {
+			return nil, closed.Closed()
+		}
+		if cluster.Record().State == engine.Vacant && cluster.Record().Began == 0 {
+			return nil, fmt.Errorf("%s has not been dropped; `spannerstore status` lists the prefixes that have", cluster.Prefix)
+		}
+		if err := s.confirmNewLife(cluster.Record(), "Open it to clients?"); err != nil {
+			return nil, err
+		}
+		opened, err := cluster.Open(s.Context())
+		return openReport{Prefix: opened.Prefix, State: opened.Shown()}, err
+	})
 }
 
 // confirmNewLife asks before a command replaces a record that is dropped or damaged.
-func confirmNewLife(cmd *cobra.Command, r engine.Record, question string, yes bool) error {
+func (s session) confirmNewLife(r engine.Record, question string) error {
 	var loss string
 	switch {
 	case r.State == engine.Damaged:
@@ -71,12 +63,11 @@ func confirmNewLife(cmd *cobra.Command, r engine.Record, question string, yes bo
 		loss = fmt.Sprintf("%s has been dropped, and this ends the chance to undo that.", r.Prefix)
 	case r.State == engine.Dropped:
 		loss = fmt.Sprintf("%s has been dropped.", r.Prefix)
+	default:
+		return nil
 	}
-	if loss != "" && r.Tenant {
+	if r.Tenant {
 		loss += " Every certificate with its name will be the tenant's again."
 	}
-	if loss != "" && !yes && !confirm(cmd, loss+" "+question) {
-		return errors.New("nothing was changed; answer y, or pass --yes")
-	}
-	return nil
+	return s.confirm(loss+" "+question, "changed")
 }

@@ -21,7 +21,7 @@ const (
 // addPrefix adds --prefix and --tenant, which locate resolves together.
 func addPrefix(cmd *cobra.Command, initial keyPrefix) *keyPrefix {
 	cmd.Flags().Var(&initial, "prefix", "the cluster's key prefix, which is its apiservers' --etcd-prefix")
-	cmd.Flags().Var(new(tenantName), tenantFlag, "the tenant of the etcd endpoint that holds the cluster")
+	cmd.Flags().Var(new(tenantName), tenantFlag, "the tenant of the etcd endpoint that has the cluster")
 	return &initial
 }
 

@@ -11,17 +11,13 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 type restoreCommand struct {
 	*selector
-	engine                              *engine.Engine
-	out                                 *output
 	all, prune, keepUIDs, force, dryRun bool
-	yes                                 *bool
 }
 
 func newRestore(g *globals) *cobra.Command {
@@ -49,7 +45,7 @@ Every key that has not expired returns, and only then are clients served.`,
   spannerstore restore --tenant blue`,
 		Args: takes(0, 2),
 	}
-	c := &restoreCommand{selector: addListSelector(cmd, g), out: addOutput(cmd, formatText)}
+	c := &restoreCommand{selector: addListSelector(cmd, g)}
 	c.addDiff(cmd, "show what each write would change")
 	c.wholeCluster = true
 	c.from = addTimeFlag(cmd, "at", "the time to go back to")
@@ -57,66 +53,74 @@ Every key that has not expired returns, and only then are clients served.`,
 	cmd.Flags().BoolVar(&c.prune, "prune", false, "also delete the objects that did not exist then")
 	cmd.Flags().BoolVar(&c.keepUIDs, "keep-uids", false, "give owners their old UIDs; stop every kube-controller-manager first")
 	cmd.Flags().BoolVar(&c.force, "force", false, "restore the one object that is named, although the plan would skip it")
-	c.yes = addYes(cmd)
+	addYes(cmd)
 	cmd.Flags().BoolVar(&c.dryRun, "dry-run", false, "show the plan and change nothing")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if c.all && (len(args) > 0 || c.namespace != "") {
-			return errors.New("--all is the whole cluster, and takes no resource or namespace")
-		}
-		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
-			c.engine = database
-			if dropped, err := c.undoIfDropped(cmd, args); dropped || err != nil {
-				return err
-			}
-			return c.restoreObjects(cmd, args)
-		})
-	}
-	return cmd
+	return g.runs(cmd, c.run)
 }
 
-func (c *restoreCommand) restoreObjects(cmd *cobra.Command, args []string) error {
+func (c *restoreCommand) run(s session, args []string) (report, error) {
+	if c.all && (len(args) > 0 || c.namespace != "") {
+		return nil, errors.New("--all is the whole cluster, and takes no resource or namespace")
+	}
+	cluster, err := s.inspectWhole(*c.prefix)
+	if err != nil {
+		return nil, err
+	}
+	switch closed := cluster.Closed(); {
+	case closed == nil:
+		return nil, c.restoreObjects(s, args)
+	case closed.State != engine.Dropped && !closed.Undoable():
+		return nil, closed.Closed()
+	case len(args) > 0 || c.namespace != "":
+		return nil, fmt.Errorf("only the whole cluster can come back: %w", closed.Closed())
+	default:
+		return c.undoDrop(s, closed.Prefix)
+	}
+}
+
+func (c *restoreCommand) restoreObjects(s session, args []string) error {
 	switch {
 	case !c.from.given():
 		return errors.New("the cluster is not dropped, so say how far to go back, as in --at 20m; `spannerstore history` shows what changed when")
 	case !c.all && len(args) == 0 && c.namespace == "":
 		return errors.New("say what to restore: -n NAMESPACE, RESOURCE [NAME], or --all for the whole cluster")
 	}
-	if err := c.load(cmd.Context()); err != nil {
+	if err := c.load(s.Context()); err != nil {
 		return err
 	}
-	selected, err := c.selectIn(cmd, c.engine, args)
+	selected, err := c.selectIn(s.Command, s.database, args)
 	if err != nil {
 		return err
 	}
-	undo, err := selected.Cluster.Undo(cmd.Context())
+	undo, err := selected.Cluster.Undo(s.Context())
 	if err != nil {
 		return err
 	}
-	request, err := c.request(cmd, selected)
+	request, err := c.request(s, selected)
 	if err != nil {
 		return err
 	}
-	if err := leaveOutParts(cmd, &request, undo.PartsOutOfReach(request.At)); err != nil {
+	if err := leaveOutParts(s, &request, undo.PartsOutOfReach(request.At)); err != nil {
 		return err
 	}
-	plan, err := restore.NewPlan(cmd.Context(), undo.Past, request)
+	plan, err := restore.NewPlan(s.Context(), undo.Inspection, request)
 	if err != nil {
 		return err
 	}
 	defer plan.Close()
-	if err := c.printPlan(cmd, selected, plan); err != nil {
+	if err := c.printPlan(s, selected, plan); err != nil {
 		return err
 	}
-	switch {
-	case plan.Writes() == 0, c.dryRun:
+	if plan.Writes() == 0 || c.dryRun {
 		return nil
-	case !*c.yes && !confirm(cmd, "Restore?"):
-		return errors.New("nothing was restored; answer y, or pass --yes")
 	}
-	return c.apply(cmd, undo, plan, request.At)
+	if err := s.confirm("Restore?", "restored"); err != nil {
+		return err
+	}
+	return c.apply(s, undo, plan, request.At)
 }
 
-func (c *restoreCommand) request(cmd *cobra.Command, selected *objects.Selection) (restore.Request, error) {
+func (c *restoreCommand) request(s session, selected *objects.Selection) (restore.Request, error) {
 	switch {
 	case selected.One == nil && selected.LacksNamespace():
 		return restore.Request{}, fmt.Errorf("say which %s to restore: -n NAMESPACE, or -A for every namespace", printable(selected.Resource.Name))
@@ -127,23 +131,17 @@ func (c *restoreCommand) request(cmd *cobra.Command, selected *objects.Selection
 	if mustExist == nil && c.namespace != "" && (selected.Resource == nil || !selected.Resource.ClusterScoped) {
 		mustExist = []string{selected.Prefix + stored.Location{Resource: stored.Namespaces, Name: c.namespace}.Key()}
 	}
-	lookAgain := func(ctx context.Context) (*history.Past, error) {
-		cluster, err := c.engine.Inspect(ctx, selected.Prefix)
-		if err != nil {
-			return nil, err
-		}
-		return cluster.Past, nil
-	}
-	catalog, err := selected.Catalog(cmd.Context())
+	lookAgain := func(ctx context.Context) (*engine.Inspection, error) { return s.database.Inspect(ctx, selected.Prefix) }
+	catalog, err := selected.Catalog(s.Context())
 	return restore.Request{
 		Prefix: selected.Prefix, Catalog: catalog, At: selected.At, Keys: selected.Bounds(), Selects: selected.Contains,
 		Named: selected.Start != selected.Prefix, MustExist: mustExist, Prune: c.prune, KeepUIDs: c.keepUIDs, Force: c.force,
-		Keyring: c.keyring, Command: restoreCommandLine(cmd, selected.At), LookAgain: lookAgain,
+		Keyring: c.keyring, Command: restoreCommandLine(s.Command, selected.At), LookAgain: lookAgain,
 	}, err
 }
 
 // leaveOutParts keeps a restore away from the parts of a cluster that were imported or dropped since its time.
-func leaveOutParts(cmd *cobra.Command, request *restore.Request, parts []string) error {
+func leaveOutParts(s session, request *restore.Request, parts []string) error {
 	for _, part := range parts {
 		keys := table.Prefix(part)
 		if keys.Covers(request.Keys) {
@@ -152,25 +150,25 @@ func leaveOutParts(cmd *cobra.Command, request *restore.Request, parts []string)
 		if !keys.Overlaps(request.Keys) {
 			continue
 		}
-		cmd.PrintErrf("Note: the keys under %s are left as they are, as they have been imported or dropped since that time.\n", printable(part))
+		s.PrintErrf("Note: the keys under %s are left as they are, as they have been imported or dropped since that time.\n", printable(part))
 		selects := request.Selects
 		request.Selects = func(key string) bool { return !keys.Contains(key) && selects(key) }
 	}
 	return nil
 }
 
-func (c *restoreCommand) apply(cmd *cobra.Command, undo engine.Undo, plan *restore.Plan, at revision.Revision) error {
-	before, batch, err := undo.Begin(cmd.Context())
+func (c *restoreCommand) apply(s session, undo engine.Undo, plan *restore.Plan, at revision.Revision) error {
+	before, batch, err := undo.Begin(s.Context())
 	if err != nil {
 		return err
 	}
 	// This comes first in case the restore is killed. A duration such as 20m would by then mean another time.
-	cmd.PrintErrf("Restoring. If this stops, run it again with --at %d. To undo it, use --at %d --prune.\n", at, before)
-	outcome, err := plan.Apply(cmd.Context(), batch, func(step restore.Step) error { return c.out.print(cmd, stepReport{Step: step, Skipped: true}) })
+	s.PrintErrf("Restoring. If this stops, run it again with --at %d. To undo it, use --at %d --prune.\n", at, before)
+	outcome, err := plan.Apply(s.Context(), batch, func(step restore.Step) error { return s.print(stepReport{Step: step, Skipped: true}) })
 	if err != nil {
 		return fmt.Errorf("the restore is unfinished: %w; run it again with --at %d", err, at)
 	}
-	if err := c.out.print(cmd, restoreReport{outcome, at, before}); err != nil || outcome.Overtaken == 0 {
+	if err := s.print(restoreReport{outcome, at, before}); err != nil || outcome.Overtaken == 0 {
 		return err
 	}
 	return fmt.Errorf("%s changed after the plan; to restore that too, run it again with --at %d", countObjects(outcome.Overtaken), at)

@@ -51,38 +51,38 @@ func (r restoreReport) text() string {
 	return fmt.Sprintf("Revived %d, reverted %d, deleted %d and skipped %d.\n", r.Revived, r.Reverted, r.Deleted, r.Skipped)
 }
 
-func (c *restoreCommand) printPlan(cmd *cobra.Command, selected *objects.Selection, plan *restore.Plan) error {
+func (c *restoreCommand) printPlan(s session, selected *objects.Selection, plan *restore.Plan) error {
 	open := func(key string, value []byte) *stored.Object {
 		if value == nil {
 			return nil
 		}
-		return selected.Open(cmd.Context(), key, value)
+		return selected.Open(s.Context(), key, value)
 	}
 	err := plan.Each(func(write restore.Write) error {
 		report := stepReport{Step: write.Step}
 		if c.withDiff && write.Action != rules.Leave {
 			report.Diff = c.diff(open(write.Key, write.Before), open(write.Key, write.After))
 		}
-		return c.out.print(cmd, report)
+		return s.print(report)
 	})
 	if err != nil {
 		return err
 	}
 	when := selected.At.Timestamp().Time().Format(microseconds)
 	if plan.Writes() == 0 {
-		cmd.PrintErrf("There is nothing to restore from %s.\n", when)
+		s.PrintErrf("There is nothing to restore from %s.\n", when)
 	} else {
-		cmd.PrintErrf("Going back to %s: %d to revive, %d to revert and %d to delete.\n",
+		s.PrintErrf("Going back to %s: %d to revive, %d to revert and %d to delete.\n",
 			when, plan.Counts[rules.Revive], plan.Counts[rules.Revert], plan.Counts[rules.Delete])
 	}
 	if plan.Noted > 0 {
-		cmd.PrintErrf("Read the notes under %d of the steps above.\n", plan.Noted)
+		s.PrintErrf("Read the notes under %d of the steps above.\n", plan.Noted)
 	}
 	switch skipped := plan.Counts[rules.Leave]; {
 	case skipped > 0 && c.force:
-		cmd.PrintErrln("--force cannot override that.")
+		s.PrintErrln("--force cannot override that.")
 	case skipped > 0:
-		cmd.PrintErrf("Skipped: %s, each with its reason above. To override a reason, name the object and add --force.\n", countObjects(skipped))
+		s.PrintErrf("Skipped: %s, each with its reason above. To override a reason, name the object and add --force.\n", countObjects(skipped))
 	}
 	return nil
 }

@@ -1,12 +1,9 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
-
-	"github.com/spannerstore/spannerstore/internal/engine"
 )
 
 type removalReport struct {
@@ -29,28 +26,25 @@ It is for an object that kubectl cannot delete. Watchers see the deletion.`,
   spannerstore rm /registry/secrets/default/lost-key --yes`,
 		Args: takes(1, 2),
 	}
-	out := addOutput(cmd, formatText)
 	selector := addSelector(cmd, g)
-	yes := addYes(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return selector.withTarget(cmd, args, func(cluster *engine.Inspection, named target) error {
-			row, err := selector.object(cmd.Context(), cluster.Past, named)
-			if err != nil {
-				return err
-			}
-			if !*yes && !confirm(cmd, "Delete "+printable(row.Key)+", skipping its finalizers?") {
-				return errors.New("nothing was deleted; answer y, or pass --yes")
-			}
-			// It deletes the version of the object that the user was asked about, and no other.
-			result, err := cluster.Remove(cmd.Context(), row)
-			if err != nil {
-				return err
-			}
-			if !result.Applied {
-				return fmt.Errorf("%s has changed since it was read, so nothing was deleted; look at it, and run rm again", printable(row.Key))
-			}
-			return out.print(cmd, removalReport{row.Key, momentOf(result.Revision)})
-		})
-	}
-	return cmd
+	addYes(cmd)
+	return g.runs(cmd, func(s session, args []string) (report, error) {
+		selected, err := selector.selectIn(cmd, s.database, args)
+		if err != nil {
+			return nil, err
+		}
+		row, err := selected.Row(s.Context())
+		if err != nil {
+			return nil, err
+		}
+		if err := s.confirm("Delete "+printable(row.Key)+", skipping its finalizers?", "deleted"); err != nil {
+			return nil, err
+		}
+		// It deletes the version of the object that the user was asked about, and no other.
+		result, err := selected.Cluster.Remove(s.Context(), row)
+		if err == nil && !result.Applied {
+			err = fmt.Errorf("%s has changed since it was read, so nothing was deleted; look at it, and run rm again", printable(row.Key))
+		}
+		return removalReport{row.Key, momentOf(result.Revision)}, err
+	})
 }

@@ -1,24 +1,19 @@
 package cli
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/prometheus/common/model"
 	"github.com/spf13/cobra"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/status"
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
-
-// backlogLimit is the most expired objects that status counts.
-const backlogLimit = 10000
 
 type statusReport struct {
 	Database      string `json:"database"`
@@ -33,30 +28,9 @@ type statusReport struct {
 }
 
 type dataStatus struct {
-	Current   moment          `json:"current"`
-	Floor     moment          `json:"floor"`
-	Prefix    string          `json:"prefix"`
-	Resources []resourceUsage `json:"resources"`
-	// Elsewhere counts the objects under other prefixes.
-	Elsewhere     int64          `json:"objectsUnderOtherPrefixes"`
-	ExpiryBacklog int            `json:"expiryBacklog"`
-	Clusters      []clusterUsage `json:"clusters"`
-	// Dropped are the prefixes that stay closed until a command opens them.
-	Dropped []string `json:"dropped,omitempty"`
-}
-
-type clusterUsage struct {
-	Prefix  string `json:"prefix"`
-	Objects int64  `json:"objects"`
-	Bytes   int64  `json:"bytes"`
-	// State is vacant for keys that belong to no cluster.
-	State engine.State `json:"state"`
-}
-
-type resourceUsage struct {
-	Resource string `json:"resource"`
-	Objects  int64  `json:"objects"`
-	Bytes    int64  `json:"bytes"`
+	Current moment `json:"current"`
+	Floor   moment `json:"floor"`
+	status.Contents
 }
 
 func (r statusReport) text() string {
@@ -83,7 +57,7 @@ func (d *dataStatus) usageTable() string {
 		return ""
 	}
 	lines := []string{"RESOURCE\tOBJECTS\tSIZE"}
-	total := resourceUsage{Resource: "all under " + printable(d.Prefix)}
+	total := status.Resource{Resource: "all under " + printable(d.Prefix)}
 	for _, usage := range d.Resources {
 		total.Objects += usage.Objects
 		total.Bytes += usage.Bytes
@@ -149,21 +123,17 @@ Spanner reads every object to add up the sizes, so do not use it as a probe.`,
 	}
 	out := addOutput(cmd, formatText)
 	prefix := addPrefix(cmd, defaultCluster)
-	minRetention := model.Duration(shortestRetention)
+	minRetention := model.Duration(status.ShortestRetention)
 	cmd.Flags().Var(&minRetention, "min-retention", "the shortest version retention to accept")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		name, err := g.databaseName()
-		if err != nil {
-			return err
-		}
-		status, err := readStatus(cmd, name, *prefix, time.Duration(minRetention))
+		report, err := g.readStatus(cmd, *prefix, time.Duration(minRetention))
 		if err != nil {
 			return err
 		}
 		if cmd.Flags().Changed("prefix") {
-			status.Problems = append(status.Problems, status.Data.wrongPrefix()...)
+			report.Problems = append(report.Problems, report.Data.wrongPrefix()...)
 		}
-		if err := out.print(cmd, status); err != nil || len(status.Problems) == 0 {
+		if err := out.print(cmd, report); err != nil || len(report.Problems) == 0 {
 			return err
 		}
 		return errors.New("the database needs attention")
@@ -171,99 +141,28 @@ Spanner reads every object to add up the sizes, so do not use it as a probe.`,
 	return cmd
 }
 
-func readStatus(cmd *cobra.Command, name spannerdb.Name, prefix keyPrefix, minRetention time.Duration) (statusReport, error) {
+func (g *globals) readStatus(cmd *cobra.Command, prefix keyPrefix, minRetention time.Duration) (report statusReport, err error) {
+	name, err := g.databaseName()
+	if err != nil {
+		return report, err
+	}
 	ctx := table.AtLowPriority(cmd.Context())
-	client, err := spannerdb.Dial(ctx, name)
+	seen, err := status.ReadSchema(ctx, name)
 	if err != nil {
-		return statusReport{}, err
+		return report, spannerdb.Explain(name, err)
 	}
-	defer client.Close()
-	quick, cancel := context.WithTimeout(ctx, spannerdb.StartTimeout)
-	defer cancel()
-	seen := observations{database: name}
-	if seen.schema, err = schema.Inspect(quick, client.Spanner); err != nil {
-		return statusReport{}, spannerdb.Explain(name, err)
-	}
-	status := statusReport{
-		Database: name.String(), SchemaVersion: seen.schema.Version,
-		VersionRetention: seen.versionRetention(), StreamRetention: seen.streamRetention(),
-	}
-	if seen.schema.Problem(name.String()) == nil {
-		database, err := engine.Open(ctx, name)
-		if err != nil {
-			return statusReport{}, err
-		}
-		defer database.Close()
-		found, err := locate(cmd, database, prefix, false)
-		if err != nil {
-			return statusReport{}, err
-		}
-		all, err := database.Inspect(ctx, string(allClusters))
-		if err != nil {
-			return statusReport{}, err
-		}
-		seen.heads, seen.records = all.Heads, all.Records()
-		// The index holds hints, which can be a little early.
-		if _, err := client.ExpiringBetween(ctx, 0, seen.heads.ReadAt, backlogLimit, func(row table.Row) error {
-			seen.expiring = append(seen.expiring, row)
-			return nil
-		}); err != nil {
-			return statusReport{}, err
-		}
-		status.Data = &dataStatus{
-			Current: momentOf(seen.heads.Revision), Floor: momentOf(seen.heads.Floor),
-			Prefix: found.prefix.String(), Resources: []resourceUsage{}, Clusters: []clusterUsage{}, ExpiryBacklog: seen.expiredBefore(seen.heads.ReadAt),
-		}
-		if err := status.Data.countObjects(ctx, all); err != nil {
-			return statusReport{}, err
-		}
-	}
-	status.Problems = seen.problems(minRetention)
-	return status, nil
-}
-
-func (d *dataStatus) countObjects(ctx context.Context, all *engine.Inspection) error {
-	clusters, err := all.Clusters(ctx)
-	if err != nil {
-		return err
-	}
-	for _, cluster := range clusters {
-		usage := clusterUsage{Prefix: cluster.Prefix, State: engine.State(cluster.Shown())}
-		if usage.Objects, usage.Bytes, err = all.Measure(ctx, table.Prefix(cluster.Prefix)); err != nil {
+	report = statusReport{Database: name.String(), SchemaVersion: seen.Schema.Version, VersionRetention: seen.VersionRetention(), StreamRetention: seen.StreamRetention()}
+	if seen.SchemaProblem() == nil {
+		err = g.withEngine(ctx, func(database *engine.Engine) error {
+			found, err := locate(cmd, database, prefix, false)
+			if err != nil {
+				return err
+			}
+			contents, err := seen.ReadContents(ctx, database, found.prefix.String())
+			report.Data = &dataStatus{momentOf(seen.Revision), momentOf(seen.Floor), contents}
 			return err
-		}
-		d.addCluster(usage)
+		})
 	}
-	for _, record := range all.Records() {
-		if record.State == engine.Dropped && record.Grant != engine.Removed {
-			d.Dropped = append(d.Dropped, record.Prefix)
-		}
-	}
-	resources, err := storedResources(ctx, all.Present, d.Prefix)
-	if err != nil {
-		return err
-	}
-	for _, resource := range resources {
-		usage := resourceUsage{Resource: resource.Name}
-		if usage.Objects, usage.Bytes, err = all.Measure(ctx, resource.keys); err != nil {
-			return err
-		}
-		d.Resources = append(d.Resources, usage)
-		d.Elsewhere -= usage.Objects
-	}
-	return nil
-}
-
-// addCluster takes clusters in order, and counts each object in the narrowest that holds it.
-func (d *dataStatus) addCluster(usage clusterUsage) {
-	d.Elsewhere += usage.Objects
-	for i, outer := range slices.Backward(d.Clusters) {
-		if strings.HasPrefix(usage.Prefix, outer.Prefix) {
-			d.Clusters[i].Objects -= usage.Objects
-			d.Clusters[i].Bytes -= usage.Bytes
-			d.Elsewhere -= usage.Objects
-			break
-		}
-	}
-	d.Clusters = append(d.Clusters, usage)
+	report.Problems = seen.Problems(minRetention)
+	return report, err
 }

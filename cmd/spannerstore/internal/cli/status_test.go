@@ -10,12 +10,11 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/status"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
-	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/schema"
-	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
@@ -37,17 +36,17 @@ func TestStatusCounts(t *testing.T) {
 	last, err := store.Write(t.Context(), kv.Write{Key: "/registry/events/default/brief", TTL: time.Second})
 	require.NoError(t, err)
 
-	var status statusReport
+	var shown statusReport
 	require.EventuallyWithT(t, func(c *assert.CollectT) {
-		status = parse[statusReport](t, o.run("status", "-o", "json"))
-		assert.Equal(c, 1, status.Data.ExpiryBacklog)
+		shown = parse[statusReport](t, o.run("status", "-o", "json"))
+		assert.Equal(c, 1, shown.Data.ExpiryBacklog)
 	}, time.Minute, 500*time.Millisecond)
-	require.Empty(t, status.Problems)
-	require.Equal(t, schema.Version, status.SchemaVersion)
-	require.Equal(t, momentOf(last.Revision), status.Data.Current)
-	require.Equal(t, momentOf(floor), status.Data.Floor)
-	require.EqualValues(t, 1, status.Data.Elsewhere)
-	require.Contains(t, status.Data.Resources, resourceUsage{"secrets", 1, int64(len("/registry/secrets/default/token" + ciphertext))})
+	require.Empty(t, shown.Problems)
+	require.Equal(t, schema.Version, shown.SchemaVersion)
+	require.Equal(t, momentOf(last.Revision), shown.Data.Current)
+	require.Equal(t, momentOf(floor), shown.Data.Floor)
+	require.EqualValues(t, 1, shown.Data.Elsewhere)
+	require.Contains(t, shown.Data.Resources, status.Resource{Resource: "secrets", Objects: 1, Bytes: int64(len("/registry/secrets/default/token" + ciphertext))})
 	require.Regexp(t, `(?s)\npods +3 .*\nall under /registry/ +10 `, o.run("status"))
 }
 
@@ -58,20 +57,22 @@ func TestStatusNamesTheClustersThatExist(t *testing.T) {
 	put(t, store, "/kubernetes.io/pods/default/web", "12345")
 	put(t, store, "/teams/a/namespaces/default", "")
 
-	status := parse[statusReport](t, o.run("status", "-o", "json"))
-	require.Equal(t, []clusterUsage{{"/kubernetes.io/", 2, 33 + 31 + 10, engine.Serving}, {"/teams/a/", 1, 27, engine.Serving}}, status.Data.Clusters)
+	shown := parse[statusReport](t, o.run("status", "-o", "json"))
+	require.Equal(t, []status.Cluster{
+		{Prefix: "/kubernetes.io/", Objects: 2, Bytes: 33 + 31 + 10, State: engine.Serving}, {Prefix: "/teams/a/", Objects: 1, Bytes: 27, State: engine.Serving},
+	}, shown.Data.Clusters)
 	require.Regexp(t, `\nCLUSTER +OBJECTS +SIZE +STATE\n/kubernetes.io/ +2 +74 B +serving\n`, o.run("status", "--prefix", "/teams/a"))
 
-	status = parse[statusReport](t, o.fails("needs attention", "status", "--prefix", "/registry", "-o", "json"))
-	require.Equal(t, []string{"there are no objects under /registry/, but there are under /kubernetes.io/, /teams/a/: name one with --prefix"}, status.Problems)
+	shown = parse[statusReport](t, o.fails("needs attention", "status", "--prefix", "/registry", "-o", "json"))
+	require.Equal(t, []string{"there are no objects under /registry/, but there are under /kubernetes.io/, /teams/a/: name one with --prefix"}, shown.Problems)
 }
 
 func TestStatusGivesFixesThatWork(t *testing.T) {
-	o, store := newCluster(t)
+	o, _ := newCluster(t)
 	problem := func(args ...string) string {
-		status := parse[statusReport](t, o.fails("needs attention", append([]string{"status", "-o", "json"}, args...)...))
-		require.Len(t, status.Problems, 1)
-		return status.Problems[0]
+		shown := parse[statusReport](t, o.fails("needs attention", append([]string{"status", "-o", "json"}, args...)...))
+		require.Len(t, shown.Problems, 1)
+		return shown.Problems[0]
 	}
 	_, statement, found := strings.Cut(problem("--min-retention", "2d"), "apply the DDL ")
 	require.True(t, found)
@@ -88,41 +89,4 @@ func TestStatusGivesFixesThatWork(t *testing.T) {
 	require.Contains(t, problem(), "an import into /staging/ has not finished")
 	require.Contains(t, o.run("import", "--abort"), "/staging/")
 	o.run("status")
-}
-
-// These states take hours to reach, or are ones that the emulator refuses.
-func TestProblemsOfAge(t *testing.T) {
-	now := revision.FromTime(time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC))
-	ago := func(d time.Duration) revision.Revision { return now.Add(-d).Last() }
-	const day = 24 * time.Hour
-	expired := []table.Row{{Revision: ago(2 * time.Hour), TTL: time.Hour}}
-	for name, test := range map[string]struct {
-		versions, changes string
-		minimum           time.Duration
-		heads             kv.Heads
-		expiring          []table.Row
-		want              string
-	}{
-		"long versions, compacted":   {"7d", "1d", 0, kv.Heads{Revision: ago(0), Floor: ago(time.Hour)}, nil, ""},
-		"long versions, uncompacted": {"7d", "1d", 0, kv.Heads{Revision: ago(0), Origin: ago(2 * day)}, nil, "(retention_period = '168h')"},
-		"as long as asked":           {"48h", "1d", 2 * day, kv.Heads{}, nil, ""},
-		"short versions":             {"600s", "1d", 0, kv.Heads{}, nil, "(version_retention_period = '1h')"},
-		"short changes":              {"1h", "30m", 0, kv.Heads{}, nil, "(retention_period = '24h')"},
-		"expiry stuck":               {"1h", "1d", 0, kv.Heads{Revision: ago(0)}, expired, "are still there"},
-		"servers stopped":            {"1h", "1d", 0, kv.Heads{Revision: ago(90 * time.Minute)}, expired, ""},
-		"just imported":              {"1h", "1d", 0, kv.Heads{Revision: ago(0), Reset: ago(time.Second)}, expired, ""},
-	} {
-		seen := observations{heads: &test.heads, expiring: test.expiring, schema: schema.State{
-			Version: schema.Version, StreamWatchesTable: true,
-			DatabaseOptions: map[string]string{"version_retention_period": test.versions},
-			StreamOptions:   map[string]string{"retention_period": test.changes, "value_capture_type": "NEW_ROW_AND_OLD_VALUES"},
-		}}
-		problems := seen.problems(test.minimum)
-		if test.want == "" {
-			require.Empty(t, problems, name)
-			continue
-		}
-		require.Len(t, problems, 1, name)
-		require.Contains(t, problems[0], test.want, name)
-	}
 }

@@ -77,11 +77,6 @@ func showQuota(own, byDefault int64, format func(int64) string) string {
 	}
 }
 
-func addQuotaFlags(cmd *cobra.Command, quota *usage.Quota) {
-	cmd.Flags().Var(bytesQuota(&quota.Bytes), "quota", "the most bytes of keys and values, such as 8Gi; or none, or default for the replicas' own")
-	cmd.Flags().Var(rateQuota(&quota.WritesPerSecond), "write-quota", "the most writes a second, such as 200; or none, or default")
-}
-
 var accessByState = map[string]engine.Access{"serving": engine.Full, "read-only": engine.ReadOnly, "suspended": engine.Suspended}
 
 // stateFlag is the --state flag.
@@ -100,24 +95,19 @@ func (f stateFlag) Set(text string) error {
 }
 
 // changeTenant runs a command whose one argument is a tenant, and prints the record that change stores.
-func (g *globals) changeTenant(cmd *cobra.Command, settings *engine.Settings, change func(*engine.Engine, *engine.Inspection) (engine.Record, error)) {
-	out := addOutput(cmd, formatText)
-	addQuotaFlags(cmd, &settings.Quota)
+func (g *globals) changeTenant(cmd *cobra.Command, settings *engine.Settings, change func(session, *engine.Inspection) (engine.Record, error)) {
+	cmd.Flags().Var(bytesQuota(&settings.Quota.Bytes), "quota", "the most bytes of keys and values, such as 8Gi; or none, or default for the replicas' own")
+	cmd.Flags().Var(rateQuota(&settings.Quota.WritesPerSecond), "write-quota", "the most writes a second, such as 200; or none, or default")
 	cmd.Flags().Var(stateFlag{&settings.Access}, "state", "serving, read-only or suspended")
 	cmd.Args, cmd.ValidArgsFunction = takes(1, 1), cobra.NoFileCompletions
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
-			tenant, err := database.InspectTenant(cmd.Context(), strings.TrimSpace(args[0]))
-			if err != nil {
-				return err
-			}
-			changed, err := change(database, tenant)
-			if err != nil {
-				return err
-			}
-			return out.print(cmd, settingsOf(changed))
-		})
-	}
+	g.runs(cmd, func(s session, args []string) (report, error) {
+		tenant, err := s.database.InspectTenant(s.Context(), strings.TrimSpace(args[0]))
+		if err != nil {
+			return nil, err
+		}
+		changed, err := change(s, tenant)
+		return settingsOf(changed), err
+	})
 }
 
 func newTenantAdd(g *globals) *cobra.Command {
@@ -135,9 +125,9 @@ here. That ends the chance to undo the drop, so the command asks first.`,
 	}
 	var settings engine.Settings
 	cmd.Flags().BoolVar(&settings.OwnKeys, "own-keys", false, "give the tenant a whole key space")
-	yes := addYes(cmd)
-	g.changeTenant(cmd, &settings, func(_ *engine.Engine, tenant *engine.Inspection) (engine.Record, error) {
-		if err := confirmNewLife(cmd, tenant.Record(), "Add it anew, with only the settings given here?", *yes); err != nil {
+	addYes(cmd)
+	g.changeTenant(cmd, &settings, func(s session, tenant *engine.Inspection) (engine.Record, error) {
+		if err := s.confirmNewLife(tenant.Record(), "Add it anew, with only the settings given here?"); err != nil {
 			return engine.Record{}, err
 		}
 		return tenant.AddTenant(cmd.Context(), settings)
@@ -157,7 +147,7 @@ read-only or suspended. A suspended one cannot read or watch either.`,
   spannerstore tenant set blue --quota 16Gi --write-quota none`,
 	}
 	var given engine.Settings
-	g.changeTenant(cmd, &given, func(database *engine.Engine, tenant *engine.Inspection) (engine.Record, error) {
+	g.changeTenant(cmd, &given, func(s session, tenant *engine.Inspection) (engine.Record, error) {
 		r, changed := tenant.Record(), cmd.Flags().Changed
 		if changed("state") {
 			r.Access = given.Access
@@ -173,7 +163,7 @@ read-only or suspended. A suspended one cannot read or watch either.`,
 			return r, err
 		}
 		if !exists && r.Access != engine.Full {
-			if err := checkNoSlip(cmd.Context(), database, r.TenantName()); err != nil {
+			if err := checkNoTypo(cmd.Context(), s.database, r.TenantName()); err != nil {
 				return r, err
 			}
 		}
@@ -186,12 +176,12 @@ read-only or suspended. A suspended one cannot read or watch either.`,
 	return cmd
 }
 
-// shortestSlip is where two changed letters stop making just any other name.
-const shortestSlip = 4
+// shortestTypo is the length from which two changed letters look like a typing mistake, and not like another name.
+const shortestTypo = 4
 
-// checkNoSlip refuses an unknown name that is nearly a tenant's, which the operator would then believe to be suspended.
-func checkNoSlip(ctx context.Context, database *engine.Engine, name string) error {
-	if len(name) < shortestSlip {
+// checkNoTypo refuses an unknown name that is nearly a tenant's, which the operator would then believe to be suspended.
+func checkNoTypo(ctx context.Context, database *engine.Engine, name string) error {
+	if len(name) < shortestTypo {
 		return nil
 	}
 	tenants, err := database.Tenants(ctx)

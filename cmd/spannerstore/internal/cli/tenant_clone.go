@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/harmless"
-	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
@@ -60,37 +59,24 @@ value may have to change, it needs --encryption-provider-config.`,
 		Args:              takes(2, 2),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	out := addOutput(cmd, formatText)
 	at := addTimeFlag(cmd, "at", "copy the past, within version retention")
 	exact := cmd.Flags().Bool("exact", false, "change nothing, so the copy's controllers can take over or delete the original's disks, load balancers and machines")
 	objects := &objectReader{}
 	cmd.Flags().StringVar(&objects.encryptionFile, encryptionFlag, "", "the apiservers' `file` of this name, to change encrypted values with")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if err := objects.load(cmd.Context()); err != nil {
-			return err
+	return g.runs(cmd, func(s session, args []string) (_ report, err error) {
+		if err := objects.load(s.Context()); err != nil {
+			return nil, err
 		}
-		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
-			heads, err := database.Heads(cmd.Context())
-			if err != nil {
-				return err
+		done := cloneReport{From: strings.TrimSpace(args[0]), To: strings.TrimSpace(args[1]), Exact: *exact, Changes: []harmless.Entry{}}
+		options := transfer.CloneOptions{From: done.From, To: done.To, At: at.resolve(s.database.Now().Time()), Progress: s.progress}
+		if !done.Exact {
+			options.Plan = func(rows iter.Seq2[table.Row, error], etcdPrefix string) (transfer.Changes, error) {
+				plan, err := harmless.Plan(s.Context(), rows, harmless.Options{Copy: done.To, EtcdPrefix: etcdPrefix, Keyring: objects.keyring})
+				done.Changes = append(done.Changes, plan.Report...)
+				return plan.Changes, err
 			}
-			report := cloneReport{From: strings.TrimSpace(args[0]), To: strings.TrimSpace(args[1]), Exact: *exact, Changes: []harmless.Entry{}}
-			progress := newProgress(cmd.ErrOrStderr())
-			options := transfer.CloneOptions{From: report.From, To: report.To, At: at.resolve(heads.ReadAt.Time()), Progress: progress}
-			if !report.Exact {
-				options.Plan = func(rows iter.Seq2[table.Row, error], etcdPrefix string) (transfer.Changes, error) {
-					plan, err := harmless.Plan(cmd.Context(), rows, harmless.Options{Copy: report.To, EtcdPrefix: etcdPrefix, Keyring: objects.keyring})
-					report.Changes = append(report.Changes, plan.Report...)
-					return plan.Changes, err
-				}
-			}
-			report.CloneResult, err = transfer.Clone(cmd.Context(), database, options)
-			progress.End()
-			if err != nil {
-				return err
-			}
-			return out.print(cmd, report)
-		})
-	}
-	return cmd
+		}
+		done.CloneResult, err = transfer.Clone(s.Context(), s.database, options)
+		return done, err
+	})
 }

@@ -73,12 +73,12 @@ func locate(cmd *cobra.Command, database *engine.Engine, prefix keyPrefix, whole
 }
 
 // inspectWhole looks at what --prefix names, or else at all the keys of --tenant.
-func inspectWhole(cmd *cobra.Command, database *engine.Engine, prefix keyPrefix) (*engine.Inspection, error) {
-	found, err := locate(cmd, database, prefix, true)
+func (s session) inspectWhole(prefix keyPrefix) (*engine.Inspection, error) {
+	found, err := locate(s.Command, s.database, prefix, true)
 	if err != nil {
 		return nil, err
 	}
-	return database.Inspect(cmd.Context(), found.prefix.String())
+	return s.database.Inspect(s.Context(), found.prefix.String())
 }
 
 // keyspace turns the keys that the cluster's apiservers name into stored ones, and back.

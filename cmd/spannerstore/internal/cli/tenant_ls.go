@@ -61,22 +61,15 @@ stored, and are some seconds old. A tenant has none until a replica has counted 
 		Args:              takes(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
-	out := addOutput(cmd, formatText)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return g.withEngine(cmd.Context(), func(database *engine.Engine) error {
-			tenants, err := database.Tenants(cmd.Context())
-			if err != nil {
-				return err
+	return g.runs(cmd, func(s session, _ []string) (report, error) {
+		tenants, err := s.database.Tenants(s.Context())
+		listed := tenantsReport{Tenants: []tenantReport{}}
+		for _, t := range tenants {
+			// A manager that has removed a tenant does not want it back.
+			if t.IsCluster() || t.Grant != engine.Removed {
+				listed.Tenants = append(listed.Tenants, tenantReport{settingsOf(t.Record), t.Usage, t.Reported})
 			}
-			report := tenantsReport{Tenants: []tenantReport{}}
-			for _, t := range tenants {
-				// A manager that has removed a tenant does not want it back.
-				if t.IsCluster() || t.Grant != engine.Removed {
-					report.Tenants = append(report.Tenants, tenantReport{settingsOf(t.Record), t.Usage, t.Reported})
-				}
-			}
-			return out.print(cmd, report)
-		})
-	}
-	return cmd
+		}
+		return listed, err
+	})
 }

@@ -74,4 +74,4 @@ func (s *Selection) Row(ctx context.Context) (*table.Row, error) {
 }
 
 // Since returns At, or the start of the cluster's history if that is later.
-func (s *Selection) Since() revision.Revision { return s.Cluster.NotBeforeOrigin(s.At) }
+func (s *Selection) Since() revision.Revision { return max(s.At, s.Cluster.Earliest()) }

@@ -80,7 +80,7 @@ func benchmarkUndo(b *testing.B, changes int) {
 
 	undo, err := open(forgetful{client, deleted.ReadAt}).Inspect(prefix).Undo(ctx)
 	require.NoError(b, err)
-	past := undo.Past
+	past := undo.Inspection
 	report := func(task string, count func() int) {
 		elapsed, heap := testkit.Measure(func() { require.Equal(b, changes, count(), task) })
 		b.ReportMetric(elapsed.Seconds(), task+"-s")

@@ -14,7 +14,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
-	"github.com/spannerstore/spannerstore/internal/history"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spool"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -59,7 +59,7 @@ type Request struct {
 	// Command is the restore's command line up to its scope, for advice.
 	Command string
 	// LookAgain returns the cluster as it is at the time of the call, for what may have changed since the plan.
-	LookAgain func(context.Context) (*history.Past, error)
+	LookAgain func(context.Context) (*engine.Inspection, error)
 }
 
 func (r *Request) locate(key string) stored.Location { return stored.Locate(key[len(r.Prefix):]) }
@@ -111,12 +111,12 @@ type Plan struct {
 }
 
 // NewPlan compares the past with the present, and writes nothing. The caller closes the plan.
-func NewPlan(ctx context.Context, past *history.Past, request Request) (*Plan, error) {
+func NewPlan(ctx context.Context, past *engine.Inspection, request Request) (*Plan, error) {
 	file, err := spool.New()
 	if err != nil {
 		return nil, err
 	}
-	p := &Plan{Counts: map[rules.Action]int{}, request: request, madeAt: past.Heads.Revision, file: file}
+	p := &Plan{Counts: map[rules.Action]int{}, request: request, madeAt: past.Revision, file: file}
 	if err := p.fill(ctx, past); err != nil {
 		p.Close()
 		return nil, err
@@ -124,7 +124,7 @@ func NewPlan(ctx context.Context, past *history.Past, request Request) (*Plan, e
 	return p, nil
 }
 
-func (p *Plan) fill(ctx context.Context, past *history.Past) (err error) {
+func (p *Plan) fill(ctx context.Context, past *engine.Inspection) (err error) {
 	s := &survey{Request: p.request, ctx: ctx, past: past, file: p.file, alsoRevived: sets.New[string]()}
 	s.now = past.Current(s.reads)
 	if s.then, err = past.StateAt(ctx, s.At, s.reads); err != nil {

@@ -18,7 +18,6 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -113,14 +112,14 @@ func (c cluster) plan(request Request) *Plan {
 	_, err := c.store.Write(c.t.Context(), kv.Write{Key: table.PulseKey, Expect: kv.AnyRevision})
 	require.NoError(c.t, err)
 	request.LookAgain = c.lookAgain
-	plan, err := NewPlan(c.t.Context(), c.store.Inspect(prefix).Past, request)
+	plan, err := NewPlan(c.t.Context(), c.store.Inspect(prefix), request)
 	require.NoError(c.t, err)
 	c.t.Cleanup(plan.Close)
 	return plan
 }
 
-func (c cluster) lookAgain(context.Context) (*history.Past, error) {
-	return c.store.Inspect(prefix).Past, nil
+func (c cluster) lookAgain(context.Context) (*engine.Inspection, error) {
+	return c.store.Inspect(prefix), nil
 }
 
 func (c cluster) batch() *engine.Batch {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/spool"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -24,7 +25,7 @@ type pair = table.Pair[history.Row, history.Row]
 type survey struct {
 	Request
 	ctx       context.Context
-	past      *history.Past
+	past      *engine.Inspection
 	then, now *history.State
 	// err is the first failure. The rules cannot fail, so their verdicts count only while it is nil.
 	err error

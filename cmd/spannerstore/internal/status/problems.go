@@ -1,4 +1,4 @@
-package cli
+package status
 
 import (
 	"cmp"
@@ -11,7 +11,6 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/diagnosis"
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
@@ -20,36 +19,39 @@ import (
 )
 
 const (
-	// shortestRetention is what the backend counts on, of versions and of changes.
-	shortestRetention = time.Hour
+	// ShortestRetention is what the backend counts on, of versions and of changes.
+	ShortestRetention = time.Hour
 	// expiryGrace is far longer than a running apiserver takes to delete an expired object.
 	expiryGrace = time.Minute
 )
 
-// observations are what status and check judge a database by.
-type observations struct {
+// Observations are what a database is judged by.
+type Observations struct {
 	database spannerdb.Name
-	schema   schema.State
-	// The rest are nil if the schema is unusable.
-	heads    *kv.Heads
+	Schema   schema.State
+	// The rest are zero until the contents have been read.
+	engine.Revisions
 	records  []engine.Record
 	expiring []table.Row
 }
 
-// The defaults below are Spanner's.
+// SchemaProblem returns nil if this build can use the schema.
+func (o *Observations) SchemaProblem() error { return o.Schema.Problem(o.database.String()) }
 
-func (o *observations) versionRetention() string {
-	return cmp.Or(o.schema.DatabaseOptions["version_retention_period"], "1h")
+// VersionRetention is as Spanner spells it. Without an option it is Spanner's default.
+func (o *Observations) VersionRetention() string {
+	return cmp.Or(o.Schema.DatabaseOptions["version_retention_period"], "1h")
 }
 
-func (o *observations) streamRetention() string {
-	if slices.Contains(o.schema.Missing, schema.ChangeStream) {
+// StreamRetention is VersionRetention for the change stream.
+func (o *Observations) StreamRetention() string {
+	if slices.Contains(o.Schema.Missing, schema.ChangeStream) {
 		return "none"
 	}
-	return cmp.Or(o.schema.StreamOptions["retention_period"], "7d")
+	return cmp.Or(o.Schema.StreamOptions["retention_period"], "7d")
 }
 
-func (o *observations) expiredBefore(at revision.Timestamp) int {
+func (o *Observations) expiredBefore(at revision.Timestamp) int {
 	expired := 0
 	for _, row := range o.expiring {
 		if row.Deadline() < at {
@@ -59,9 +61,9 @@ func (o *observations) expiredBefore(at revision.Timestamp) int {
 	return expired
 }
 
-// problems returns what is wrong, each with its fix.
-func (o *observations) problems(minRetention time.Duration) []string {
-	if err := o.schema.Problem(o.database.String()); err != nil {
+// Problems returns what is wrong, each with its fix.
+func (o *Observations) Problems(minRetention time.Duration) []string {
+	if err := o.SchemaProblem(); err != nil {
 		return []string{err.Error()}
 	}
 	problems := []string{}
@@ -70,17 +72,17 @@ func (o *observations) problems(minRetention time.Duration) []string {
 			problems = append(problems, err.Error())
 		}
 	}
-	imported := o.heads.Reset
+	imported := o.Reset
 	for _, record := range o.records {
 		imported = max(imported, record.Began)
 		if record.Unfinished() != nil {
 			problems = append(problems, unfinishedProblem(record))
-			imported = o.heads.Revision
+			imported = o.Revision
 		}
 	}
 	// Nothing expires while no apiserver runs, or has run since an import, and
 	// that is no fault. Later commits show that one does.
-	overdue := o.heads.Revision.Timestamp().Add(-expiryGrace)
+	overdue := o.Revision.Timestamp().Add(-expiryGrace)
 	if stuck := o.expiredBefore(overdue); stuck > 0 && imported.Timestamp() < overdue {
 		problems = append(problems, fmt.Sprintf("%d objects had expired over a minute before the last write, and are still there: "+
 			"start an apiserver, or look for expiry errors in the logs of those that run", stuck))
@@ -99,14 +101,14 @@ func unfinishedProblem(work engine.Record) string {
 	return fmt.Sprintf("an import into %s has not finished, so no apiserver serves it: %s, or run %s", work.Prefix, next, engine.AbortCommand(work.Prefix))
 }
 
-func (o *observations) versionRetentionProblem(minRetention time.Duration) error {
-	versions, err := parsePeriod(o.versionRetention())
-	needed := max(minRetention, shortestRetention)
+func (o *Observations) versionRetentionProblem(minRetention time.Duration) error {
+	versions, err := parsePeriod(o.VersionRetention())
+	needed := max(minRetention, ShortestRetention)
 	if err != nil || versions >= needed {
 		return err
 	}
 	found := &diagnosis.Error{
-		Cause: "versions are kept for only " + o.versionRetention(),
+		Cause: "versions are kept for only " + o.VersionRetention(),
 		Fix:   "apply the DDL " + schema.SetVersionRetention(o.database.Database, needed),
 	}
 	if needed > schema.MostVersionRetention {
@@ -115,22 +117,22 @@ func (o *observations) versionRetentionProblem(minRetention time.Duration) error
 	return found
 }
 
-func (o *observations) streamRetentionProblem() error {
-	changes, err := parsePeriod(o.streamRetention())
+func (o *Observations) streamRetentionProblem() error {
+	changes, err := parsePeriod(o.StreamRetention())
 	if err != nil {
 		return err
 	}
-	versions, _ := parsePeriod(o.versionRetention()) // That is a problem of its own.
+	versions, _ := parsePeriod(o.VersionRetention()) // That is a problem of its own.
 	// A watch may start from any revision above the floor whose versions remain.
 	var uncompacted time.Duration
-	if oldest := max(o.heads.Floor, o.heads.Origin); oldest != 0 {
-		uncompacted = o.heads.Revision.Timestamp().Sub(oldest.Timestamp())
+	if oldest := max(o.Floor, o.Origin); oldest != 0 {
+		uncompacted = o.Revision.Timestamp().Sub(oldest.Timestamp())
 	}
-	if changes >= max(min(uncompacted, versions), shortestRetention) {
+	if changes >= max(min(uncompacted, versions), ShortestRetention) {
 		return nil
 	}
 	return &diagnosis.Error{
-		Cause: "changes are kept for only " + o.streamRetention() + ", less than watches may ask for",
+		Cause: "changes are kept for only " + o.StreamRetention() + ", less than watches may ask for",
 		Fix: fmt.Sprintf("apply the DDL ALTER CHANGE STREAM %s SET OPTIONS (retention_period = '%s')",
 			schema.ChangeStream, wholeHours(max(versions, 24*time.Hour))),
 	}
