@@ -80,8 +80,8 @@ var (
 	CustomResourceDefinitions = Named("customresourcedefinitions.apiextensions.k8s.io")
 )
 
-// HoldsObjects reports whether the resource is Namespaces or CustomResourceDefinitions.
-func (r Resource) HoldsObjects() bool { return r == Namespaces || r == CustomResourceDefinitions }
+// ContainsObjects reports whether the resource is Namespaces or CustomResourceDefinitions.
+func (r Resource) ContainsObjects() bool { return r == Namespaces || r == CustomResourceDefinitions }
 
 // bookkeeping has the resources in which a cluster notes what is going on, each with kube-apiserver's default TTL.
 var bookkeeping = map[string]time.Duration{

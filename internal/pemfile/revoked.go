@@ -43,7 +43,7 @@ func parseRevoked(content []byte) (Revoked, error) {
 	revoked := Revoked{}
 	for _, block := range blocks {
 		if block.Type != listType {
-			return nil, fmt.Errorf("it holds a %s", block.Type)
+			return nil, fmt.Errorf("it contains a %s", block.Type)
 		}
 		list, err := x509.ParseDERCRL(block.Bytes) //nolint:staticcheck // Its successor refuses version 1, which `openssl ca -gencrl` can write.
 		if err != nil {

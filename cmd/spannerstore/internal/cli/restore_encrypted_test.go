@@ -9,6 +9,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored/storedtest"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/kv"
 )
 
@@ -17,7 +18,7 @@ func writeEncrypted(t *testing.T, store *kv.Store, configuration, key string, ob
 	t.Helper()
 	keyring, err := stored.LoadKeyring(t.Context(), configuration)
 	require.NoError(t, err)
-	value, err := keyring.Seal(t.Context(), stored.ResourceOf(key[len(defaultCluster):]), key, object.Stored())
+	value, err := keyring.Seal(t.Context(), kubekeys.ResourceOf(key[len(defaultCluster):]), key, object.Stored())
 	require.NoError(t, err)
 	return fmt.Sprint(put(t, store, key, string(value)).Revision)
 }

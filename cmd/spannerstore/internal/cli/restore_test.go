@@ -50,7 +50,7 @@ func TestRestoreShowsThePlanAsksAndCanBeUndone(t *testing.T) {
 	undo := regexp.MustCompile(`To undo it, use (.*)\.\n`).FindStringSubmatch(advice)[1]
 	lines := strings.Split(o.run(append([]string{"restore", "-n", "shop", "-y", "-o", "json"}, strings.Fields(undo)...)...), "\n")
 	require.Equal(t, restore.Outcome{Reverted: 1, Deleted: 1, Skipped: 1}, parse[restoreReport](t, lines[3]).Outcome)
-	require.Contains(t, parse[stepReport](t, lines[2]).Reason, "holds objects that stay")
+	require.Contains(t, parse[stepReport](t, lines[2]).Reason, "contains objects that stay")
 	require.ElementsMatch(t, append(keysIn(untouched), namespace), keysIn(o.run("ls", "/")))
 	require.Equal(t, settings("red"), o.run("get", settingsKey, "-o", "raw"))
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored/storedtest"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 )
 
 const clonedNodes = 12
@@ -39,7 +40,7 @@ func (c cloudCluster) fill() {
 	}
 	client := c.client("blue")
 	for key, object := range objects {
-		value, err := c.keyring.Seal(c.t.Context(), stored.ResourceOf(key), c.prefix+key, object.Stored())
+		value, err := c.keyring.Seal(c.t.Context(), kubekeys.ResourceOf(key), c.prefix+key, object.Stored())
 		require.NoError(c.t, err)
 		_, err = client.Put(c.t.Context(), c.prefix+key, string(value))
 		require.NoError(c.t, err)
@@ -69,7 +70,7 @@ func (c cloudCluster) requireHarmless(tenant string) {
 	objects := map[string]*stored.Object{}
 	for key, value := range values {
 		relative := strings.TrimPrefix(key, c.prefix)
-		objects[relative] = c.keyring.Open(t.Context(), stored.ResourceOf(relative), key, []byte(value))
+		objects[relative] = c.keyring.Open(t.Context(), kubekeys.ResourceOf(relative), key, []byte(value))
 		require.True(t, objects[relative].Readable(), key)
 	}
 	require.Equal(t, []string{"endpointslices/default/shop", "namespaces/kube-system", "persistentvolumes/disk", "secrets/team/login", "services/specs/default/shop"},

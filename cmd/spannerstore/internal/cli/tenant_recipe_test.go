@@ -117,7 +117,7 @@ func TestServeDoesNotStartOnABadListOfRevocations(t *testing.T) {
 	empty, cut := filepath.Join(dir, "empty"), filepath.Join(dir, "cut")
 	require.NoError(t, os.WriteFile(empty, nil, 0o600))
 	require.NoError(t, os.WriteFile(cut, []byte("-----BEGIN X509 CRL-----\nMIIB"), 0o600))
-	for path, message := range map[string]string{dir + "/missing": "no such file", files.CA: "it holds a CERTIFICATE", empty: "is not a list", cut: "blocks are whole"} {
+	for path, message := range map[string]string{dir + "/missing": "no such file", files.CA: "it contains a CERTIFICATE", empty: "is not a list", cut: "blocks are whole"} {
 		o.fails(message, append([]string{"serve", "--listen-client-urls=https://127.0.0.1:0", "--client-crl-file=" + path}, files.ServerFlags()...)...)
 	}
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/certs"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
@@ -108,7 +109,7 @@ func TestTenantMovesInIsClonedAndMovesOut(t *testing.T) {
 	require.Equal(t, []string{filepath.Join(dir, "blue.db"), filepath.Join(dir, "staging.db")}, files)
 	require.Equal(t, want, restoredFrom(t, files[1]))
 	require.Equal(t, want, savedAndRestored(t, clientv3.Config{Endpoints: []string{h.url}, TLS: h.authority.Config("staging"), Logger: zap.NewNop()}))
-	h.fails("the tenant has others, such as /blue//bootstrap/abc", "export", files[0], "--tenant", "blue", "--to", "/other")
+	h.fails("the tenant has others, such as \"/blue//bootstrap/abc\"", "export", files[0], "--tenant", "blue", "--to", "/other")
 	h.fails("binds it to its key", "export", files[0], "--tenant", "blue", "--prefix", "/registry", "--to", "/other")
 
 	h.run("tenant", "set", "blue", "--state", "suspended")
@@ -165,7 +166,7 @@ func TestRestoreReadsEncryptedValuesOfOwnKeys(t *testing.T) {
 	apiserver, err := stored.LoadKeyring(ctx, config)
 	require.NoError(t, err)
 	const key, secret = "/registry/secrets/default/token", `{"apiVersion":"v1","kind":"Secret","metadata":{"name":"token","namespace":"default","uid":"1"},"type":"Opaque"}`
-	resource := stored.ResourceOf("secrets/default/token")
+	resource := kubekeys.ResourceOf("secrets/default/token")
 	sealed, err := apiserver.Seal(ctx, resource, key, stored.NewObject([]byte(secret)))
 	require.NoError(t, err)
 

@@ -126,7 +126,7 @@ func (p *planner) choose(_ context.Context, o object) error {
 		p.namespacesWithNewUIDs.Insert(o.Namespace)
 	}
 	// A Namespace or a definition stays even if its owners do not, as its objects need it.
-	if !o.Resource.HoldsObjects() {
+	if !o.Resource.ContainsObjects() {
 		for _, owner := range d.owners {
 			p.dependentsByOwner[owner] = append(p.dependentsByOwner[owner], d)
 		}

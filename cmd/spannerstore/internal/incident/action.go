@@ -87,7 +87,7 @@ func (a *Action) continuedBy(c Change) bool {
 		return a.recorded == 0 && pause < commandPause
 	}
 	// The deletion of a namespace or a definition is an action by itself.
-	if a.release.Name == "" && a.direct[0].Resource.HoldsObjects() && len(a.direct) == 1 && a.objects[a.direct[0]].verb == Deleted {
+	if a.release.Name == "" && a.direct[0].Resource.ContainsObjects() && len(a.direct) == 1 && a.objects[a.direct[0]].verb == Deleted {
 		return false
 	}
 	return a.waiting && pause < helmTimeout || pause < commandPause

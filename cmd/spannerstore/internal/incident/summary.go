@@ -115,7 +115,7 @@ func (s *Summary) causeOf(c Change, author Author) (*Action, bool) {
 		case !found:
 		case mark.deleted && c.Verb() == Deleted:
 			return mark.action, true
-		case parent.at.Resource.HoldsObjects() && !mark.deleted && c.Verb() != Created:
+		case parent.at.Resource.ContainsObjects() && !mark.deleted && c.Verb() != Created:
 			// A change to a namespace or a definition does not change the objects that are in it.
 		case c.time().Sub(mark.time) < reactionTime && (recent == nil || mark.time.After(recent.time)):
 			recent = &mark
@@ -158,7 +158,7 @@ func byController(c Change, author Author, recent *trace) bool {
 
 // parentsOf returns the objects whose change can make a controller change c's.
 func parentsOf(c Change) (parents []subject) {
-	for _, container := range c.Holders() {
+	for _, container := range c.NamespaceAndDefinition() {
 		parents = append(parents, subject{at: container})
 	}
 	object := c.object()
@@ -188,7 +188,7 @@ func (s *Summary) actionOf(c Change, author Author) *Action {
 		key = series{release: release}
 	}
 	action := s.latest[key]
-	if !action.continuedBy(c) || c.Resource.HoldsObjects() && c.Verb() == Deleted && key.release.Name == "" {
+	if !action.continuedBy(c) || c.Resource.ContainsObjects() && c.Verb() == Deleted && key.release.Name == "" {
 		action = &Action{First: c.Revision, Author: author, release: key.release, objects: map[stored.Location]*effect{}}
 		s.Actions = append(s.Actions, action)
 		s.latest[key] = action

@@ -82,7 +82,7 @@ func (a *application) add(ctx context.Context, write Write) error {
 	if !ready {
 		return a.giveUp(write)
 	}
-	if write.Action == rules.Revert && write.at.Resource.HoldsObjects() {
+	if write.Action == rules.Revert && write.at.Resource.ContainsObjects() {
 		a.calledOff = a.calledOff || a.request.open(ctx, write.Key, write.Before).Terminating()
 	}
 	return a.send(ctx, write)
@@ -142,7 +142,7 @@ func (a *application) count(ctx context.Context, write Write, result kv.Result) 
 		a.Revived++
 		a.lastRevival = time.Now()
 	}
-	if write.Action != rules.Delete && write.at.Resource.HoldsObjects() {
+	if write.Action != rules.Delete && write.at.Resource.ContainsObjects() {
 		a.lastNamespaceOrDefinition = time.Now()
 	}
 	return nil
@@ -168,7 +168,7 @@ func (a *application) refill(ctx context.Context, write Write, current *table.Ro
 func (a *application) giveUp(write Write) error {
 	a.changed.Insert(write.at)
 	if write.Action == rules.Delete {
-		a.occupied.Insert(write.at.Holders()...)
+		a.occupied.Insert(write.at.NamespaceAndDefinition()...)
 	}
 	a.Skipped++
 	a.Overtaken++

@@ -39,7 +39,7 @@ func waveOf(c rules.Case, verdict rules.Verdict) wave {
 		return wave{namespaceStage}
 	case verdict.Write.Encrypted():
 		return wave{encryptedStage}
-	case c.Resource.HoldsObjects(), c.Resource == stored.Volumes:
+	case c.Resource.ContainsObjects(), c.Resource == stored.Volumes:
 		// If a Namespace or a definition is being deleted, that has to stop before its objects return. A claim without its volume is Lost.
 		return wave{stage, 0}
 	case c.Resource == stored.ServiceAccounts, c.Resource == stored.Claims:

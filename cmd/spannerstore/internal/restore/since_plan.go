@@ -18,10 +18,10 @@ const emptyingDelay = 10 * time.Second
 
 // ready reports whether the other objects are as a step expects.
 func (a *application) ready(ctx context.Context, write Write) (bool, error) {
-	if a.changed.HasAny(write.at.Holders()...) || a.changed.HasAny(write.Needs...) {
+	if a.changed.HasAny(write.at.NamespaceAndDefinition()...) || a.changed.HasAny(write.Needs...) {
 		return false, nil
 	}
-	if write.Action == rules.Delete && write.at.Resource.HoldsObjects() {
+	if write.Action == rules.Delete && write.at.Resource.ContainsObjects() {
 		err := a.findOccupants(ctx)
 		return !a.occupied.Has(write.at), err
 	}
@@ -53,7 +53,7 @@ func (a *application) findOccupants(ctx context.Context) error {
 			continue
 		}
 		if at.Resource == stored.Claims || !a.request.open(ctx, row.Key, row.Value).MadeByCluster() {
-			a.occupied.Insert(at.Holders()...)
+			a.occupied.Insert(at.NamespaceAndDefinition()...)
 		}
 	}
 	return nil

@@ -91,7 +91,7 @@ func (s *survey) findChanges() {
 		c := s.noteChange(key, p)
 		needsHistory = needsHistory || c.Live == nil || c.Live.Encrypted() || c.Past.Encrypted() || c.Live.Terminating()
 		if c.Live == nil {
-			needed.Insert(c.Holders()...)
+			needed.Insert(c.NamespaceAndDefinition()...)
 		}
 	}
 	for at := range needed {

@@ -25,13 +25,10 @@ var (
 	Volumes                   = kubekeys.Named("persistentvolumes")
 )
 
-// ResourceOf returns the resource of a key that is given without its cluster's prefix.
-func ResourceOf(relativeKey string) Resource { return kubekeys.ResourceOf(relativeKey) }
-
-// ResourceOfRow is ResourceOf where the key may be another cluster's, under a
+// ResourceOfRow is kubekeys.ResourceOf where the key may be another cluster's, under a
 // prefix that looks like an API group. Such a prefix counts as one resource.
 func ResourceOfRow(prefix, key string, value []byte) Resource {
-	resource := ResourceOf(key[len(prefix):])
+	resource := kubekeys.ResourceOf(key[len(prefix):])
 	if resource.Group() == "" {
 		return resource
 	}
@@ -62,8 +59,8 @@ func Locate(relativeKey string) Location {
 // Key returns the key without the cluster's prefix.
 func (l Location) Key() string { return l.Resource.Key(l.Namespace, l.Name) }
 
-// Holders returns where the object's Namespace and CustomResourceDefinition would be.
-func (l Location) Holders() (found []Location) {
+// NamespaceAndDefinition returns where the object's Namespace and CustomResourceDefinition would be.
+func (l Location) NamespaceAndDefinition() (found []Location) {
 	if l.Namespace != "" {
 		found = append(found, Location{Resource: Namespaces, Name: l.Namespace})
 	}

@@ -103,7 +103,7 @@ func (j *Judge) leftToController(c Case, owners []owner) string {
 		return ""
 	}
 	// A controller can make nothing in a namespace that has yet to return, and soon stops trying.
-	if c.Namespace != "" && j.resultAt(c.Holders()[0]).action == Revive {
+	if c.Namespace != "" && j.resultAt(c.NamespaceAndDefinition()[0]).action == Revive {
 		return ""
 	}
 	for _, owner := range owners {

@@ -127,7 +127,7 @@ func (j *Judge) neededByCluster(c Case) string {
 			return ""
 		}
 	} else if c.Namespace != "" {
-		if namespace := j.cluster.Case(c.Holders()[0]); namespace.Past == nil && namespace.Selected {
+		if namespace := j.cluster.Case(c.NamespaceAndDefinition()[0]); namespace.Past == nil && namespace.Selected {
 			return ""
 		}
 	}
@@ -136,7 +136,7 @@ func (j *Judge) neededByCluster(c Case) string {
 
 // staysOccupied keeps a Namespace or a definition that is not left empty, since no controller would empty it.
 func (j *Judge) staysOccupied(c Case) string {
-	if !c.Resource.HoldsObjects() {
+	if !c.Resource.ContainsObjects() {
 		return ""
 	}
 	if j.occupied == nil {
@@ -145,13 +145,13 @@ func (j *Judge) staysOccupied(c Case) string {
 			if other.Live == nil || other.Resource.IsBookkeeping() || other.Past == nil && j.Decide(other).Action == Delete {
 				continue
 			}
-			for _, at := range other.Holders() {
+			for _, at := range other.NamespaceAndDefinition() {
 				j.occupied[at] = other.Location
 			}
 		}
 	}
 	if occupant, found := j.occupied[c.Location]; found {
-		return fmt.Sprintf("It is newer, but holds objects that stay, such as %s. If they can go, delete it with kubectl.", occupant.Arguments())
+		return fmt.Sprintf("It is newer, but contains objects that stay, such as %s. If they can go, delete it with kubectl.", occupant.Arguments())
 	}
 	return ""
 }

@@ -104,7 +104,7 @@ func (j *Judge) hasNamespaceAndDefinition(d *draft) string {
 	if d.Action != Revive {
 		return ""
 	}
-	for _, at := range d.Holders() {
+	for _, at := range d.NamespaceAndDefinition() {
 		if result := j.resultAt(at); result.existed && !result.exists {
 			return fmt.Sprintf("It needs %s, which is deleted or being deleted. Bring that back first, with %s.", at, j.command(at))
 		}

@@ -75,7 +75,7 @@ func TestPruningTakesNoDataAndNothingThatTheClusterNeeds(t *testing.T) {
 		"configmaps/new/ca":                added(object("v1 ConfigMap", "ca", "e").By(controller, `{data: {a: b}}`)),
 	}.judge(Options{Prune: true})
 	for key, reason := range map[string]string{
-		"namespaces/shop": "holds objects that stay", "statefulsets/shop/db": "owns a bound claim", "persistentvolumeclaims/shop/data": "may contain data",
+		"namespaces/shop": "contains objects that stay", "statefulsets/shop/db": "owns a bound claim", "persistentvolumeclaims/shop/data": "may contain data",
 		"configmaps/shop/settings": "owns a bound claim", "persistentvolumes/disk": "may contain data", "minions/worker": "a machine", "replicasets/old/web": "Kubernetes made it", "pods/old/web": "Kubernetes made it",
 	} {
 		v.requireSkipped(t, key, reason)
