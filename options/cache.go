@@ -10,7 +10,7 @@ import (
 )
 
 // fillPatience is how long after its creation lists wait for a cache to fill.
-// After that, upstream's way of shedding them protects the server again.
+// After that they fail with 429, as upstream's do, which protects the server.
 const fillPatience = 10 * time.Second
 
 // cachedStore is upstream's watch cache, except that a list waits for a new one

@@ -27,7 +27,7 @@ const (
 	defaultDeleteWorkers = revision.Slots
 )
 
-// Options holds the Spanner flags of one server.
+// Options are the Spanner flags of one server.
 type Options struct {
 	// Config describes the main database, and all but the name of the others.
 	// Its CompactionInterval is not read: --etcd-compaction-interval sets that.
@@ -46,7 +46,7 @@ type Options struct {
 	flags *pflag.FlagSet
 }
 
-// New returns options that extend etcd, which holds --storage-backend and the
+// New returns options that extend etcd, which has --storage-backend and the
 // flags that apply to any backend. They read etcd and never change it.
 func New(etcd *genericoptions.EtcdOptions) *Options {
 	return &Options{etcd: etcd}

@@ -58,7 +58,7 @@ func (o *Options) overrides() ([]override, error) {
 }
 
 func parseOverride(entry string) (resource schema.GroupResource, targets []string, ok bool) {
-	// No group, resource, URL or database name holds a space.
+	// No group, resource, URL or database name contains a space.
 	parsed, err := genericoptions.ParseEtcdServersOverrides([]string{strings.Join(strings.Fields(entry), "")})
 	if err != nil || parsed[0].GroupResource.Resource == "" {
 		return resource, nil, false

@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/registry/generic"
 	genericoptions "k8s.io/apiserver/pkg/server/options"
+	serverstorage "k8s.io/apiserver/pkg/server/storage"
 	"k8s.io/apiserver/pkg/storage"
 	"k8s.io/apiserver/pkg/storage/cacher"
 	"k8s.io/apiserver/pkg/storage/storagebackend"
@@ -64,7 +65,7 @@ func watchCacheEnabled(etcd *genericoptions.EtcdOptions, resource schema.GroupRe
 // storeRequest is the arguments of a generic.StorageDecorator, whose type differs between the minors of Kubernetes.
 type storeRequest struct {
 	config *storagebackend.ConfigForResource
-	// cache lacks the store, and what config says.
+	// cache is incomplete: newStore adds the store, and the fields that come from config.
 	cache      cacher.Config
 	reverseKey func(key string) (name, namespace string, err error)
 }
@@ -96,4 +97,37 @@ func (s *Storage) newStore(backend *spannerstore.Backend, cached bool, request s
 		front.Stop()
 		destroyStore()
 	}), nil
+}
+
+// WrapStorageFactory returns a factory that applies the overrides. Only servers
+// that make etcd stores straight from a factory need it, as kube-apiserver does
+// to keep the NodePort allocator beside the Services.
+func (s *Storage) WrapStorageFactory(upstream serverstorage.StorageFactory) serverstorage.StorageFactory {
+	if !s.onSpanner() {
+		return upstream
+	}
+	return storageFactory{StorageFactory: upstream, storage: s}
+}
+
+type storageFactory struct {
+	serverstorage.StorageFactory
+	storage *Storage
+}
+
+func (f storageFactory) NewConfig(resource schema.GroupResource, example runtime.Object) (*storagebackend.ConfigForResource, error) {
+	config, err := f.StorageFactory.NewConfig(resource, example)
+	if err != nil {
+		return nil, err
+	}
+	directed := *config
+	f.storage.locate(resource).direct(&directed.Config)
+	return &directed, nil
+}
+
+func (f storageFactory) Configs() []storagebackend.Config {
+	var configs []storagebackend.Config
+	for _, location := range f.storage.locations {
+		configs = append(configs, location.etcd)
+	}
+	return configs
 }

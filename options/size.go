@@ -15,8 +15,8 @@ import (
 const (
 	// sizeTimeout bounds one measurement, so that a hung one does not end polling.
 	sizeTimeout = 30 * time.Minute
-	// On Spanner a measurement reads every row. A larger database is measured more rarely,
-	// so that this reads at most so many bytes a second. Failures take at most a share of the time.
+	// On Spanner a measurement reads every row. So a larger database is measured more rarely, at an average
+	// of scanBytesASecond. After a failure, the next attempt waits scanTimeShare times as long as it took.
 	scanBytesASecond = 100_000
 	scanTimeShare    = 100
 )

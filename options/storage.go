@@ -18,8 +18,8 @@ import (
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 )
 
-// Storage is a server's open databases. If the server runs on etcd it holds
-// nothing, and its methods leave their arguments as they are.
+// Storage is a server's open databases. If the server runs on etcd it is
+// empty, and its methods leave their arguments as they are.
 type Storage struct {
 	etcd *genericoptions.EtcdOptions
 	// locations starts with the main database. It is empty on etcd.

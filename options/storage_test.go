@@ -50,7 +50,7 @@ func keyOfThing(object runtime.Object) (string, error) {
 func newThing() runtime.Object  { return &corev1.ConfigMap{} }
 func newThings() runtime.Object { return &corev1.ConfigMapList{} }
 
-// newStore returns resource's store. Whatever the resource, it holds ConfigMaps under /things.
+// newStore returns resource's store. Whatever the resource, it stores ConfigMaps under /things.
 func newStore(t *testing.T, s *options.Storage, resource string) storage.Interface {
 	t.Helper()
 	opts := restOptions(t, s, resource)
