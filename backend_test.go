@@ -92,13 +92,13 @@ func TestRestoredDatabaseMakesEveryClientListAgain(t *testing.T) {
 	s := podStore(t, original)
 	saved := pods.Create(t, s, "saved", "")
 	restoredName := copyDatabase(t, original)
-	// Clients hold a revision from after the backup, which the restored data never reached.
+	// Clients have a revision from after the backup, which the restored data never reached.
 	lost := pods.Create(t, s, "lost", "")
 
 	restored := podStore(t, openBackend(t, Config{Database: restoredName}, tuning.Tuning{}))
-	for _, held := range []*example.Pod{saved, lost} {
-		pods.RequireEnd(t, pods.Watch(t, restored, pods.Everything(held.ResourceVersion)), http.StatusGone)
-		exact := pods.Everything(held.ResourceVersion)
+	for _, known := range []*example.Pod{saved, lost} {
+		pods.RequireEnd(t, pods.Watch(t, restored, pods.Everything(known.ResourceVersion)), http.StatusGone)
+		exact := pods.Everything(known.ResourceVersion)
 		exact.ResourceVersionMatch = metav1.ResourceVersionMatchExact
 		err := restored.GetList(t.Context(), "/pods/", exact, &example.PodList{})
 		require.True(t, apierrors.IsResourceExpired(err), "got %v", err)

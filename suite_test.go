@@ -202,7 +202,7 @@ func (f *fixture) increaseRevision(ctx context.Context, t *testing.T) int64 {
 	return int64(result.Revision)
 }
 
-// checkStored looks at the row itself, which must not hold a resource version.
+// checkStored looks at the row itself, which must not contain a resource version.
 func (f *fixture) checkStored(ctx context.Context, t *testing.T, key string) {
 	row, err := f.store.backend.kv().Get(ctx, f.store.codec.pathPrefix+key)
 	require.NoError(t, err)

@@ -83,7 +83,7 @@ func TestWatchHookWrapsWhatThePredicateLetsThrough(t *testing.T) {
 	pods.RequireEvents(t, w, []watch.Event{wrapped(watch.Modified, pods.Update(t, s, "shown", "changed")), wrapped(watch.Deleted, pods.Remove(t, s, "shown"))})
 }
 
-// The stream is canned so that the heap holds only the backend.
+// The stream is canned so that the heap contains only the backend.
 func TestUnreadWatchesStayUnderTheCapAndDelayNobody(t *testing.T) {
 	const unreadWatches, objectBytes, perCommit = 100, 50 << 10, 20
 	stream, s := startCanned(t, objectBytes, perCommit)

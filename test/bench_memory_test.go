@@ -20,7 +20,7 @@ import (
 )
 
 // BenchmarkLargeReads reads every one of many 2 KB objects in each op, and reports
-// the most memory that a read held.
+// the most memory that a read used.
 func BenchmarkLargeReads(b *testing.B) {
 	for _, objects := range []int{2_000, 20_000} {
 		b.Run(fmt.Sprint("objects=", objects), func(b *testing.B) {

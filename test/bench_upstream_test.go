@@ -59,7 +59,7 @@ func onBothStores(b *testing.B, run func(*testing.B, filledStore)) {
 	}
 }
 
-// filledStore holds upstream's pods. The list benchmark takes the nth write to
+// filledStore has upstream's pods. The list benchmark takes the nth write to
 // have revision n+1, as in a new etcd, so lists translate that number.
 type filledStore struct {
 	storage.Interface

@@ -28,9 +28,9 @@ import (
 
 func TestEditWithSQLMakesWatchersListAgain(t *testing.T) {
 	testkit.UseOwnEmulator(t)
-	inBothModes(t, func(t *testing.T, mode spannerstore.PollerMode, hold time.Duration) {
+	inBothModes(t, func(t *testing.T, mode spannerstore.PollerMode, delay time.Duration) {
 		logged := captureLogs(t)
-		s := openHeld(t, spannerstore.Config{Database: spannertest.NewDatabase(t), Poller: mode}, hold)
+		s := openWithLateDirectReads(t, spannerstore.Config{Database: spannertest.NewDatabase(t), Poller: mode}, delay)
 		original := pods.Create(t, s, "edited", "original")
 		pods.Create(t, s, "removed", "")
 		value := pods.Encode(t, "edited", "top-secret")

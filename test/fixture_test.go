@@ -39,7 +39,7 @@ var writeFixture = flag.Bool("write-fixture", false, "add the fixture of the cur
 // been released never changes: it stands for the databases that users have.
 type fixture struct {
 	DDL []string `json:"ddl"`
-	// Rows hold the columns that are not NULL, as Spanner sends them.
+	// Rows have the columns that are not NULL, as Spanner sends them.
 	Rows []map[string]string `json:"rows"`
 	// Objects are what a list returns, once the short-lived one has expired.
 	Objects []corev1.ConfigMap `json:"objects,omitempty"`

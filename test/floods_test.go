@@ -184,7 +184,7 @@ func (s *site) peakMiB() int {
 	return kibibytes >> 10
 }
 
-// endure runs a flood beside the quiet tenant, and holds the replica to so much memory.
+// endure runs a flood beside the quiet tenant, and requires the replica to stay within mostMiB.
 func (s *site) endure(mostMiB int, flood func()) {
 	quiet, start := s.client("quiet"), s.peakMiB()
 	var over atomic.Bool

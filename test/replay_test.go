@@ -175,7 +175,7 @@ func TestWindowEndsOnceItHasNoGaps(t *testing.T) {
 	inSimulation(t, fakespanner.Production, func(t *testing.T, sim *simulated) {
 		writer := sim.start(spannerstore.Config{}, tuning.Tuning{})
 		events := pods.LifeOf(t, writer, "a")
-		sim.hold = testkit.Forever
+		sim.directReadDelay = testkit.Forever
 		later := sim.startLater(spannerstore.Config{}, tuning.Tuning{})
 		// This one has none of the records.
 		sim.spanner.Stall(5, time.Hour)
@@ -191,7 +191,7 @@ func TestWindowShrinksAfterATimeout(t *testing.T) {
 	inSimulation(t, config, func(t *testing.T, sim *simulated) {
 		// The first window would take 13 s.
 		revisions := writeHistory(t, sim.start(spannerstore.Config{}, tuning.Tuning{}), prefix, 50, 20_000)
-		sim.hold = testkit.Forever
+		sim.directReadDelay = testkit.Forever
 		w := pods.Watch(t, sim.startLater(spannerstore.Config{}, tuning.Tuning{}), pods.Everything(revisions[0]))
 		require.Equal(t, revisions[1], pods.VersionOf(pods.RevisionOf(pods.NextEvent(t, w).Object)))
 	})
@@ -223,7 +223,7 @@ func TestUnreadWatchesOfThePastStayUnderTheCap(t *testing.T) {
 		"with initial events":   func([]string, int) string { return "" },
 	} {
 		t.Run(name, func(t *testing.T) {
-			// The emulator keeps the data in another process, so the heap holds only the backend.
+			// The emulator keeps the data in another process, so the heap contains only the backend.
 			testkit.UseOwnEmulator(t)
 			config := spannerstore.Config{Database: spannertest.NewDatabase(t)}
 			writer := open(t, config, tuning.Tuning{})

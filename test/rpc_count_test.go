@@ -30,7 +30,7 @@ import (
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
-// These tests count calls to Spanner. Unlike the emulator's times, the counts hold in production.
+// These tests count calls to Spanner. Unlike the emulator's times, the counts are the same in production.
 
 func isPeriodicCall(call faultproxy.Call) bool {
 	return call.Tag == "heads" || call.Tag == "expiry" || call.Tag == "changes"

@@ -137,7 +137,7 @@ func TestScaleConsistentListsDoNotWaitForTheStream(t *testing.T) {
 	})
 }
 
-func TestScaleOneHungCallHoldsUpOnlyItsCommit(t *testing.T) {
+func TestScaleOneHungCallDelaysOnlyItsCommit(t *testing.T) {
 	testkit.QuietLogs(t)
 	for _, tag := range []string{fakespanner.TagBegin, fakespanner.TagCommit, "heads", table.DirectReadTag} {
 		for name, where := range map[string]fakespanner.Hang{"request": fakespanner.HangRequest, "reply": fakespanner.HangReply} {

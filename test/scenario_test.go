@@ -170,9 +170,9 @@ func (s *scenario) startServer(l *line) {
 	name, direct := l.word(), l.Bool("direct", false, "")
 	l.DurationVar(&config.CompactionInterval, "compaction", 0, "")
 	l.flags()
-	s.hold = testkit.Forever
+	s.directReadDelay = testkit.Forever
 	if *direct {
-		s.hold = 0
+		s.directReadDelay = 0
 	}
 	s.servers[name] = s.start(config, tuning.Tuning{})
 }
@@ -201,6 +201,6 @@ func (s *scenario) count(l *line) {
 	}
 	name, relation, want := l.word(), l.word(), l.number()
 	require.Contains(s.t, counts, name)
-	holds := map[string]bool{"=": counts[name] == want, ">": counts[name] > want, "<": counts[name] < want}
-	require.True(s.t, holds[relation], "%s is %d", name, counts[name])
+	outcomes := map[string]bool{"=": counts[name] == want, ">": counts[name] > want, "<": counts[name] < want}
+	require.True(s.t, outcomes[relation], "%s is %d", name, counts[name])
 }

@@ -63,8 +63,8 @@ type simulated struct {
 	network *fakeserver.Network
 	// distance is that of the servers started from now on.
 	distance time.Duration
-	// hold is how old a commit must be before the servers started from now on can read it directly.
-	hold time.Duration
+	// directReadDelay is how old a commit must be before the servers started from now on can read it directly.
+	directReadDelay time.Duration
 }
 
 var simulations atomic.Int64
@@ -107,9 +107,9 @@ func (s *simulated) tryStart(config spannerstore.Config, tuned tuning.Tuning) (s
 		// The dialler leads to memory, whatever the address.
 		config = asOmni(config, "127.0.0.1")
 		config.ClientOptions, tuned.KV.Seed = s.network.ClientOptions(), s.seed<<8+s.started
-		if s.hold > 0 {
+		if s.directReadDelay > 0 {
 			var err error
-			if tuned, err = holdingDirectReads(s.t, config, tuned, s.hold); err != nil {
+			if tuned, err = holdingDirectReads(s.t, config, tuned, s.directReadDelay); err != nil {
 				return simulatedServer{}, err
 			}
 			tuned.KV.Transactions = kv.ProductionTransactions
@@ -120,8 +120,8 @@ func (s *simulated) tryStart(config spannerstore.Config, tuned tuning.Tuning) (s
 	client := s.spanner.Connect(strconv.FormatUint(s.started, 10))
 	client.Distance = s.distance
 	tuned.Client, tuned.KV = client, kv.Options{Transactions: kv.ProductionTransactions, Seed: s.seed<<8 + s.started}
-	if s.hold > 0 {
-		tuned.Client = testkit.HoldDirectReads(client, s.hold)
+	if s.directReadDelay > 0 {
+		tuned.Client = testkit.HoldDirectReads(client, s.directReadDelay)
 	}
 	opened, err := tryOpen(s.t, config, tuned)
 	return simulatedServer{opened, client}, err
@@ -226,7 +226,7 @@ func simulate(t *testing.T, seed uint64) hazards {
 	}
 	var tuned tuning.Tuning
 	// Direct reads would hide a fault in the reading of the stream, so some worlds go without.
-	sim.hold = testkit.Pick(random, testkit.Forever, 0, 0, 0)
+	sim.directReadDelay = testkit.Pick(random, testkit.Forever, 0, 0, 0)
 	tuned.Feed.SweepInterval = testkit.Pick(random, 100*ms, 1000*ms)
 	tuned.Feed.PendingBytes, tuned.Feed.WindowBytes = testkit.Pick[int64](random, 0, 0, 8<<10), testkit.Pick[int64](random, 0, 4<<10)
 	faults := fakespanner.Faults{
@@ -234,7 +234,7 @@ func simulate(t *testing.T, seed uint64) hazards {
 		FailRead: testkit.Pick(random, 0, 0, 0.03), CutStream: testkit.Pick(random, 0, 0.05), OmitChildren: testkit.Pick(random, 0, 0.5),
 		SlowCall: testkit.Pick(random, 0, 0.01, 0.05), Hang: testkit.Pick(random, 0, 0.0001, 0.003),
 	}
-	if sim.hold == 0 {
+	if sim.directReadDelay == 0 {
 		faults.DropRecord, faults.RefuseStream = testkit.Pick(random, 0, 0.02), testkit.Pick(random, 0, 0, 0.3, 1)
 	}
 
@@ -247,7 +247,7 @@ func simulate(t *testing.T, seed uint64) hazards {
 	}
 	defer func() {
 		if t.Failed() {
-			t.Logf("%d servers, objects of %d KiB, direct reads held for %s, %+v, %+v, %+v, %+v", len(servers), w.largeKiB, sim.hold, world, faults, config, tuned.Feed)
+			t.Logf("%d servers, objects of %d KiB, direct reads delayed by %s, %+v, %+v, %+v, %+v", len(servers), w.largeKiB, sim.directReadDelay, world, faults, config, tuned.Feed)
 		}
 	}()
 	for i := range servers {

@@ -38,14 +38,14 @@ var churnFlags = []string{
 	"--change_stream_churning_interval=1s", "--change_stream_churn_thread_sleep_interval=1s",
 }
 
-// openHeld opens a server on the emulator whose direct reads wait for a commit's age.
-func openHeld(t *testing.T, config spannerstore.Config, age time.Duration) server {
+// openWithLateDirectReads opens a server on the emulator whose direct reads wait for a commit's age.
+func openWithLateDirectReads(t *testing.T, config spannerstore.Config, age time.Duration) server {
 	tuned, err := holdingDirectReads(t, config, tuning.Tuning{Feed: feed.Options{SweepInterval: 50 * ms}}, age)
 	require.NoError(t, err)
 	return open(t, config, tuned)
 }
 
-// inBothModes gives a test the hold under which only the change stream brings other
+// inBothModes gives a test the delay of direct reads under which only the change stream brings other
 // servers' commits. Following keeps direct reads as a last resort, as the emulator can drop a record.
 func inBothModes(t *testing.T, run func(*testing.T, spannerstore.PollerMode, time.Duration)) {
 	t.Run("window", func(t *testing.T) { run(t, spannerstore.PollerWindow, testkit.Forever) })
@@ -75,10 +75,10 @@ func awaitStart(t *testing.T, reader server) (requireStreamed func(commits int))
 
 func TestEventsComeThroughTheChangeStream(t *testing.T) {
 	testkit.UseOwnEmulator(t)
-	inBothModes(t, func(t *testing.T, mode spannerstore.PollerMode, hold time.Duration) {
+	inBothModes(t, func(t *testing.T, mode spannerstore.PollerMode, delay time.Duration) {
 		database := spannertest.NewDatabase(t)
 		writer := open(t, spannerstore.Config{Database: database}, tuning.Tuning{})
-		reader := openHeld(t, spannerstore.Config{Database: database, Poller: mode}, hold)
+		reader := openWithLateDirectReads(t, spannerstore.Config{Database: database, Poller: mode}, delay)
 		w := pods.Watch(t, reader, pods.Everything(pods.List(t, writer).ResourceVersion))
 		requireStreamed := awaitStart(t, reader)
 
@@ -93,11 +93,11 @@ func TestEventsComeThroughTheChangeStream(t *testing.T) {
 
 func TestStreamSurvivesNewPartitionsAndCuts(t *testing.T) {
 	testkit.UseOwnEmulator(t, churnFlags...)
-	inBothModes(t, func(t *testing.T, mode spannerstore.PollerMode, hold time.Duration) {
+	inBothModes(t, func(t *testing.T, mode spannerstore.PollerMode, delay time.Duration) {
 		database := spannertest.NewDatabase(t)
 		writer := open(t, spannerstore.Config{Database: database}, tuning.Tuning{})
 		proxy := testkit.StartProxy(t)
-		reader := openHeld(t, spannerstore.Config{Database: database, Poller: mode, ClientOptions: proxy.ClientOptions()}, hold)
+		reader := openWithLateDirectReads(t, spannerstore.Config{Database: database, Poller: mode, ClientOptions: proxy.ClientOptions()}, delay)
 		w := pods.Watch(t, reader, pods.Everything(pods.List(t, writer).ResourceVersion))
 		requireStreamed := awaitStart(t, reader)
 		pods.RequireEvents(t, w, pods.LifeOf(t, writer, "before-the-cuts"))
@@ -126,7 +126,7 @@ func TestWatchResumesFromEveryEventOnALaterBackend(t *testing.T) {
 	events := append(pods.LifeOf(t, writer, "a"), pods.LifeOf(t, writer, "b")...)
 	writer.backend.Close()
 
-	s := openHeld(t, spannerstore.Config{Database: database}, testkit.Forever)
+	s := openWithLateDirectReads(t, spannerstore.Config{Database: database}, testkit.Forever)
 	events = append(events, pods.LifeOf(t, s, "c")...)
 	pods.RequireEvents(t, pods.Watch(t, s, pods.Everything("1")), events)
 	for i, from := range events {
@@ -195,12 +195,12 @@ func requireSelectorSeesAnObjectLeave(t *testing.T, writer, reader server, alter
 
 func TestRecordsOfAnotherCaptureTypeAreNotTrusted(t *testing.T) {
 	const fix = "value_capture_type = 'NEW_ROW_AND_OLD_VALUES'"
-	// With direct reads held back, the stream's record would win the race.
-	const hold = time.Second
+	// With direct reads delayed, the stream's record would win the race.
+	const delay = time.Second
 	t.Run("emulator", func(t *testing.T) {
 		logged, database := captureLogs(t), spannertest.NewDatabase(t)
 		writer := open(t, spannerstore.Config{Database: database}, tuning.Tuning{})
-		reader := openHeld(t, spannerstore.Config{Database: database, Poller: spannerstore.PollerFollow}, hold)
+		reader := openWithLateDirectReads(t, spannerstore.Config{Database: database, Poller: spannerstore.PollerFollow}, delay)
 		requireSelectorSeesAnObjectLeave(t, writer, reader, func() {
 			admin, err := databaseadmin.NewDatabaseAdminClient(t.Context())
 			require.NoError(t, err)
@@ -217,7 +217,7 @@ func TestRecordsOfAnotherCaptureTypeAreNotTrusted(t *testing.T) {
 		logged := captureLogs(t)
 		inSimulation(t, fakespanner.Production, func(t *testing.T, sim *simulated) {
 			writer := sim.start(spannerstore.Config{}, tuning.Tuning{})
-			sim.hold = hold
+			sim.directReadDelay = delay
 			reader := sim.start(spannerstore.Config{}, tuning.Tuning{})
 			requireSelectorSeesAnObjectLeave(t, writer.server, reader.server, sim.spanner.CaptureOnlyNewRows)
 			w := pods.Watch(t, reader, pods.Everything(pods.List(t, reader).ResourceVersion))

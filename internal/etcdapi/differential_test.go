@@ -24,7 +24,7 @@ import (
 
 var differentialSeeds = flag.Int("differential-seeds", 2, "how many seeds TestSameAnswersAsEtcd runs")
 
-// No range holds compact_rev_key, which only a read of that key shows on the endpoint.
+// No range includes compact_rev_key, which only a read of that key shows on the endpoint.
 var (
 	someKeys   = []string{"/a", "/a/", "/a/1", "/a/2", "/a/2/x", "/b/1", "/b/\xff", "b", "x", "y", "compact_rev_key"}
 	someRanges = [][2]string{{"/", "0"}, {"/a/", "/a0"}, {"/a/1", "/b/2"}, {"/a/2", "/a/3"}, {"\x00", "c"}, {"d", "\x00"}}

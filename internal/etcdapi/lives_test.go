@@ -40,7 +40,7 @@ func (c *cluster) halfImport(prefix, key string) (*engine.Work, int64) {
 	return work, int64(written.Revision)
 }
 
-func TestNextHolderOfANameSeesNothingOfTheLast(t *testing.T) {
+func TestNextOwnerOfANameSeesNothingOfTheLast(t *testing.T) {
 	const secret = "/blue/registry/secrets/a"
 	for name, live := range map[string]func(*cluster, *clientv3.Client) int64{
 		"dropped": func(c *cluster, client *clientv3.Client) int64 {
@@ -92,7 +92,7 @@ func TestNextHolderOfANameSeesNothingOfTheLast(t *testing.T) {
 	}
 }
 
-func TestWatchOfTheLastHolderDoesNotCrossIntoTheNextLife(t *testing.T) {
+func TestWatchOfTheLastOwnerDoesNotCrossIntoTheNextLife(t *testing.T) {
 	simulate(t, func(c *cluster) {
 		r := c.start(spannerstore.EtcdConfig{Tenants: true})
 		blue, green := c.client("blue", r), c.client("green", r)
@@ -125,7 +125,7 @@ func TestWatchFromTheFutureEndsWithItsLife(t *testing.T) {
 			c.addTenant("blue", engine.Settings{})
 			time.Sleep(6 * time.Second)
 
-			c.put(blue, "/blue/secret", "the next holder's")
+			c.put(blue, "/blue/secret", "the next owner's")
 			ended := c.next(ending)
 			require.Empty(c, ended.Events)
 			require.ErrorIs(c, ended.Err(), rpctypes.ErrCompacted)
@@ -135,12 +135,12 @@ func TestWatchFromTheFutureEndsWithItsLife(t *testing.T) {
 	}
 }
 
-func TestSnapshotHoldsNothingOfTheNextLife(t *testing.T) {
+func TestSnapshotContainsNothingOfTheNextLife(t *testing.T) {
 	simulate(t, func(c *cluster) {
 		slowExport := func(_ context.Context, _, path string) error {
 			c.drop("/blue/")
 			c.addTenant("blue", engine.Settings{})
-			return os.WriteFile(path, []byte("the next holder's"), 0o600)
+			return os.WriteFile(path, []byte("the next owner's"), 0o600)
 		}
 		blue := c.client("blue", c.start(spannerstore.EtcdConfig{Tenants: true, Export: slowExport}))
 		c.put(blue, "/blue/a", "")

@@ -119,7 +119,7 @@ func TestEventsThatAreNotTakenStayChargedAndNoneIsLost(t *testing.T) {
 	})
 }
 
-func TestStreamThatIsNeitherReadNorServedHoldsNothing(t *testing.T) {
+func TestStreamThatIsNeitherReadNorServedKeepsNothing(t *testing.T) {
 	simulate(t, func(c *cluster) {
 		c.smallWindows = true
 		r := c.start(withTenants)

@@ -62,7 +62,7 @@ func TestOwnKeysBeginAndEndOnAnOpenConnection(t *testing.T) {
 	})
 }
 
-func TestNoWriteIsAppliedOnceATenantIsHeld(t *testing.T) {
+func TestNoWriteIsAppliedOnceATenantIsRestricted(t *testing.T) {
 	for _, access := range []engine.Access{engine.ReadOnly, engine.Suspended} {
 		simulate(t, func(c *cluster) {
 			replicas, ctx := []*replica{c.start(withTenants), c.start(withTenants)}, c.Context()
@@ -157,7 +157,7 @@ func TestTenantPastItsQuotaCanStillLive(t *testing.T) {
 	})
 }
 
-func TestWriteQuotaHoldsAcrossReplicasAndSparesLeases(t *testing.T) {
+func TestWriteQuotaAppliesAcrossReplicasAndSparesLeases(t *testing.T) {
 	simulate(t, func(c *cluster) {
 		const rate, seconds = 100, 10
 		c.addTenant("blue", engine.Settings{Quota: usage.Quota{WritesPerSecond: rate}})

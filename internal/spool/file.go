@@ -9,7 +9,7 @@ import (
 )
 
 const (
-	// batchBytes bounds what is held in memory before it goes to the file.
+	// batchBytes bounds what is kept in memory before it goes to the file.
 	batchBytes = 4 << 20
 	// entryOverhead is the page that even a small write dirties.
 	entryOverhead = 4 << 10
@@ -33,7 +33,7 @@ func CreateUnlinked(directory string) (*os.File, error) {
 type File struct {
 	file *os.File
 	db   *bolt.DB
-	// batch is always open, and unwritten is the memory that it holds.
+	// batch is always open, and unwritten is the memory that it uses.
 	batch     *bolt.Tx
 	unwritten int
 }
