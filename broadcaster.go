@@ -1,87 +1,89 @@
 package spannerstore
 
 import (
+	"context"
 	"maps"
 	"math"
+	"net"
 	"slices"
+	"sort"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/etcdapi"
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// restingShare is the part of the history cap that is kept while nobody lags.
-const restingShare = 16
+const (
+	// While no watch lags, the history is kept to its limit divided by restingShare.
+	restingShare = 16
+	// takeLimit bounds the changes that a watch copies out of the history, and scanLimit how long it holds the lock.
+	takeLimit = 10
+	scanLimit = 1024
+)
 
-// broadcaster holds recent changes, as bytes, and wakes the subscriptions that
-// they concern. Subscriptions have no queues: each is a position in the shared
-// history. So a slow one delays nobody, and when history
-// moves past it, it reads from Spanner instead.
+// broadcaster keeps recent changes, as bytes, and wakes the subscriptions that want them.
+// A subscription has no queue, only a position in the shared history. So a slow one
+// delays nobody, and when the history moves past it, it reads from Spanner instead.
 //
-// Lock order: the feed's replays, or a store's progressAudience, and then mu.
+// An event goes from Publish to a subscription's Next, and from there to watcher.go or to the endpoint.
 type broadcaster struct {
-	limit   int64
-	metrics *metrics.Set
+	limit            int64
+	progressInterval time.Duration
+	metrics          *metrics.Set
+	// await asks the feed to publish a revision at once.
+	await func(revision.Revision)
 
+	// The feed's replays call charge while they hold their own lock.
 	mu sync.Mutex
-	// Invariant: history is every change above evicted and up to frontier, in order.
-	history           []table.Change
-	bytes             int64
-	evicted, frontier revision.Revision
+	// Invariant: history is every change above evicted and up to published, in order.
+	history            []engine.Change
+	bytes              int64
+	evicted, published revision.Revision
 	// lastReset ends every subscription that was made below it.
 	lastReset revision.Revision
-	// charged is the bytes that watches hold outside history: decoded events that wait
-	// for clients, pages of initial events, and windows of replays. They count towards the limit.
+	// charged is the memory that watches use outside the history: decoded events that wait
+	// for clients, pages of initial events, and windows of replays. It counts towards the limit.
 	charged int64
-	// trimAt is the size at which to look again for what nobody needs.
+	// trimAt is the size at which to look again for changes that nobody needs.
 	trimAt int64
 
-	// A watch of several keys is filed under the longest prefix of them all that is empty
-	// or ends in a slash. So a change costs one lookup for each slash in its key,
-	// however many subscriptions there are.
-	byKey, byPrefix map[string]subscriptions
-	// unread subscriptions may have changes to take. The others are at the frontier.
+	// A watch of several keys is filed under a directory that contains them all: a prefix that is empty or ends
+	// in a slash. So a change costs one lookup for each slash in its key, however many subscriptions there are.
+	byKey, byDirectory map[string]subscriptions
+	// unread subscriptions may have changes to take. The others have had every published one.
 	unread subscriptions
-	// awaitingProgress subscriptions are woken whenever the frontier moves.
+	// awaitingProgress subscriptions are woken whenever published rises.
 	awaitingProgress subscriptions
 }
 
 type subscriptions map[*subscription]struct{}
 
-func newBroadcaster(limit int64, m *metrics.Set) *broadcaster {
+func newBroadcaster(config Config, m *metrics.Set, await func(revision.Revision)) *broadcaster {
 	return &broadcaster{
-		limit: limit, metrics: m,
-		byKey: map[string]subscriptions{}, byPrefix: map[string]subscriptions{},
+		limit: config.HistoryBytes, progressInterval: config.ProgressInterval, metrics: m, await: await,
+		byKey: map[string]subscriptions{}, byDirectory: map[string]subscriptions{},
 		unread: subscriptions{}, awaitingProgress: subscriptions{},
 	}
 }
 
 // Publish implements feed.Sink.
 func (b *broadcaster) Publish(changes []table.Change, through revision.Revision) {
+	prepared := make([]engine.Change, len(changes))
+	for i := range changes {
+		prepared[i] = engine.NewChange(changes[i])
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.history = append(b.history, changes...)
-	b.frontier = through
-	for i := range changes {
-		change := &changes[i]
-		b.bytes += change.Size()
-		if _, closes := engine.Closes(change); closes {
-			for _, matching := range b.everyone() {
-				b.markUnread(matching, change)
-			}
-		}
-		b.markUnread(b.byKey[change.Key], change)
-		for end := 0; ; {
-			b.markUnread(b.byPrefix[change.Key[:end]], change)
-			slash := strings.IndexByte(change.Key[end:], '/')
-			if slash < 0 {
-				break
-			}
-			end += slash + 1
-		}
+	b.history = append(b.history, prepared...)
+	b.published = through
+	for i := range prepared {
+		b.bytes += prepared[i].Size()
+		b.announce(&prepared[i])
 	}
 	for sub := range b.awaitingProgress {
 		sub.wake()
@@ -89,18 +91,34 @@ func (b *broadcaster) Publish(changes []table.Change, through revision.Revision)
 	b.trim()
 }
 
-func (b *broadcaster) everyone() []subscriptions {
-	return slices.AppendSeq(slices.Collect(maps.Values(b.byKey)), maps.Values(b.byPrefix))
-}
-
-func (b *broadcaster) markUnread(matching subscriptions, change *table.Change) {
-	for sub := range matching {
-		if !sub.unread && change.Revision > sub.position && engine.Concerns(change, sub.keys, sub.start) {
-			sub.unread, sub.position = true, change.Revision-1
-			b.unread[sub] = struct{}{}
-			sub.wake()
+// announce wakes the subscriptions that want a change, or that it ends.
+func (b *broadcaster) announce(change *engine.Change) {
+	offer := func(candidates subscriptions) {
+		for sub := range candidates {
+			if sub.unread || change.Revision <= sub.position {
+				continue
+			}
+			if wanted, err := sub.watch.Wants(change); wanted || err != nil {
+				sub.moveTo(change.Revision - 1)
+			}
 		}
 	}
+	if change.EndsWatches() {
+		for _, candidates := range b.everyone() {
+			offer(candidates)
+		}
+	}
+	offer(b.byKey[change.Key])
+	offer(b.byDirectory[""])
+	for i := range len(change.Key) {
+		if change.Key[i] == '/' {
+			offer(b.byDirectory[change.Key[:i+1]])
+		}
+	}
+}
+
+func (b *broadcaster) everyone() []subscriptions {
+	return slices.AppendSeq(slices.Collect(maps.Values(b.byKey)), maps.Values(b.byDirectory))
 }
 
 // SkipChangesUpTo implements feed.Sink.
@@ -120,21 +138,18 @@ func (b *broadcaster) EndWatchesBelow(at revision.Revision) {
 
 // restartHistory sends every subscription to Spanner for the changes up to at.
 func (b *broadcaster) restartHistory(at revision.Revision) {
-	for _, matching := range b.everyone() {
-		for sub := range matching {
+	for _, filed := range b.everyone() {
+		for sub := range filed {
 			if !sub.unread {
-				sub.position = max(sub.position, b.frontier)
+				sub.moveTo(max(sub.position, b.published))
 			}
-			sub.unread, b.unread[sub] = true, struct{}{}
-			sub.wake()
 		}
 	}
 	b.history, b.bytes, b.trimAt = nil, 0, 0
-	b.evicted, b.frontier = at, at
+	b.evicted, b.published = at, at
 }
 
-// trim evicts down to the cap, and further down to the resting size where no
-// subscription still has to read.
+// trim evicts down to the limit, and further down to the resting size as far as every subscription has read.
 func (b *broadcaster) trim() {
 	resting := b.limit / restingShare
 	limit := max(b.limit-b.charged, resting)
@@ -175,14 +190,57 @@ func (b *broadcaster) reserve(least, most int64) int64 {
 	return share
 }
 
-// subscribe registers for the changes to keys above start, and for those above since that close them.
-func (b *broadcaster) subscribe(keys table.Range, since, start revision.Revision) *subscription {
-	sub := &subscription{
-		broadcaster: b, keys: keys, index: b.byKey, filedAs: keys.Start,
-		since: since, start: start, position: since, unread: true, woken: make(chan struct{}, 1),
+// HurryCaches is for a client that is about to wait for the watch cache of a resource's directory to reach
+// a revision. The cache itself asks for progress only every 100 ms.
+func (b *broadcaster) HurryCaches(directory string, current revision.Revision) {
+	behind := false
+	b.eachCache(directory, func(sub *subscription) {
+		if sub.reported < current {
+			behind = true
+			sub.awaitProgress(current, false)
+		}
+	})
+	if behind {
+		b.await(current)
 	}
-	if keys != table.Single(keys.Start) {
-		sub.index, sub.filedAs = b.byPrefix, directoryOf(keys)
+}
+
+// HasCache reports whether a client has a watch cache of a resource's directory here.
+func (b *broadcaster) HasCache(directory string, client net.Conn) (found bool) {
+	b.eachCache(directory, func(sub *subscription) { found = found || sub.client == client })
+	return found
+}
+
+// eachCache holds the lock while it visits.
+func (b *broadcaster) eachCache(directory string, visit func(*subscription)) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for sub := range b.byDirectory[directory] {
+		if sub.forCache() {
+			visit(sub)
+		}
+	}
+}
+
+// Subscribe implements etcdapi.Broadcaster.
+func (b *broadcaster) Subscribe(watch engine.Watch, forCache bool, client net.Conn) etcdapi.Subscription {
+	return b.subscribe(watch, forCache, "", client)
+}
+
+// subscribe takes the directory of the watch's resource, if that is known. A watch cache is filed
+// there, where HurryCaches looks for it, even if it watches only a part of the resource.
+func (b *broadcaster) subscribe(watch engine.Watch, forCache bool, resource string, client net.Conn) *subscription {
+	sub := &subscription{broadcaster: b, watch: watch, client: client, reported: watch.After, woken: make(chan struct{}, 1)}
+	switch {
+	case forCache && resource != "" && table.Prefix(resource).Covers(watch.Keys):
+		sub.index, sub.filedAs = b.byDirectory, resource
+	case watch.Keys == table.Single(watch.Keys.Start):
+		sub.index, sub.filedAs = b.byKey, watch.Keys.Start
+	default:
+		sub.index, sub.filedAs = b.byDirectory, directoryOf(watch.Keys)
+	}
+	if forCache {
+		sub.ticks = time.Tick(b.progressInterval)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -190,11 +248,11 @@ func (b *broadcaster) subscribe(keys table.Range, since, start revision.Revision
 		sub.index[sub.filedAs] = subscriptions{}
 	}
 	sub.index[sub.filedAs][sub] = struct{}{}
-	b.unread[sub] = struct{}{}
+	sub.moveTo(watch.Since)
 	return sub
 }
 
-// directoryOf returns the longest prefix of all of keys that is empty or ends in a slash.
+// directoryOf returns the longest directory that contains all of keys.
 func directoryOf(keys table.Range) string {
 	for directory := keys.Start; keys.End != ""; directory = directory[:len(directory)-1] {
 		directory = directory[:strings.LastIndexByte(directory, '/')+1]
@@ -203,4 +261,185 @@ func directoryOf(keys table.Range) string {
 		}
 	}
 	return ""
+}
+
+// subscription is one watch's place in the broadcaster. It implements etcdapi.Subscription.
+type subscription struct {
+	broadcaster *broadcaster
+	watch       engine.Watch
+	// client is the watch's connection to the endpoint, or nil in the library.
+	client  net.Conn
+	index   map[string]subscriptions
+	filedAs string
+	// woken has a value whenever take may have something to return.
+	woken chan struct{}
+	// ticks is nil unless the watch wants regular progress, which only a watch cache does.
+	ticks <-chan time.Time
+
+	// These belong to the goroutine that calls Next. replay is nil unless the watch is behind the history.
+	buffer [takeLimit]table.Change
+	replay *engine.Replay
+
+	// The broadcaster's lock guards the rest.
+	//
+	// position is the revision up to which every wanted change has been taken.
+	// Unless unread is set, so has every one that has been published.
+	position revision.Revision
+	unread   bool
+	// reported is the revision of the last change or progress that was taken.
+	reported revision.Revision
+	// Progress is reported until it has reached goal. If it was requested, the last report comes even if it is no news.
+	goal      revision.Revision
+	requested bool
+}
+
+func (s *subscription) forCache() bool { return s.ticks != nil }
+
+// Next waits for changes, or for progress.
+func (s *subscription) Next(ctx context.Context) (changes []table.Change, progress revision.Revision, err error) {
+	clear(s.buffer[:])
+	for err == nil && len(changes) == 0 && progress == 0 {
+		select {
+		case <-ctx.Done():
+		case <-s.woken:
+		case <-s.ticks:
+			s.RequestProgress(0)
+		}
+		if err := ctx.Err(); err != nil {
+			return nil, 0, err
+		}
+		var evicted evictedChanges
+		if changes, progress, evicted, err = s.take(); evicted != (evictedChanges{}) {
+			changes, err = s.readFromSpanner(ctx, evicted)
+		}
+	}
+	return changes, progress, err
+}
+
+// evictedChanges are those above from and up to to, which only Spanner has.
+type evictedChanges struct{ from, to revision.Revision }
+
+// take returns what the history has for the watch, or else the changes that must come before that.
+func (s *subscription) take() (changes []table.Change, progress revision.Revision, evicted evictedChanges, err error) {
+	b := s.broadcaster
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	switch {
+	case s.watch.Since < b.lastReset:
+		err = table.ErrBelowFloor
+	case s.unread && s.position < b.evicted:
+		evicted = evictedChanges{s.position, b.evicted}
+	case s.unread:
+		changes, err = s.takeChanges()
+	}
+	if err == nil && !s.unread {
+		progress = s.takeProgress()
+	}
+	return changes, progress, evicted, err
+}
+
+func (s *subscription) takeChanges() ([]table.Change, error) {
+	b, changes := s.broadcaster, s.buffer[:0]
+	i := sort.Search(len(b.history), func(i int) bool { return b.history[i].Revision > s.position })
+	for end := min(i+scanLimit, len(b.history)); i < end && len(changes) < takeLimit; i++ {
+		change := &b.history[i]
+		wanted, err := s.watch.Wants(change)
+		if err != nil {
+			return nil, err
+		}
+		s.position = change.Revision
+		if wanted {
+			changes, s.reported = append(changes, change.Change), change.Revision
+		}
+	}
+	if i < len(b.history) {
+		s.wake()
+	} else {
+		s.unread, s.replay = false, nil
+		delete(b.unread, s)
+	}
+	return changes, nil
+}
+
+func (s *subscription) takeProgress() revision.Revision {
+	b := s.broadcaster
+	// A watch may start in the future, and progress must not go below its start.
+	if s.goal == 0 && !s.requested || b.published < s.watch.After {
+		return 0
+	}
+	due := b.published > s.reported
+	if b.published >= s.goal {
+		due = due || s.requested
+		s.goal, s.requested = 0, false
+		delete(b.awaitingProgress, s)
+	}
+	if !due {
+		return 0
+	}
+	s.reported = b.published
+	return b.published
+}
+
+func (s *subscription) readFromSpanner(ctx context.Context, evicted evictedChanges) ([]table.Change, error) {
+	if s.replay == nil {
+		s.replay = s.watch.NewReplay(s.forCache())
+	}
+	changes, through, err := s.replay.Next(ctx, evicted.from, evicted.to, s.buffer[:0])
+	if err != nil {
+		return nil, err
+	}
+	s.broadcaster.mu.Lock()
+	defer s.broadcaster.mu.Unlock()
+	s.moveTo(through)
+	return changes, nil
+}
+
+// PutBack frees the last changes from first on, and makes Next return them again.
+func (s *subscription) PutBack(first revision.Revision) {
+	clear(s.buffer[slices.IndexFunc(s.buffer[:], func(change table.Change) bool { return change.Revision == first }):])
+	s.broadcaster.mu.Lock()
+	defer s.broadcaster.mu.Unlock()
+	s.reported = min(s.reported, first-1)
+	s.moveTo(first - 1)
+}
+
+// RequestProgress asks for progress up to goal, or with zero for one report.
+func (s *subscription) RequestProgress(goal revision.Revision) {
+	s.broadcaster.mu.Lock()
+	defer s.broadcaster.mu.Unlock()
+	s.awaitProgress(goal, true)
+}
+
+// Close must be the last call.
+func (s *subscription) Close() {
+	b := s.broadcaster
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(s.index[s.filedAs], s)
+	if len(s.index[s.filedAs]) == 0 {
+		delete(s.index, s.filedAs)
+	}
+	delete(b.unread, s)
+	delete(b.awaitingProgress, s)
+}
+
+// moveTo makes the changes above a revision unread. It needs the lock.
+func (s *subscription) moveTo(position revision.Revision) {
+	s.position, s.unread = position, true
+	s.broadcaster.unread[s] = struct{}{}
+	s.wake()
+}
+
+// awaitProgress needs the lock.
+func (s *subscription) awaitProgress(goal revision.Revision, requested bool) {
+	s.goal, s.requested = max(s.goal, goal), s.requested || requested
+	s.broadcaster.awaitingProgress[s] = struct{}{}
+	s.wake()
+}
+
+func (s *subscription) wake() {
+	select {
+	case s.woken <- struct{}{}:
+	default:
+	}
 }

@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -20,13 +22,12 @@ type reader struct {
 	*subscription
 	got      []revision.Revision
 	promised revision.Revision
-	asleep   bool
 	replays  int
 }
 
 func (r *reader) matching(log []table.Change, from, through revision.Revision) (revisions []revision.Revision) {
 	for _, change := range log {
-		if from < change.Revision && change.Revision <= through && r.keys.Contains(change.Key) {
+		if from < change.Revision && change.Revision <= through && r.watch.Keys.Contains(change.Key) {
 			revisions = append(revisions, change.Revision)
 		}
 	}
@@ -35,28 +36,36 @@ func (r *reader) matching(log []table.Change, from, through revision.Revision) (
 
 // step reports whether there was anything to do.
 func (r *reader) step(t *testing.T, log []table.Change) bool {
-	if r.asleep {
-		select {
-		case <-r.woken:
-		default:
-			return false
-		}
+	select {
+	case <-r.woken:
+	default:
+		return false
 	}
-	next, err := r.take(nil)
+	changes, progress, evicted, err := r.take()
 	require.NoError(t, err)
-	taken := r.matching(next.changes, 0, revision.Revision(len(log)+1))
-	require.Len(t, taken, len(next.changes))
-	if next.replayFrom != next.replayTo {
+	taken := r.matching(changes, 0, revision.Revision(len(log)+1))
+	require.Len(t, taken, len(changes))
+	if evicted != (evictedChanges{}) {
 		// Like a real replay, this takes no change to the keys from before the start.
-		taken = r.matching(log, max(next.replayFrom, r.start), next.replayTo)
-		r.replayed(next.replayTo)
+		taken = r.matching(log, max(evicted.from, r.watch.After), evicted.to)
+		r.moveTo(evicted.to)
 		r.replays++
 	}
 	if len(taken) > 0 {
 		require.Greater(t, taken[0], r.promised, "a change followed its bookmark")
 	}
-	r.got, r.promised, r.asleep = append(r.got, taken...), max(r.promised, next.progress), next.idle
+	r.got, r.promised = append(r.got, taken...), max(r.promised, progress)
 	return true
+}
+
+func startBroadcaster(t *testing.T, limit int64) *broadcaster {
+	b := newBroadcaster(Config{HistoryBytes: limit, ProgressInterval: time.Hour}, metrics.For(t.Name()), func(revision.Revision) {})
+	b.SkipChangesUpTo(1)
+	return b
+}
+
+func watchOf(keys table.Range, after, current revision.Revision) engine.Watch {
+	return engine.Watch{Filter: engine.Filter{Keys: keys, After: after, Since: min(after, current)}}
 }
 
 func TestSubscriptionsGetEachChangeOnceAtAnyPace(t *testing.T) {
@@ -64,8 +73,7 @@ func TestSubscriptionsGetEachChangeOnceAtAnyPace(t *testing.T) {
 	replays := 0
 	for seed := range uint64(30) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		b := newBroadcaster(limit, metrics.For(t.Name()))
-		b.SkipChangesUpTo(1)
+		b := startBroadcaster(t, limit)
 		var log []table.Change
 		var readers []*reader
 		for range 400 {
@@ -73,9 +81,9 @@ func TestSubscriptionsGetEachChangeOnceAtAnyPace(t *testing.T) {
 			case action == 0 || len(readers) == 0:
 				key := testkit.Pick(random, "/a/", "/a/1/", "/b/", "/a/1/1", "/a/1")
 				start := revision.Revision(1 + random.IntN(len(log)+5))
-				readers = append(readers, &reader{subscription: b.subscribe(keysOf(key, key[len(key)-1] == '/'), min(start, max(b.frontier, 1)), start)})
+				readers = append(readers, &reader{subscription: b.subscribe(watchOf(keysOf(key, key[len(key)-1] == '/'), start, b.published), random.IntN(2) == 0, "/a/", nil)})
 			case action == 1:
-				testkit.Pick(random, readers...).reportProgress()
+				testkit.Pick(random, readers...).RequestProgress(0)
 			case action < 10:
 				published := len(log)
 				for range random.IntN(5) {
@@ -96,34 +104,53 @@ func TestSubscriptionsGetEachChangeOnceAtAnyPace(t *testing.T) {
 			for working := true; working; {
 				working = r.step(t, log)
 			}
-			require.Equal(t, r.matching(log, r.start, b.frontier), r.got, "seed %d", seed)
+			require.Equal(t, r.matching(log, r.watch.After, b.published), r.got, "seed %d", seed)
 			replays += r.replays
-			r.close()
+			r.Close()
 		}
-		require.Zero(t, len(b.byKey)+len(b.byPrefix)+len(b.unread)+len(b.awaitingProgress), "a subscription outlived close")
+		require.Zero(t, len(b.byKey)+len(b.byDirectory)+len(b.unread)+len(b.awaitingProgress), "a subscription outlived close")
 	}
 	require.Positive(t, replays, "nobody fell behind the history")
 }
 
 func TestHistoryRestsWhileNobodyLags(t *testing.T) {
 	const limit = 1 << 20
-	b := newBroadcaster(limit, metrics.For(t.Name()))
-	b.SkipChangesUpTo(1)
+	b := startBroadcaster(t, limit)
 	publish := func(changes int) {
 		for range changes {
-			b.Publish([]table.Change{{Key: "/a/1", Revision: b.frontier + 1, Value: make([]byte, 1000)}}, b.frontier+1)
+			b.Publish([]table.Change{{Key: "/a/1", Revision: b.published + 1, Value: make([]byte, 1000)}}, b.published+1)
 		}
 	}
-	lagging := b.subscribe(table.Prefix("/a/"), 1, 1)
+	lagging := b.subscribe(watchOf(table.Prefix("/a/"), 1, 1), false, "", nil)
 	publish(2000)
 	require.InDelta(t, limit, b.bytes, 2000)
-	lagging.close()
+	lagging.Close()
 	publish(2000)
 	require.Less(t, b.bytes, int64(limit/restingShare*5/4))
 }
 
+func TestHurryReachesOnlyTheResourcesCachesThatAreBehind(t *testing.T) {
+	b := startBroadcaster(t, 1<<20)
+	var awaited []revision.Revision
+	b.await = func(rev revision.Revision) { awaited = append(awaited, rev) }
+	whole := b.subscribe(watchOf(table.Prefix("/pods/"), 1, 1), true, "", nil)
+	part := b.subscribe(watchOf(table.Single("/pods/ns/a"), 1, 1), true, "/pods/", nil)
+	client := b.subscribe(watchOf(table.Prefix("/pods/"), 1, 1), false, "/pods/", nil)
+	other := b.subscribe(watchOf(table.Prefix("/nodes/"), 1, 1), true, "", nil)
+	for _, want := range []revision.Revision{5, 0} {
+		b.HurryCaches("/pods/", 5)
+		b.Publish(nil, 5)
+		for sub, want := range map[*subscription]revision.Revision{whole: want, part: want, client: 0, other: 0} {
+			_, progress, _, err := sub.take()
+			require.NoError(t, err)
+			require.Equal(t, want, progress)
+		}
+	}
+	require.Equal(t, []revision.Revision{5}, awaited)
+}
+
 // BenchmarkEvents takes updates from change records, as JSON with the old and the
-// new value, through the poller, the sequencer and the broadcaster. One op is one
+// new value, through the feed, the sequencer and the broadcaster. One op is one
 // event. Run it with -cpu 1.
 func BenchmarkEvents(b *testing.B) {
 	for _, load := range []eventLoad{
@@ -136,18 +163,15 @@ func BenchmarkEvents(b *testing.B) {
 		b.Run(fmt.Sprintf("bytes=%d/perCommit=%d/idleWatchers=%d", load.bytes, load.perCommit, load.idleWatchers), func(b *testing.B) {
 			stream, s := load.start(b)
 			b.Run("queued", func(b *testing.B) {
-				sub := s.backend.broadcaster.subscribe(table.Prefix("/registry/pods/ns/"), stream.Revision(), stream.Revision())
-				defer sub.close()
-				buffer := make([]table.Change, 0, takeLimit)
+				sub := s.backend.broadcaster.subscribe(watchOf(table.Prefix("/registry/pods/ns/"), stream.Revision(), stream.Revision()), false, "", nil)
+				defer sub.Close()
 				load.measure(b, stream, func() int {
-					next, err := sub.take(buffer)
-					if err != nil || next.replayFrom != next.replayTo {
+					<-sub.woken
+					changes, _, evicted, err := sub.take()
+					if err != nil || evicted != (evictedChanges{}) {
 						b.Fatalf("the subscription fell behind: %v", err)
 					}
-					if len(next.changes) == 0 && next.idle {
-						<-sub.woken
-					}
-					return len(next.changes)
+					return len(changes)
 				})
 			})
 			b.Run("decoded", func(b *testing.B) {
@@ -177,7 +201,7 @@ func (l eventLoad) start(b *testing.B) (*pods.CannedStream, *store) {
 	testkit.Eventually(b, "the idle watchers have started", func() bool {
 		backend.broadcaster.mu.Lock()
 		defer backend.broadcaster.mu.Unlock()
-		return len(backend.broadcaster.byPrefix) == l.idleWatchers && len(backend.broadcaster.unread) == 0
+		return len(backend.broadcaster.byDirectory) == l.idleWatchers && len(backend.broadcaster.unread) == 0
 	})
 	return stream, s
 }

@@ -2,6 +2,7 @@ package spannerstore
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"strings"
@@ -17,6 +18,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/value/encrypt/identity"
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 
+	"github.com/spannerstore/spannerstore/internal/frame"
 	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
@@ -49,10 +51,7 @@ func newCodec(config storagebackend.ConfigForResource, resourcePrefix string) *c
 	if c.transformer == nil {
 		c.transformer = identity.NewEncryptCheckTransformer()
 	}
-	c.transformer = compressor{c.transformer, compressionRuleOf(config)}
-	if c.reportsCorruption {
-		c.transformer = corruptionMarker{c.transformer}
-	}
+	c.transformer = transformer{c.transformer, compressionRuleOf(config), c.reportsCorruption}
 	return c
 }
 
@@ -107,4 +106,76 @@ func (c *codec) decodeFailure(err error) error {
 		return &corruptError{step: "decoded", cause: err}
 	}
 	return err
+}
+
+// transformer adds upstream's --storage-compression-config to a resource's encryption. It reads
+// compressed values whatever the rule, so that they can still be read once compression is turned off.
+type transformer struct {
+	encryption        value.Transformer
+	compression       compressionRule
+	reportsCorruption bool
+}
+
+// compressionRule is zero for a resource that is not compressed.
+type compressionRule struct {
+	enabled    bool
+	leastBytes int
+}
+
+func (r compressionRule) frames(plain []byte) bool {
+	return frame.Is(plain) || r.enabled && r.leastBytes <= len(plain) && len(plain) <= frame.MaxPlainBytes
+}
+
+func (t transformer) TransformToStorage(ctx context.Context, plain []byte, authenticated value.Context) ([]byte, error) {
+	if t.compression.frames(plain) {
+		plain = frame.Pack(plain)
+	}
+	return t.encryption.TransformToStorage(ctx, plain, authenticated)
+}
+
+func (t transformer) TransformFromStorage(ctx context.Context, stored []byte, authenticated value.Context) ([]byte, bool, error) {
+	decrypted, stale, err := t.encryption.TransformFromStorage(ctx, stored, authenticated)
+	if err != nil {
+		return nil, false, t.failure(err)
+	}
+	plain, err := frame.Unpack(decrypted)
+	if err != nil {
+		return nil, false, t.failure(frameError{err})
+	}
+	return plain, stale || frame.Is(decrypted) != t.compression.frames(plain), nil
+}
+
+func (t transformer) failure(err error) error {
+	if t.reportsCorruption && isDamage(err) {
+		return &corruptError{step: "transformed", cause: err}
+	}
+	return err
+}
+
+type frameError struct{ error }
+
+// DataCorruption keeps a frame that a later release could read from being deleted as corrupt.
+func (e frameError) DataCorruption() bool { return errors.Is(e.error, frame.ErrDamaged) }
+
+// corruptError marks stored bytes that cannot be read. Upstream's type for this is private.
+type corruptError struct {
+	step  string
+	cause error
+}
+
+func (e *corruptError) Error() string {
+	return fmt.Sprintf("the stored object cannot be %s: %v", e.step, e.cause)
+}
+
+func (e *corruptError) Unwrap() error { return e.cause }
+
+func isCorrupt(err error) bool {
+	_, corrupt := errors.AsType[*corruptError](err)
+	return corrupt
+}
+
+// isDamage takes any failure to read a value for damage, unless the failure itself says otherwise.
+func isDamage(err error) bool {
+	var judged interface{ DataCorruption() bool }
+	return !errors.As(err, &judged) || judged.DataCorruption()
 }

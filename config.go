@@ -111,7 +111,7 @@ func (c *Config) complete() error {
 	return spannerdb.Connection(c.Connection).Validate()
 }
 
-// Hooks let a server that holds many clusters in one cache learn which key each
+// Hooks let a server that keeps many clusters in one cache learn which key each
 // object came from. All are optional, and may run concurrently. The first two get the whole
 // storage key, prefix included. Get and the writes call none, since their callers
 // know the key. A list or a watch waits for its hook, so keep them quick.

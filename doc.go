@@ -5,7 +5,7 @@
 //
 // [Open] one [Backend] for each database, and call [Backend.Create] wherever the
 // server would call the storage factory of k8s.io/apiserver. The stores implement
-// storage.Interface, and hold the same keys and bytes as etcd would. Close the
+// storage.Interface, and store the same keys and bytes as etcd would. Close the
 // backend after the server has stopped.
 //
 // Most servers need not call this package. Package
@@ -20,17 +20,17 @@
 //
 // # Guarantees
 //
-// These hold across all the processes that share a database. They need no leader,
+// These apply across all the processes that share a database. They need no leader,
 // and no agreement between their clocks.
 //
 //   - Reads and writes are linearizable. An acknowledged write is never lost.
 //   - Each change has its own resource version, and they rise in commit order. They
-//     are not consecutive, and exceed 2^53, so a float64 cannot hold one.
+//     are not consecutive, and exceed 2^53, so a float64 cannot represent one.
 //   - A watch gets every change after its resource version, once and in order, or
 //     ends in an error. It can resume from any event or bookmark, in any process.
 //   - No event at or below a bookmark follows it.
 //   - A list at a resource version equals the replay of the events up to it.
-//   - A slow watcher delays nobody, and a frozen process holds up no other.
+//   - A slow watcher delays nobody, and a frozen process delays no other.
 //
 // # Errors
 //
@@ -57,6 +57,6 @@
 //
 // # Hooks
 //
-// A server that holds many clusters in one cache can learn each object's storage key
+// A server that keeps many clusters in one cache can learn each object's storage key
 // through [Hooks].
 package spannerstore

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"net/http"
 
 	"google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
@@ -32,10 +33,9 @@ var (
 
 // Clients and upstream's tests match the start of these messages.
 const (
-	listTooOld               = "The resourceVersion for the provided list is too old."
-	watchTooOld              = "The resourceVersion for the provided watch is too old."
-	predicateWithoutPrevious = "watchWithoutPrevKV requires an empty predicate"
-	continueTooOld           = "The provided continue parameter is too old to display a consistent list result. " +
+	listTooOld     = "The resourceVersion for the provided list is too old."
+	watchTooOld    = "The resourceVersion for the provided watch is too old."
+	continueTooOld = "The provided continue parameter is too old to display a consistent list result. " +
 		"Start the list again, or go on with the token in this response, which reads the remaining items as they are now."
 )
 
@@ -122,4 +122,10 @@ func parseRevision(resourceVersion string) (revision.Revision, error) {
 // toRevision keeps a number too large for int64 in the future, where it belongs.
 func toRevision(resourceVersion uint64) revision.Revision {
 	return revision.Revision(min(resourceVersion, math.MaxInt64))
+}
+
+func storeReadError(message string) *apierrors.StatusError {
+	return &apierrors.StatusError{ErrStatus: metav1.Status{
+		Status: metav1.StatusFailure, Code: http.StatusInternalServerError, Reason: metav1.StatusReasonStoreReadError, Message: message,
+	}}
 }

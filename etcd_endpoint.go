@@ -8,11 +8,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdapi"
-	"github.com/spannerstore/spannerstore/internal/history"
-	"github.com/spannerstore/spannerstore/internal/revision"
-	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // EtcdConfig configures an EtcdEndpoint. The zero value gives every client every key.
@@ -36,7 +32,7 @@ type EtcdConfig struct {
 	Export func(ctx context.Context, prefix, path string) error
 
 	// MemoryBytes is the budget of the whole process, the backend's history included. TenantMemoryBytes
-	// is the most that one tenant's connections and calls may hold. The defaults are 4 GiB and 192 MiB.
+	// is the most that one tenant's connections and calls may use. The defaults are 4 GiB and 192 MiB.
 	// The budget leaves an eighth for garbage, so set Go's memory limit to match, as `spannerstore serve` does.
 	MemoryBytes, TenantMemoryBytes int64
 	// DefaultQuotaBytes and DefaultWritesPerSecond limit each tenant that has no quota of its own. Zero is no limit.
@@ -58,7 +54,7 @@ func (b *Backend) NewEtcdEndpoint(config EtcdConfig) *EtcdEndpoint {
 // For TLS, pass one from tls.NewListener whose NextProtos are "http/1.1" and then "h2".
 func (e *EtcdEndpoint) Serve(listener net.Listener) error { return e.server.Serve(listener) }
 
-// OperatorHandler serves the health checks and the metrics, which Serve withholds from tenants.
+// OperatorHandler serves the health checks and the metrics, which Serve does not show to tenants.
 func (e *EtcdEndpoint) OperatorHandler() http.Handler { return e.server.OperatorHandler() }
 
 // HealthHandler serves only the health checks, and does not say why one fails. It is safe for anyone to reach.
@@ -98,24 +94,8 @@ func (b *Backend) ServeEtcd(listener net.Listener) (stop func()) {
 func (b *Backend) forEndpoint() etcdapi.Backend {
 	return etcdapi.Backend{
 		Engine: b.engine, ProgressInterval: b.config.ProgressInterval, HistoryBytes: b.config.HistoryBytes,
-		// Another replica may hear a Spanner that is silent to this one, and know of changes.
+		Broadcaster: b.broadcaster,
+		// While Spanner does not answer this replica, another may know of changes.
 		Servable: func() error { return cmp.Or(b.engine.Silent(), b.servable()) },
-		Subscribe: func(watch engine.Watch, audience history.Audience) etcdapi.Subscription {
-			return endpointCursor{b.newCursor(watch, audience)}
-		},
 	}
 }
-
-// endpointCursor is a cursor as the endpoint takes it.
-type endpointCursor struct{ *cursor }
-
-func (c endpointCursor) Next(ctx context.Context) ([]table.Change, revision.Revision, error) {
-	next, err := c.next(ctx, nil)
-	return next.changes, next.progress, err
-}
-
-func (c endpointCursor) PutBack(first revision.Revision) { c.putBack(first) }
-
-func (c endpointCursor) ReportProgressUpTo(goal revision.Revision) { c.reportProgressUpTo(goal) }
-
-func (c endpointCursor) Close() { c.close() }

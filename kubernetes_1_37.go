@@ -13,7 +13,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// This file and its twin hold all that differs between the two minors of k8s.io/apiserver.
+// This file and its twin contain all that differs between the two minors of k8s.io/apiserver.
 
 func compressionRuleOf(storagebackend.ConfigForResource) compressionRule { return compressionRule{} }
 

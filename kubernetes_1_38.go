@@ -14,7 +14,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// This file and its twin hold all that differs between the two minors of k8s.io/apiserver.
+// This file and its twin contain all that differs between the two minors of k8s.io/apiserver.
 
 func compressionRuleOf(config storagebackend.ConfigForResource) compressionRule {
 	return compressionRule{enabled: config.CompressionRule.Algorithm.String() == "Deflate", leastBytes: config.CompressionRule.MinSize}
@@ -96,7 +96,7 @@ func (s *store) conflict(ctx context.Context, key string) error {
 	if err != nil {
 		return s.translate(ctx, err)
 	}
-	s.hurryCache(heads.Revision)
+	s.backend.broadcaster.HurryCaches(s.directory, heads.Revision)
 	return storage.NewResourceVersionConflictsError(key, int64(heads.Revision))
 }
 

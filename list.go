@@ -8,10 +8,13 @@ import (
 	"reflect"
 	"time"
 
+	"go.opentelemetry.io/otel/attribute"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/conversion"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apiserver/pkg/features"
 	"k8s.io/apiserver/pkg/storage"
 	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
@@ -23,15 +26,23 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// maxFetch is the most rows that one read of a limited list asks for.
-const maxFetch = 10_000
+const (
+	// maxFetch is the most rows that one read of a limited list asks for.
+	maxFetch = 10_000
+	// maxCorruptItems is how many unreadable objects a list names before it gives up.
+	maxCorruptItems = 100
+)
 
 func (s *store) GetList(ctx context.Context, key string, opts storage.ListOptions, list runtime.Object) error {
 	prefix, err := s.codec.storageKey(key, opts.Recursive)
 	if err != nil {
 		return err
 	}
-	ctx, end := s.traceList(ctx, key, opts)
+	ctx, end := s.trace(ctx, fmt.Sprintf("List(recursive=%t)", opts.Recursive), key,
+		attribute.String("resourceVersion", opts.ResourceVersion),
+		attribute.String("resourceVersionMatch", string(opts.ResourceVersionMatch)),
+		attribute.Int64("limit", opts.Predicate.Limit),
+		attribute.String("continue", opts.Predicate.Continue))
 	defer end()
 	page, err := s.newPage(list, opts)
 	if err != nil {
@@ -232,4 +243,44 @@ func (p *page) decode(ctx context.Context, row table.Row) (runtime.Object, error
 func matches(predicate *storage.SelectionPredicate, object runtime.Object) bool {
 	matched, err := predicate.Matches(object)
 	return matched && err == nil
+}
+
+// unreadableItems collects a list's failures, so that an operator learns of many
+// corrupt objects at once.
+type unreadableItems struct {
+	tolerant bool
+	corrupt  []metav1.StatusCause
+	// fatal is a failure of another kind, which ends the list.
+	fatal error
+}
+
+// add reports whether the list can go on.
+func (u *unreadableItems) add(key string, err error) bool {
+	corrupt, ok := errors.AsType[*corruptError](err)
+	if !ok || !u.tolerant {
+		u.fatal = err
+		return false
+	}
+	u.corrupt = append(u.corrupt, metav1.StatusCause{
+		Type: metav1.CauseTypeUnexpectedServerResponse, Field: key, Message: storage.NewCorruptObjError(key, corrupt).Error(),
+	})
+	return !u.stopped()
+}
+
+func (u *unreadableItems) stopped() bool { return u.fatal != nil || len(u.corrupt) == maxCorruptItems }
+
+func (u *unreadableItems) err(resource schema.GroupResource) error {
+	if len(u.corrupt) == 0 {
+		return u.fatal
+	}
+	causes := u.corrupt
+	if u.fatal != nil {
+		causes = append(causes, metav1.StatusCause{Type: metav1.CauseTypeUnexpectedServerResponse, Message: u.fatal.Error()})
+	} else if u.stopped() {
+		// Clients match this text.
+		causes = append(causes, metav1.StatusCause{Type: metav1.CauseTypeTooMany, Message: "too many errors, the list is truncated"})
+	}
+	err := storeReadError(fmt.Sprintf("%d stored %s cannot be read, starting with: %s", len(u.corrupt), resource, causes[0].Message))
+	err.ErrStatus.Details = &metav1.StatusDetails{Group: resource.Group, Kind: resource.Resource, Name: "list", Causes: causes}
+	return err
 }

@@ -17,12 +17,8 @@ func (s *store) Stats(ctx context.Context) (storage.Stats, error) {
 	if sizes := s.sizes.Load(); sizes != nil {
 		return sizes.stats(ctx)
 	}
-	prefix, err := s.codec.storageKey(s.codec.resourcePrefix, true)
-	if err != nil {
-		return storage.Stats{}, err
-	}
 	started := time.Now()
-	count, err := s.cluster.Count(ctx, table.Prefix(prefix))
+	count, err := s.cluster.Count(ctx, table.Prefix(s.directory))
 	s.observe(ctx, "listWithCount", started, err)
 	return storage.Stats{ObjectCount: count}, s.translate(ctx, err)
 }
@@ -45,7 +41,7 @@ func (s *store) noteSize(storageKey string, rev revision.Revision, bytes int) {
 }
 
 // sizeEstimator answers Stats without Spanner, for a resource whose keys the watch
-// cache holds anyway. Its keys, like the cache's, lack the path prefix.
+// cache has anyway. Its keys, like the cache's, lack the path prefix.
 type sizeEstimator struct {
 	keys storage.KeysFunc
 

@@ -3,14 +3,17 @@ package spannerstore
 import (
 	"context"
 	"fmt"
-	"reflect"
 	"sync/atomic"
 	"time"
 
-	"k8s.io/apimachinery/pkg/conversion"
+	"go.opentelemetry.io/otel/attribute"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/audit"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/storage"
+	etcdmetrics "k8s.io/apiserver/pkg/storage/etcd3/metrics"
+	"k8s.io/component-base/tracing"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
@@ -18,20 +21,21 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// store is one resource's storage.Interface. Lists, watches and statistics have
+// store is one resource's storage.Interface. Updates and deletes, lists, watches and statistics have
 // files of their own. No callback ever runs inside a Spanner transaction.
 type store struct {
 	backend  *Backend
 	cluster  *engine.Cluster
 	codec    *codec
 	resource schema.GroupResource
+	// directory is the prefix of the resource's storage keys. It ends in a slash.
+	directory string
 	// newFunc is nil for a store that is never watched with bookmarks.
 	newFunc func() runtime.Object
 	hooks   Hooks
 	// alive ends when the store is destroyed or the backend closed.
-	alive    context.Context
-	progress progressAudience
-	sizes    atomic.Pointer[sizeEstimator]
+	alive context.Context
+	sizes atomic.Pointer[sizeEstimator]
 }
 
 var _ storage.Interface = (*store)(nil)
@@ -43,22 +47,15 @@ func (s *store) ReadinessCheck() error { return s.backend.servable() }
 func (s *store) CompactRevision() int64 { return int64(s.backend.engine.LastHeads().Floor) }
 
 func (s *store) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
-	state, err := s.heads(ctx)
-	if err != nil {
-		return 0, s.translate(ctx, err)
+	current, err := s.currentRevision(ctx)
+	if err == nil {
+		s.backend.broadcaster.HurryCaches(s.directory, current)
 	}
-	s.hurryCache(state.Revision)
-	return uint64(state.Revision), nil
-}
-
-// hurryCache is for a caller that is about to wait for the watch cache, which itself asks for progress only every 100 ms.
-func (s *store) hurryCache(to revision.Revision) {
-	s.backend.engine.Await(to)
-	s.progress.each(func(sub *subscription) { sub.reportProgressUpTo(to) })
+	return uint64(current), err
 }
 
 func (s *store) RequestWatchProgress(context.Context) error {
-	s.progress.each((*subscription).reportProgress)
+	s.backend.broadcaster.eachCache(s.directory, func(sub *subscription) { sub.awaitProgress(0, true) })
 	return nil
 }
 
@@ -95,14 +92,14 @@ func (s *store) requireRevision(ctx context.Context, resourceVersion string) err
 	if err != nil {
 		return invalidGetVersion(err)
 	}
-	if minimum <= s.backend.engine.LastHeads().Revision {
+	if minimum.CheckNotAfter(s.backend.engine.LastHeads().Revision) == nil {
 		return nil
 	}
-	state, err := s.heads(ctx)
-	if err == nil {
-		err = minimum.CheckNotAfter(state.Revision)
+	current, err := s.currentRevision(ctx)
+	if err != nil {
+		return err
 	}
-	return s.translate(ctx, err)
+	return translate(ctx, minimum.CheckNotAfter(current))
 }
 
 func (s *store) Create(ctx context.Context, key string, object, out runtime.Object, ttl uint64) error {
@@ -131,77 +128,14 @@ func (s *store) Create(ctx context.Context, key string, object, out runtime.Obje
 	return s.codec.decodeInto(plain, result.Revision, out)
 }
 
-func (s *store) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
-	validate storage.ValidateObjectFunc, cached runtime.Object, opts storage.DeleteOptions) error {
-	key, err := s.codec.storageKey(key, false)
-	if err != nil {
-		return err
-	}
-	ctx, end := s.trace(ctx, "Delete", key)
-	defer end()
-	target := &target{store: s, key: key, corrupt: opts.ExpectTransformOrDecodeError && s.codec.reportsCorruption}
-	if target.corrupt {
-		cached = nil
-	}
-	if err := target.begin(ctx, out, cached); err != nil {
-		return err
-	}
-	for {
-		refusal := preconditions.Check(key, target.object)
-		if refusal == nil {
-			refusal = validate(ctx, target.object)
-		}
-		if refusal != nil {
-			if err := target.reconsider(ctx, refusal); err != nil {
-				return err
-			}
-			continue
-		}
-		met, err := target.deleteOnce(ctx, out)
-		if met == nil {
-			return err
-		}
-		if err := target.moveOn(ctx, met); err != nil {
-			return err
-		}
-	}
-}
-
-func (s *store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
-	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, cached runtime.Object) error {
-	key, err := s.codec.storageKey(key, false)
-	if err != nil {
-		return err
-	}
-	ctx, end := s.trace(ctx, "GuaranteedUpdate", key)
-	defer end()
-	target := &target{store: s, key: key, optional: ignoreNotFound}
-	if err := target.begin(ctx, out, cached); err != nil {
-		return err
-	}
-	for {
-		updated, ttl, refusal := target.update(preconditions, tryUpdate)
-		if refusal != nil {
-			if err := target.reconsider(ctx, refusal); err != nil {
-				return err
-			}
-			continue
-		}
-		met, err := target.updateOnce(ctx, updated, ttl, out)
-		if met == nil {
-			return err
-		}
-		if err := target.moveOn(ctx, met); err != nil {
-			return err
-		}
-	}
-}
-
-func (s *store) heads(ctx context.Context) (*kv.Heads, error) {
+func (s *store) currentRevision(ctx context.Context) (revision.Revision, error) {
 	started := time.Now()
-	state, err := s.backend.engine.Heads(ctx)
+	heads, err := s.backend.engine.Heads(ctx)
 	s.observe(ctx, "getCurrentResourceVersion", started, err)
-	return state, err
+	if err != nil {
+		return 0, s.translate(ctx, err)
+	}
+	return heads.Revision, nil
 }
 
 func (s *store) read(ctx context.Context, key string) (*table.Row, error) {
@@ -224,11 +158,11 @@ func (s *store) put(ctx context.Context, verb, key string, old version, plain []
 
 func (s *store) write(ctx context.Context, verb string, write kv.Write) (kv.Result, error) {
 	started := time.Now()
-	traceEvent(ctx, "About to commit")
+	tracing.SpanFromContext(ctx).AddEvent("About to commit")
 	result, err := s.cluster.Write(ctx, write)
-	traceEvent(ctx, "Commit finished")
-	if result.Applied && !write.Delete && write.Expect != kv.Absent && s.progress.hasMembers() {
-		s.backend.engine.HoldAnswer(ctx, write.Key, result.Revision, true)
+	tracing.SpanFromContext(ctx).AddEvent("Commit finished")
+	if result.Applied && !write.Delete && write.Expect != kv.Absent && s.backend.broadcaster.HasCache(s.directory, nil) {
+		s.backend.engine.DelayAnswer(ctx, write.Key, result.Revision, true)
 	}
 	counted := err
 	if err == nil && !result.Applied {
@@ -256,14 +190,23 @@ func (s *store) open(ctx context.Context, row *table.Row, object runtime.Object)
 	return version{object: object, revision: row.Revision, plain: plain, stale: stale}, s.codec.decodeInto(plain, row.Revision, object)
 }
 
-// emptyLike returns a constructor of empty objects of out's type.
-func emptyLike(out runtime.Object) (func() runtime.Object, error) {
-	pointee, err := conversion.EnforcePtr(out)
-	if err != nil {
-		return nil, fmt.Errorf("the output object must be a pointer: %w", err)
-	}
-	if unstructured, ok := out.(runtime.Unstructured); ok {
-		return func() runtime.Object { return unstructured.NewEmptyInstance() }, nil
-	}
-	return func() runtime.Object { return reflect.New(pointee.Type()).Interface().(runtime.Object) }, nil
+// slowCall is when a call's trace is logged.
+const slowCall = 500 * time.Millisecond
+
+// trace starts the span of a storage call.
+func (s *store) trace(ctx context.Context, operation, key string, more ...attribute.KeyValue) (traced context.Context, end func()) {
+	ctx, span := tracing.Start(ctx, operation+" spanner", append([]attribute.KeyValue{
+		attribute.String("audit-id", audit.GetAuditIDTruncated(ctx)),
+		attribute.String("key", key),
+		attribute.String("group", s.resource.Group),
+		attribute.String("resource", s.resource.Resource),
+	}, more...)...)
+	return ctx, func() { span.End(slowCall) }
+}
+
+// observe counts a call in upstream's etcd_request_* metrics, so that existing dashboards work.
+// It adds the call's time to the API request's audit annotation apiserver.latency.k8s.io/etcd.
+func (s *store) observe(ctx context.Context, verb string, started time.Time, err error) {
+	request.TrackStorageLatency(ctx, time.Since(started))
+	etcdmetrics.RecordEtcdRequest(verb, s.resource, err, started)
 }

@@ -3,9 +3,15 @@ package spannerstore
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/apiserver/pkg/features"
 	"k8s.io/apiserver/pkg/storage"
@@ -15,13 +21,17 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/history"
+	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// resultBuffer is small because each event in it is a decoded object.
-const resultBuffer = 10
+const (
+	// resultBuffer is small because each event in it is a decoded object.
+	resultBuffer = 10
+	// A page of initial events stays in memory until the client has read it, so pages shrink to this while many wait.
+	leastPageBytes = 256 << 10
+)
 
 // watcher is one watch. Its goroutine sends the initial events, then every
 // change after them, and closes result. If it ends for any reason but the
@@ -37,9 +47,6 @@ type watcher struct {
 	result         chan watch.Event
 	stop           context.CancelFunc
 
-	cursor *cursor
-	// reported is the revision that the client would resume from.
-	reported revision.Revision
 	// eventBytes is the size of the last change sent. With the old value in it,
 	// it allows for an object being larger decoded than stored.
 	eventBytes int
@@ -64,16 +71,16 @@ func (s *store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 		return nil, apierrors.NewInternalError(errors.New("this store has no newFunc, and so cannot make bookmarks"))
 	}
 	if omitsPrevious(opts) && !opts.Predicate.Empty() {
-		return nil, apierrors.NewInternalError(errors.New(predicateWithoutPrevious))
+		return nil, apierrors.NewInternalError(errors.New("watchWithoutPrevKV requires an empty predicate"))
 	}
 	w.namesDeletions = omitsPrevious(opts) && s.hooks.ReverseKey != nil && s.newFunc != nil
 	if start == 0 && !w.initialEvents && ctx.Err() == nil {
 		// "From now" must include every write made after this call returns.
-		state, err := s.backend.engine.Heads(ctx)
+		heads, err := s.backend.engine.Heads(ctx)
 		if err != nil {
 			return nil, translate(ctx, err)
 		}
-		start = state.Revision
+		start = heads.Revision
 	}
 	var watching context.Context
 	watching, w.stop = context.WithCancel(ctx)
@@ -89,14 +96,7 @@ func (w *watcher) ResultChan() <-chan watch.Event { return w.result }
 
 func (w *watcher) Stop() { w.stop() }
 
-// audience goes by the request for progress, which only a watch cache makes.
-func (w *watcher) audience() history.Audience {
-	if w.opts.ProgressNotify {
-		return history.ForWatchCache
-	}
-	return history.ForClient
-}
-
+// run ends when the caller stops wanting the watch, the store is destroyed, or the watch fails.
 func (w *watcher) run(wanted context.Context, start revision.Revision) {
 	defer close(w.result)
 	defer w.stop()
@@ -134,32 +134,20 @@ func (w *watcher) watch(ctx context.Context, start revision.Revision) error {
 		return err
 	}
 	// Subscribing first keeps the changes that follow the initial events in memory.
-	w.cursor = w.store.backend.newCursor(initial.Watch, w.audience())
-	defer w.cursor.close()
-	w.reported = initial.Watch.After()
-	var tick <-chan time.Time
-	if w.opts.ProgressNotify {
-		defer w.store.progress.join(w.cursor.subscription)()
-		ticker := time.NewTicker(w.store.backend.config.ProgressInterval)
-		defer ticker.Stop()
-		tick = ticker.C
-	}
+	sub := w.store.backend.broadcaster.subscribe(initial.Watch, w.opts.ProgressNotify, w.store.directory, nil)
+	defer sub.Close()
 	if w.initialEvents {
 		if err := w.sendInitialEvents(ctx, initial); err != nil {
 			return err
 		}
 	}
-	return w.follow(ctx, tick)
-}
-
-func (w *watcher) follow(ctx context.Context, tick <-chan time.Time) error {
 	for {
-		next, err := w.cursor.next(ctx, tick)
+		changes, progress, err := sub.Next(ctx)
 		if err == nil {
-			err = w.sendChanges(ctx, next.changes, time.Now())
+			err = w.sendChanges(ctx, changes, time.Now())
 		}
-		if err == nil && (next.asked || next.progress > w.reported) {
-			err = w.sendBookmark(ctx, next.progress, false)
+		if err == nil && progress != 0 {
+			err = w.sendBookmark(ctx, progress, false)
 		}
 		if err != nil {
 			return err
@@ -170,7 +158,7 @@ func (w *watcher) follow(ctx context.Context, tick <-chan time.Time) error {
 // sendChanges sends the events of changes, in order. received is zero for initial events.
 func (w *watcher) sendChanges(ctx context.Context, changes []table.Change, received time.Time) error {
 	for len(changes) > 0 {
-		// Decoding ahead of a client that does not read would only hold memory.
+		// Decoding ahead of a client that does not read would only use up memory.
 		group := changes[:min(len(changes), max(resultBuffer-len(w.result), 1))]
 		changes = changes[len(group):]
 		for i, decoded := range w.decodeAll(ctx, group) {
@@ -189,7 +177,6 @@ func (w *watcher) sendChanges(ctx context.Context, changes []table.Change, recei
 			if err := w.send(ctx, w.decorate(decoded.event, change.Key, received)); err != nil {
 				return err
 			}
-			w.reported = max(w.reported, change.Revision)
 		}
 	}
 	return nil
@@ -208,7 +195,6 @@ func (w *watcher) sendBookmark(ctx context.Context, rev revision.Revision, endsI
 	} else {
 		etcdmetrics.RecordEtcdBookmark(w.store.resource)
 	}
-	w.reported = rev
 	return w.send(ctx, event)
 }
 
@@ -219,13 +205,171 @@ func (w *watcher) send(ctx context.Context, event watch.Event) error {
 		return nil
 	default:
 	}
-	held, broadcaster := int64((resultBuffer+1)*w.eventBytes), w.store.backend.broadcaster
-	broadcaster.charge(held)
-	defer broadcaster.charge(-held)
+	waiting, broadcaster := int64((resultBuffer+1)*w.eventBytes), w.store.backend.broadcaster
+	broadcaster.charge(waiting)
+	defer broadcaster.charge(-waiting)
 	select {
 	case w.result <- event:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+func (w *watcher) endsInitialEvents() bool {
+	return w.initialEvents && w.opts.SendInitialEvents != nil && w.opts.Predicate.AllowWatchBookmarks
+}
+
+// sendInitialEvents reads a page at a time, so that no read of Spanner waits for the client.
+func (w *watcher) sendInitialEvents(ctx context.Context, snapshot engine.Snapshot) (err error) {
+	pages := snapshot.Pages(snapshot.Watch.Keys)
+	for more := true; more; {
+		if more, err = w.sendPage(ctx, pages); err != nil {
+			return err
+		}
+	}
+	if !w.endsInitialEvents() {
+		return nil
+	}
+	return w.sendBookmark(ctx, snapshot.Revision, true)
+}
+
+func (w *watcher) sendPage(ctx context.Context, pages *kv.Pager) (more bool, err error) {
+	broadcaster, least := w.store.backend.broadcaster, int64(leastPageBytes)
+	if w.opts.ProgressNotify {
+		// Only a watch cache asks for progress. It reads promptly, and every client waits for it.
+		least = kv.PageBytes
+	}
+	reserved := broadcaster.reserve(least, kv.PageBytes)
+	started := time.Now()
+	page, err := pages.Next(ctx, maxFetch, reserved)
+	etcdmetrics.RecordEtcdRequest("list", w.store.resource, err, started)
+	broadcaster.charge(page.Bytes - reserved)
+	defer broadcaster.charge(-page.Bytes)
+	if err != nil {
+		return false, err
+	}
+	changes := make([]table.Change, len(page.Rows))
+	for i, row := range page.Rows {
+		changes[i] = table.Change{Key: row.Key, Kind: table.Created, Revision: row.Revision, Value: row.Value}
+	}
+	return page.More, w.sendChanges(ctx, changes, time.Time{})
+}
+
+// decodedChange has an event with no object if the predicate hides the change.
+type decodedChange struct {
+	event watch.Event
+	err   error
+}
+
+// decodeAll works in parallel where it may, as decoding can call a conversion webhook.
+func (w *watcher) decodeAll(ctx context.Context, changes []table.Change) []decodedChange {
+	decoded := make([]decodedChange, len(changes))
+	parallel := len(changes) > 1 && utilfeature.DefaultFeatureGate.Enabled(features.ConcurrentWatchObjectDecode)
+	var workers sync.WaitGroup
+	for i := range changes {
+		work := func() { decoded[i].event, decoded[i].err = w.eventOf(ctx, &changes[i]) }
+		if parallel {
+			workers.Go(work)
+		} else {
+			work()
+		}
+	}
+	workers.Wait()
+	return decoded
+}
+
+// eventOf applies the predicate to both sides of a change. An object that leaves
+// is reported as it last was, at the revision of the change.
+func (w *watcher) eventOf(ctx context.Context, change *table.Change) (watch.Event, error) {
+	if change.Kind == table.Deleted && w.namesDeletions {
+		return w.namedDeletion(change)
+	}
+	var now, before runtime.Object
+	var err error
+	if change.Kind != table.Deleted {
+		if now, err = w.decodeIfMatching(ctx, change, change.Value); err != nil {
+			return watch.Event{}, err
+		}
+	}
+	if change.Kind == table.Updated && w.opts.Predicate.Empty() {
+		return watch.Event{Type: watch.Modified, Object: now}, nil
+	}
+	if change.Kind != table.Created {
+		before, err = w.decodeIfMatching(ctx, change, change.Previous)
+		if change.Kind == table.Deleted && isCorrupt(err) {
+			// The reason tells the watch cache to list again, now that the object is gone.
+			err = storeReadError(fmt.Sprintf("saw a DELETED event, but object data is corrupt: %v", err))
+		}
+		if err != nil {
+			return watch.Event{}, err
+		}
+	}
+	switch {
+	case now != nil && before != nil:
+		return watch.Event{Type: watch.Modified, Object: now}, nil
+	case now != nil:
+		return watch.Event{Type: watch.Added, Object: now}, nil
+	default:
+		return watch.Event{Type: watch.Deleted, Object: before}, nil
+	}
+}
+
+// namedDeletion spares decrypting the last value, for a watch cache that has it.
+func (w *watcher) namedDeletion(change *table.Change) (watch.Event, error) {
+	name, namespace, err := w.store.hooks.ReverseKey(strings.TrimPrefix(change.Key, w.store.codec.pathPrefix))
+	if err != nil {
+		return watch.Event{}, fmt.Errorf("naming the deleted object at %q: %w", change.Key, err)
+	}
+	object := w.store.newFunc()
+	accessor, err := meta.Accessor(object)
+	if err != nil {
+		return watch.Event{}, err
+	}
+	accessor.SetName(name)
+	accessor.SetNamespace(namespace)
+	return watch.Event{Type: watch.Deleted, Object: object}, versioner.UpdateObject(object, uint64(change.Revision))
+}
+
+func (w *watcher) decodeIfMatching(ctx context.Context, change *table.Change, stored []byte) (runtime.Object, error) {
+	plain, _, err := w.store.codec.unseal(ctx, change.Key, stored)
+	if err != nil {
+		return nil, err
+	}
+	object, err := w.store.codec.decode(ctx, plain, change.Revision, func() runtime.Object { return nil })
+	if err != nil || !matches(&w.opts.Predicate, object) {
+		return nil, err
+	}
+	return object, nil
+}
+
+// decorate applies the hook, and the timestamp that the watch cache asks for.
+func (w *watcher) decorate(event watch.Event, key string, received time.Time) watch.Event {
+	if wrap := w.store.hooks.WrapWatchObject; wrap != nil {
+		event.Object = wrap(event.Object, key)
+	}
+	if w.opts.RecordTimestamps && !received.IsZero() {
+		event.Object = &timedObject{Object: event.Object, received: received}
+	}
+	return event
+}
+
+type timedObject struct {
+	runtime.Object
+	received time.Time
+}
+
+var (
+	_ storage.WatchEventWithRecordTime = (*timedObject)(nil)
+	_ metav1.ObjectMetaAccessor        = (*timedObject)(nil)
+)
+
+func (o *timedObject) RecordTime() time.Time { return o.received }
+
+func (o *timedObject) Unwrap() runtime.Object { return o.Object }
+
+// GetObjectMeta lets the cache's reflector read the resource version before the object is unwrapped.
+func (o *timedObject) GetObjectMeta() metav1.Object {
+	accessor, _ := meta.Accessor(o.Object) // meta.Accessor reports a nil result as an error itself.
+	return accessor
 }

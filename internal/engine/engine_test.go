@@ -9,7 +9,6 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/feed"
-	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -346,7 +345,7 @@ func TestReplayStopsAtAFloorThatHasPassedItMeanwhile(t *testing.T) {
 				watch, err := cluster.WatchAfter(d.Context(), table.Prefix("/a/"), first)
 				require.NoError(d, err)
 				next := func() ([]table.Change, error) {
-					changes, _, err := watch.NewReplay(history.ForClient).Next(d.Context(), first, last, make([]table.Change, 0, 5))
+					changes, _, err := watch.NewReplay(false).Next(d.Context(), first, last, make([]table.Change, 0, 5))
 					return changes, err
 				}
 				changes, err := next()

@@ -46,7 +46,7 @@ func (e *Engine) Compact(ctx context.Context, rev revision.Revision) error {
 
 // Await says that a consistent read waits for watches to reach a revision.
 func (e *Engine) Await(rev revision.Revision) {
-	if rev > e.LastHeads().Revision {
+	if rev.CheckNotAfter(e.LastHeads().Revision) != nil {
 		// The feed learns of revisions only from the shared read of the heads.
 		e.store.RefreshHeads()
 	}

@@ -10,22 +10,75 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// Watch is a cluster's leave to follow the changes to some keys. Only this package makes one.
+// Watch describes a watch that the records and the floors allow. Only a Cluster makes one.
 type Watch struct {
-	// Current was the current revision when it was given.
+	Filter
+	// Current was the current revision when the watch was made.
 	Current revision.Revision
 
 	cluster *Cluster
-	keys    table.Range
-	after   revision.Revision
 	floors  floors
 }
 
-func (c *Cluster) newWatch(keys table.Range, after revision.Revision, heads *kv.Heads, floors floors) Watch {
-	return Watch{Current: heads.Revision, cluster: c, keys: keys, after: after, floors: floors}
+// Filter decides which changes a watch is sent, and which change ends it.
+type Filter struct {
+	Keys table.Range
+	// After is the revision above which changes are sent.
+	After revision.Revision
+	// Since is the revision above which the filter must see every change. It is below
+	// After for a watch that starts in the future, whose keys can be closed before then.
+	Since revision.Revision
 }
 
-// WatchAfter follows a list at rev, and gives table.ErrBelowFloor where that list would.
+// Wants reports whether the watch is sent a change above Since. If the change
+// ends the watch, it returns table.ErrBelowFloor, so that the client lists again.
+func (f *Filter) Wants(change *Change) (bool, error) {
+	if change.endsWatches && f.isUnder(change.Key) {
+		return false, table.ErrBelowFloor
+	}
+	return change.Revision > f.After && f.Keys.Contains(change.Key), nil
+}
+
+// isUnder reports whether a key is that of a record which covers some of the watched keys.
+func (f *Filter) isUnder(recordKey string) bool {
+	prefix, isRecord := strings.CutPrefix(recordKey, table.RecordPrefix)
+	return isRecord && table.Prefix(prefix).Overlaps(f.Keys)
+}
+
+// Change is a change that has been prepared for any number of filters.
+type Change struct {
+	table.Change
+	endsWatches bool
+}
+
+// NewChange decodes a change to a record, so that no filter has to. The change ends the watches under the
+// record if it closes or opens the prefix, forbids reads, or turns own keys on or off. So no watch
+// sees an unfinished import or drop, or another life.
+func NewChange(change table.Change) Change {
+	if change.Kind == table.Deleted || !strings.HasPrefix(change.Key, table.RecordPrefix) {
+		return Change{Change: change}
+	}
+	before, after := Record{State: Vacant}, decodeRecord(table.Row{Value: change.Value})
+	if change.Kind == table.Updated {
+		before = decodeRecord(table.Row{Value: change.Previous})
+	}
+	firstUse := before.State == Vacant && after.State == Serving
+	closesOrOpens := after.State != before.State && !firstUse
+	forbidsReads := before.allowsReads() && !after.allowsReads()
+	return Change{change, closesOrOpens || forbidsReads || after.OwnKeys != before.OwnKeys}
+}
+
+// EndsWatches reports whether the change matters to watches of other keys than its own.
+func (c *Change) EndsWatches() bool { return c.endsWatches }
+
+func (r Record) allowsReads() bool { return r.Access.allowsReads() && r.Grant == Granted }
+
+func (c *Cluster) newWatch(keys table.Range, after revision.Revision, heads *kv.Heads, floors floors) Watch {
+	filter := Filter{Keys: keys, After: after, Since: min(after, heads.Revision)}
+	return Watch{Filter: filter, Current: heads.Revision, cluster: c, floors: floors}
+}
+
+// WatchAfter starts where a list at rev ends. It gives table.ErrBelowFloor if that list would.
 func (c *Cluster) WatchAfter(ctx context.Context, keys table.Range, rev revision.Revision) (Watch, error) {
 	heads, floors, err := c.look(ctx, keys)
 	if err != nil {
@@ -37,8 +90,8 @@ func (c *Cluster) WatchAfter(ctx context.Context, keys table.Range, rev revision
 	return c.newWatch(keys, rev, heads, floors), nil
 }
 
-// WatchFrom starts at the change at first, as etcd does, or with zero at the next.
-// With table.ErrBelowFloor comes a watch of no keys, whose FirstChange would do.
+// WatchFrom starts with the change at first, as etcd does, or with the next change if first is zero.
+// If it gives table.ErrBelowFloor, the watch has no keys, and its FirstChange says where one could start.
 func (c *Cluster) WatchFrom(ctx context.Context, keys table.Range, first revision.Revision) (Watch, error) {
 	heads, floors, err := c.look(ctx, keys)
 	switch {
@@ -53,63 +106,46 @@ func (c *Cluster) WatchFrom(ctx context.Context, keys table.Range, first revisio
 	}
 }
 
-// Keys returns the keys that are watched.
-func (w Watch) Keys() table.Range { return w.keys }
-
-// After returns the revision above which the watch starts.
-func (w Watch) After() revision.Revision { return w.after }
-
-// Since returns the revision above which a change can end the watch. A watch that
-// starts in the future still belongs to the life in which it was given.
-func (w Watch) Since() revision.Revision { return min(w.after, w.Current) }
-
-// FirstChange returns the lowest revision that the floors known so far let a watch of these keys start at.
+// FirstChange returns the lowest revision at which a watch of these keys can start, by the floors known so far.
 func (w Watch) FirstChange() revision.Revision { return w.lastFloors().firstChange() }
 
 func (w Watch) lastFloors() floors { return w.floors.raisedBy(w.cluster.engine.LastHeads()) }
 
-// Replay reads a watch's changes from Spanner, once they are no longer in memory.
+// Replay reads those of a watch's changes that have left memory from Spanner.
 type Replay struct {
 	watch  Watch
 	replay *history.Replay
+	// ended is set once the filter has met the change that ends the watch.
+	ended error
 }
 
-// NewReplay returns a replay of the watch's changes, and of those that close it.
-func (w Watch) NewReplay(audience history.Audience) *Replay {
-	wanted := func(change *table.Change) bool { return Concerns(change, w.keys, w.after) }
-	return &Replay{w, w.cluster.engine.feed.NewReplay(wanted, history.Reader{Audience: audience, Tenant: w.cluster.tenant})}
+// NewReplay returns a replay for the watch. That of a watch cache never waits behind those of clients.
+func (w Watch) NewReplay(forCache bool) *Replay {
+	r, reader := &Replay{watch: w}, history.Reader{Audience: history.ForClient, Tenant: w.cluster.tenant}
+	if forCache {
+		reader.Audience = history.ForWatchCache
+	}
+	r.replay = w.cluster.engine.feed.NewReplay(r.wants, reader)
+	return r
 }
 
-// Next is history.Replay's, unless a floor has passed from meanwhile.
+func (r *Replay) wants(stored *table.Change) (wanted bool) {
+	// The test of the key spares decoding other clusters' records.
+	if r.ended == nil && (r.watch.Keys.Contains(stored.Key) || r.watch.isUnder(stored.Key)) {
+		change := NewChange(*stored)
+		wanted, r.ended = r.watch.Wants(&change)
+	}
+	return wanted
+}
+
+// Next is history.Replay's. It gives table.ErrBelowFloor if a floor has risen above from, or a change ends the watch.
 func (r *Replay) Next(ctx context.Context, from, to revision.Revision, buffer []table.Change) ([]table.Change, revision.Revision, error) {
 	if !r.watch.lastFloors().canWatchAfter(from) {
 		return nil, 0, table.ErrBelowFloor
 	}
-	return r.replay.Next(ctx, from, to, buffer)
-}
-
-// Concerns reports whether a watch of keys, which starts above a revision, must hear
-// of a change: it is to one of them, or closes them.
-func Concerns(change *table.Change, keys table.Range, after revision.Revision) bool {
-	if closed, closes := Closes(change); closes {
-		return closed.Overlaps(keys)
+	changes, through, err := r.replay.Next(ctx, from, to, buffer)
+	if r.ended != nil {
+		return nil, 0, r.ended
 	}
-	return change.Revision > after && keys.Contains(change.Key)
+	return changes, through, err
 }
-
-// Closes returns the keys whose watches a change ends: it closes or opens their prefix, takes
-// their clients' reads away, or gives them other names. So no watch sees unfinished work or another life.
-func Closes(change *table.Change) (keys table.Range, closes bool) {
-	if change.Kind == table.Deleted || !strings.HasPrefix(change.Key, table.RecordPrefix) {
-		return table.Range{}, false
-	}
-	now, before := decodeRecord(table.Row{Key: change.Key, Value: change.Value}), Record{State: Vacant}
-	if change.Kind == table.Updated {
-		before = decodeRecord(table.Row{Value: change.Previous})
-	}
-	firstUse := before.State == Vacant && now.State == Serving
-	withdrawn := before.allowsReads() && !now.allowsReads()
-	return now.keys(), now.State != before.State && !firstUse || withdrawn || now.OwnKeys != before.OwnKeys
-}
-
-func (r Record) allowsReads() bool { return r.Access.allowsReads() && r.Grant == Granted }

@@ -50,15 +50,15 @@ func (c *Cluster) Write(ctx context.Context, w kv.Write) (kv.Result, error) {
 	}
 }
 
-// HoldAnswer follows an update of key, and returns once a watch cache is likely to have it: the
-// one on this server if cachedHere, and otherwise one on another. No controller waits for a lease's event.
-func (e *Engine) HoldAnswer(ctx context.Context, key string, updated revision.Revision, cachedHere bool) {
-	switch {
-	case kubekeys.KindOf(key) == kubekeys.Lease:
+// DelayAnswer delays the answer to an update until a watch cache is likely to have its event: the
+// cache on this server if cachedHere, and otherwise one on another.
+func (e *Engine) DelayAnswer(ctx context.Context, key string, updated revision.Revision, cachedHere bool) {
+	switch kind := kubekeys.KindOf(key); {
+	case kind == kubekeys.Lease: // No controller waits for a lease's event.
 	case cachedHere:
-		e.feed.Hold(ctx, updated)
-	default:
-		e.feed.HoldForOthers(ctx, updated)
+		e.feed.WaitUntilPublished(ctx, updated)
+	case kind != kubekeys.Event: // By default, Events have no watch cache.
+		e.feed.WaitForOtherServers(ctx, updated)
 	}
 }
 

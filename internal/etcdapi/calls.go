@@ -2,7 +2,6 @@ package etcdapi
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -15,7 +14,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/engine"
 )
 
-// call is one that has been admitted. As a stream, it charges each message to its tenant.
+// call is one gRPC call. It wraps the stream, and charges each message to its tenant.
 type call struct {
 	grpc.ServerStream
 	ctx        context.Context
@@ -26,9 +25,10 @@ type call struct {
 	// manyRequests is set if the client streams them, and probesHealth if the call is etcdctl's check.
 	manyRequests, probesHealth bool
 
-	// request is held until the call ends, and answer until its message has been taken.
+	// request is charged until the call ends, and answer until the client has taken its message.
 	request, answer budget.Claim
-	gathered        gathered
+	// firstPages go out together with the next message.
+	firstPages firstPages
 }
 
 type callKey struct{}
@@ -37,7 +37,7 @@ func callOf(ctx context.Context) *call { return ctx.Value(callKey{}).(*call) }
 
 func (c *call) Context() context.Context { return c.ctx }
 
-// method is one of a service's, as a stream.
+// method is a service's method, served as a stream.
 type method struct {
 	grpc.StreamDesc
 	forAdministrators bool
@@ -85,7 +85,9 @@ func runWithKeys(ctx context.Context, request any, _ *grpc.UnaryServerInfo, hand
 func (s *Server) serveCall(m method, services any, stream grpc.ServerStream) (err error) {
 	client, _ := peer.FromContext(stream.Context())
 	connection := client.AuthInfo.(*connection)
-	t, started := connection.tenant, time.Now()
+	// The connection may have closed already, and left its tenant.
+	t, started := s.enter(connection.tenant.name), time.Now()
+	defer s.leave(t)
 	c := &call{
 		ServerStream: stream, server: s, connection: connection, tenant: t, keys: keyspace{t.cluster.Load()},
 		manyRequests: m.ClientStreams, request: t.memory.requests.NewClaim(), answer: t.memory.answers.NewClaim(),
@@ -108,7 +110,7 @@ func (c *call) run(m method, services any) error {
 	}
 	switch {
 	case c.keys.Cluster == nil:
-		return c.stranger()
+		return badNameError{engine.CheckTenantName(c.connection.commonName())}
 	case m.forAdministrators && !t.administers:
 		return errNotAdministrator
 	case !open.TryAcquire(1):
@@ -122,36 +124,10 @@ func (c *call) run(m method, services any) error {
 	defer standing.Release()
 	defer c.request.Release()
 	defer c.answer.Release()
-	defer c.gathered.close()
+	defer c.firstPages.close()
 	// A compressed copy of an answer would be memory that nobody is charged for.
 	if err := grpc.SetSendCompressor(c.ctx, encoding.Identity); err != nil {
 		return err
 	}
 	return m.Handler(services, c)
-}
-
-func (c *call) stranger() error {
-	name := ""
-	if c.connection.secured != nil {
-		name = commonName(new(c.connection.secured.ConnectionState()))
-	}
-	return strangerError{engine.CheckTenantName(name)}
-}
-
-// withKeys runs use, and once more if it turns out that the tenant has got or lost own keys. The first run then had no effect.
-func (c *call) withKeys(ctx context.Context, use func() error) error {
-	err := use()
-	if !c.server.confined(c.tenant) || !errors.Is(err, engine.ErrOutside) && !errors.Is(err, engine.ErrKeysMoved) {
-		return err
-	}
-	now, lookErr := c.server.engine.LookUpTenant(ctx, c.tenant.name)
-	if lookErr != nil {
-		return lookErr
-	}
-	if now.Keyspace() == c.keys.Keyspace() {
-		return err
-	}
-	c.tenant.cluster.Store(now)
-	c.keys = keyspace{now}
-	return use()
 }

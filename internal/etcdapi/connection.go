@@ -1,7 +1,10 @@
 package etcdapi
 
 import (
+	"context"
 	"crypto/tls"
+	"errors"
+	"io"
 	"maps"
 	"net"
 	"slices"
@@ -11,7 +14,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/budget"
 )
 
-// connection is a client's, with the tenant that it is charged to.
+// connection is a client's connection, with the tenant that it is charged to.
 type connection struct {
 	net.Conn
 	server *Server
@@ -31,26 +34,53 @@ type connection struct {
 	watchFailures atomic.Int64
 }
 
-// accept finds out whose a new connection is, and charges it to them.
+// accept finds a new connection's tenant, and charges the connection to it.
 func (s *Server) accept(raw net.Conn) (*connection, error) {
 	c := &connection{Conn: raw, server: s, closed: make(chan struct{})}
-	var state *tls.ConnectionState
-	if secured, ok := raw.(*tls.Conn); ok {
-		if err := c.handshake(secured); err != nil {
+	if c.secured, _ = raw.(*tls.Conn); c.secured != nil {
+		if err := c.handshake(); err != nil {
 			return nil, err
 		}
-		c.secured, state = secured, new(secured.ConnectionState())
 	}
-	c.tenant = s.identify(state)
+	c.tenant = s.enter(s.tenantNameOf(c))
 	c.memory = c.tenant.memory.standing.NewClaim()
 	if !c.memory.TryResize(connectionBytes) {
 		s.refusals.note(c, reasonMemory, errNoMemory)
+		c.forget()
 		return nil, errNoMemory
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.connections[c] = struct{}{}
 	return c, nil
+}
+
+// handshake gives up the place that the listener found for the connection. gRPC has set its deadline.
+func (c *connection) handshake() error {
+	s := c.server
+	err := c.secured.HandshakeContext(context.Background())
+	hadPlace := s.pools.handshakes.Release(c.secured)
+	switch {
+	case s.draining.Err() != nil:
+	case !hadPlace:
+		err = errSlowHandshake
+		s.refusals.note(c, reasonLimit, err)
+	case errors.Is(err, io.EOF): // A load balancer's probe only connects.
+	case err != nil:
+		s.refusals.note(c, reasonTLS, err)
+	}
+	return err
+}
+
+// commonName returns the name in the client's verified certificate, or "".
+func (c *connection) commonName() string {
+	if c.secured == nil {
+		return ""
+	}
+	if chains := c.secured.ConnectionState().VerifiedChains; len(chains) > 0 {
+		return chains[0][0].Subject.CommonName
+	}
+	return ""
 }
 
 // AuthType makes a connection gRPC's AuthInfo, through which each call finds it.
@@ -86,13 +116,14 @@ func (c *connection) forget() {
 	c.closeOnce.Do(func() {
 		close(c.closed)
 		c.memory.Release()
+		c.server.leave(c.tenant)
 		c.server.mu.Lock()
 		defer c.server.mu.Unlock()
 		delete(c.server.connections, c)
 	})
 }
 
-// drop ends a connection at once. TLS's own goodbye would wait for a client that does not read.
+// drop ends a connection at once. TLS's closing message would wait for a client that does not read.
 func (c *connection) drop(reason reason, cause error) {
 	c.server.refusals.note(c, reason, cause)
 	if c.secured != nil {

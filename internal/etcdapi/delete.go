@@ -13,10 +13,10 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// parallelDeletes fills the transactions that a flood of writes may have.
+// parallelDeletes fills the three transactions that the committer lets one flood of writes use.
 const parallelDeletes = 3 * revision.Slots
 
-// DeleteRange deletes the keys that a range holds when the call starts. A commit
+// DeleteRange deletes the keys that a range contains when the call starts. A commit
 // has room for few, so each goes at a revision of its own, and a failure leaves the rest.
 func (s *service) DeleteRange(ctx context.Context, request *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
 	if len(request.RangeEnd) == 0 {
@@ -61,13 +61,13 @@ func (s *service) DeleteRange(ctx context.Context, request *pb.DeleteRangeReques
 			response.PrevKvs = previous
 			return response, nil
 		}
-		if err := c.gather(&pb.DeleteRangeResponse{PrevKvs: previous}); err != nil {
+		if err := c.addPage(&pb.DeleteRangeResponse{PrevKvs: previous}); err != nil {
 			return nil, err
 		}
 	}
 }
 
-// deleteAll deletes the rows' keys, whatever they hold by then, and returns the results of those that were still there.
+// deleteAll deletes the rows' keys, whatever their values are by then, and returns the results of those that were still there.
 func (k keyspace) deleteAll(ctx context.Context, rows []table.Row, keepPrevious bool) ([]kv.Result, error) {
 	results := make([]kv.Result, len(rows))
 	deletes, ctx := errgroup.WithContext(ctx)

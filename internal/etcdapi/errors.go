@@ -24,11 +24,11 @@ var (
 	errNotAdministrator = errors.New("only a certificate that --admin-name names may use the Auth API")
 )
 
-// strangerError refuses a certificate whose name cannot be a tenant's.
-type strangerError struct{ error }
+// badNameError refuses a certificate whose name cannot be a tenant's.
+type badNameError struct{ error }
 
 // refusal is an answer that this package chose. Spanner's errors have gRPC codes
-// too, but theirs must not reach a client, which could take one as leave to write again.
+// too, but theirs must not reach a client, which might conclude that it is safe to write again.
 type refusal struct{ error }
 
 func refuse(code codes.Code, message string) error { return refusal{status.Error(code, message)} }
@@ -72,7 +72,7 @@ func (c *call) classify(err error) (reason, error) {
 	switch {
 	case errors.Is(err, engine.ErrOutside):
 		return reasonPermission, c.outside()
-	case errors.Is(err, errNotAdministrator), errors.As(err, &strangerError{}), errors.As(err, new(*engine.GrantError)):
+	case errors.Is(err, errNotAdministrator), errors.As(err, &badNameError{}), errors.As(err, new(*engine.GrantError)):
 		return reasonPermission, rpctypes.ErrGRPCPermissionDenied
 	case errors.As(err, new(*engine.AccessError)), errors.As(err, new(*engine.ClosedError)), errors.Is(err, engine.ErrKeysMoved):
 		return reasonState, status.Error(codes.FailedPrecondition, err.Error())

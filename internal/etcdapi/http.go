@@ -15,7 +15,7 @@ const healthTimeout = 5 * time.Second
 
 var errShuttingDown = errors.New("the server is shutting down")
 
-// OperatorHandler serves the HTTP paths with nothing withheld, for a port that tenants cannot reach.
+// OperatorHandler serves the HTTP paths with nothing hidden, for a port that tenants cannot reach.
 func (s *Server) OperatorHandler() http.Handler { return s.handler(true) }
 
 // HealthHandler serves the HTTP paths that anyone may see.

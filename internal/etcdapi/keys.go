@@ -2,6 +2,8 @@ package etcdapi
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"strings"
 	"time"
 
@@ -25,9 +27,28 @@ var errReservedKey = refuse(codes.InvalidArgument, "spannerstore reserves the ke
 // keyspace turns a client's keys into stored ones, and back. Its cluster confines them.
 type keyspace struct{ *engine.Cluster }
 
+// withKeys runs use with the tenant's last known keyspace. If the tenant turns out to have got or lost
+// own keys since, that run had no effect, and use runs once more with the new keyspace.
+func (c *call) withKeys(ctx context.Context, use func() error) error {
+	err := use()
+	if !c.server.confined(c.tenant) || !errors.Is(err, engine.ErrOutside) && !errors.Is(err, engine.ErrKeysMoved) {
+		return err
+	}
+	now, lookErr := c.server.engine.LookUpTenant(ctx, c.tenant.name)
+	if lookErr != nil {
+		return lookErr
+	}
+	if now.Keyspace() == c.keys.Keyspace() {
+		return err
+	}
+	c.tenant.cluster.Store(now)
+	c.keys = keyspace{now}
+	return use()
+}
+
 // storedRange returns the rows that a client's key and range end name.
 //
-// Invariant: the result is the tenant's compact_rev_key, or holds no reserved row.
+// Invariant: the result is the tenant's compact_rev_key, or contains no reserved row.
 func (k keyspace) storedRange(key, end []byte) (table.Range, error) {
 	named := table.Range{Start: string(key), End: string(end)}
 	switch {
@@ -47,14 +68,20 @@ func (k keyspace) storedRange(key, end []byte) (table.Range, error) {
 
 // storedKey returns the row of a key that a client may write.
 func (k keyspace) storedKey(key []byte) (string, error) {
-	keys, err := k.storedRange(key, nil)
+	keys, err := k.nonEmptyRange(key, nil, errReservedKey)
+	return keys.Start, err
+}
+
+// nonEmptyRange is storedRange for a call that needs at least one key. If there is none, it returns ifEmpty.
+func (k keyspace) nonEmptyRange(key, end []byte, ifEmpty error) (table.Range, error) {
+	keys, err := k.storedRange(key, end)
 	switch {
 	case err != nil || !keys.Empty():
-		return keys.Start, err
+		return keys, err
 	case k.Holds(keys):
-		return "", errReservedKey
+		return keys, ifEmpty
 	default:
-		return "", engine.ErrOutside
+		return keys, engine.ErrOutside
 	}
 }
 

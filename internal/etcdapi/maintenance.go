@@ -59,7 +59,7 @@ func (s *service) MemberList(context.Context, *pb.MemberListRequest) (*pb.Member
 	return &pb.MemberListResponse{Header: s.header(0), Members: []*pb.Member{self}}, nil
 }
 
-// Alarm lists none. A quota needs no alarm to be cleared, and there is no copy to diverge.
+// Alarm lists none. Passing a quota raises none, and there are no members that could disagree.
 func (s *service) Alarm(_ context.Context, request *pb.AlarmRequest) (*pb.AlarmResponse, error) {
 	if request.Action != pb.AlarmRequest_GET {
 		return nil, unimplemented("raising or clearing an alarm")
@@ -78,7 +78,8 @@ func (s *service) Snapshot(_ *pb.SnapshotRequest, stream pb.Maintenance_Snapshot
 		return errTooMany
 	}
 	defer c.tenant.snapshots.Release(1)
-	// The export is an operator's, and would read a suspended tenant or the name's next holder too.
+	// Export reads as an operator does, whatever the record says. So the tenant must be
+	// allowed to read before and after it, and be in the same life.
 	var life revision.Revision
 	if err := c.withKeys(ctx, func() (err error) {
 		life, err = c.keys.Life(ctx)

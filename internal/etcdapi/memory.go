@@ -40,23 +40,23 @@ const (
 	// engineBytes is left for the program, the commits in flight, the feed and replays.
 	engineBytes = 128 << 20
 	// A tenant's answers may take as much of TMPDIR as gRPC's largest message.
-	tenantSpoolBytes = 2 << 30
-	spoolBytes       = 4 * tenantSpoolBytes
+	tenantDiskBytes = 2 << 30
+	diskBytes       = 4 * tenantDiskBytes
 )
 
 // pools are a replica's memory. A call claims from them in the order of the fields and
-// never waits for the first, so whoever holds what another waits for can always finish.
+// never waits for the first, so a call that has what another waits for can always finish.
 type pools struct {
 	// standing is for connections, open calls and watches.
 	standing, requests, answers *budget.Pool
-	// spool is on disk.
-	spool *budget.Pool
+	// disk is for the pages of large answers that wait in TMPDIR.
+	disk *budget.Pool
 	// handshakes is for the connections that have yet to show a certificate.
 	handshakes *budget.Connections
 }
 
 // accounts are one tenant's part in each pool.
-type accounts struct{ standing, requests, answers, spool *budget.Account }
+type accounts struct{ standing, requests, answers, disk *budget.Account }
 
 func newPools(options Options, historyBytes int64) pools {
 	whole := max(cmp.Or(options.MemoryBytes, DefaultMemoryBytes), historyBytes+LeastMemoryBytes)
@@ -76,7 +76,7 @@ func newPools(options Options, historyBytes int64) pools {
 		standing:   pool(usable*3/4-handshakes*handshakeBytes, share/2),
 		requests:   pool(usable/16, share/8),
 		answers:    pool(usable*3/16, share/4),
-		spool:      budget.NewPool(spoolBytes, tenantSpoolBytes),
+		disk:       budget.NewPool(diskBytes, tenantDiskBytes),
 		handshakes: budget.NewConnections(int(handshakes), handshakePatience),
 	}
 }
@@ -84,6 +84,6 @@ func newPools(options Options, historyBytes int64) pools {
 func (p pools) newAccounts(onMemory func(bytes float64)) accounts {
 	return accounts{
 		standing: p.standing.NewAccount(onMemory), requests: p.requests.NewAccount(onMemory), answers: p.answers.NewAccount(onMemory),
-		spool: p.spool.NewAccount(func(float64) {}),
+		disk: p.disk.NewAccount(func(float64) {}),
 	}
 }

@@ -3,6 +3,7 @@ package etcdapi
 import (
 	"context"
 	"math"
+	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -15,7 +16,7 @@ import (
 // Range reads one key or a range of them, at the current revision or a past one.
 func (s *service) Range(ctx context.Context, request *pb.RangeRequest) (*pb.RangeResponse, error) {
 	return s.read(ctx, request, func(page []*mvccpb.KeyValue) error {
-		return callOf(ctx).gather(&pb.RangeResponse{Kvs: page})
+		return callOf(ctx).addPage(&pb.RangeResponse{Kvs: page})
 	})
 }
 
@@ -49,7 +50,8 @@ func (s *Server) read(ctx context.Context, request *pb.RangeRequest, emit func([
 		if err != nil {
 			return nil, err
 		}
-		s.hurryCaches(c.tenant, keys.Start, current)
+		// An apiserver reads a resource's own key to learn the current revision, and then waits for that resource's cache.
+		s.backend.Broadcaster.HurryCaches(strings.TrimSuffix(keys.Start, "/")+"/", current)
 		return answerGet(s.header(current), request, c.keys.show(row)), nil
 	}
 
@@ -98,7 +100,7 @@ func (s *Server) read(ctx context.Context, request *pb.RangeRequest, emit func([
 	return response, nil
 }
 
-// get reads a key once the call's answer has so much room.
+// get claims room bytes for the call's answer, and then reads a key.
 func (c *call) get(key string, room int64) (*table.Row, revision.Revision, error) {
 	if err := c.answer.Await(c.ctx, room); err != nil {
 		return nil, 0, err

@@ -1,44 +1,73 @@
 package etcdapi
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/mem"
+	"google.golang.org/grpc/test/bufconn"
 	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/spannerstore/spannerstore/internal/budget"
 )
 
 const (
-	// arrivalLimit is how long a request that holds memory may take to arrive.
+	// arrivalLimit is how long a request that has been charged may take to arrive.
 	arrivalLimit = 20 * time.Second
-	// mostParts is more messages than etcd's 128 operations in each list of a transaction make.
+	// mostParts limits the messages nested in a request. It allows etcd's 128 operations in each list of a transaction.
 	mostParts = 1000
 )
 
 var errSlowRequest = fmt.Errorf("a request took over %s to arrive", arrivalLimit)
 
-// wire is gRPC's own stream. Only through it can a message's length be learned before the message is let in.
+// wire is the part of gRPC's private stream that gives a message's length before the message is
+// read. No public interface does, and without it a request could not be charged before it is in memory.
 type wire interface {
 	ReadMessageHeader(header []byte) error
 	Read(length int) (mem.BufferSlice, error)
 }
 
+// checkGRPC fails if the program is linked with a version of gRPC whose stream is
+// no wire. Only a handler sees that stream, so it makes one call within the process.
+func checkGRPC() error {
+	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {
+		if _, ok := grpc.ServerTransportStreamFromContext(stream.Context()).(wire); !ok {
+			return errors.New("its streams do not give a request's length; use the version in spannerstore's go.mod")
+		}
+		return stream.SendMsg(&emptypb.Empty{})
+	}))
+	listener := bufconn.Listen(smallMessage)
+	var serving sync.WaitGroup
+	serving.Go(func() { _ = server.Serve(listener) }) // It fails only by being stopped.
+	defer serving.Wait()
+	defer server.Stop()
+	dial := func(ctx context.Context, _ string) (net.Conn, error) { return listener.DialContext(ctx) }
+	client, err := grpc.NewClient("passthrough:///memory", grpc.WithContextDialer(dial), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	if err != nil {
+		return err
+	}
+	defer client.Close()
+	if err := client.Invoke(context.Background(), "/spannerstore/Check", &emptypb.Empty{}, &emptypb.Empty{}); err != nil {
+		return fmt.Errorf("the etcd endpoint cannot run on gRPC %s: %w", grpc.Version, err)
+	}
+	return nil
+}
+
 // RecvMsg implements grpc.ServerStream.
 func (c *call) RecvMsg(message any) error {
-	in, ok := grpc.ServerTransportStreamFromContext(c.ctx).(wire)
-	if !ok {
-		// A program may link a version of gRPC that this was not written for. Its requests are then not charged.
-		return c.ServerStream.RecvMsg(message)
-	}
+	in := grpc.ServerTransportStreamFromContext(c.ctx).(wire) // Serve has checked this.
 	if c.manyRequests {
 		claim := c.tenant.memory.requests.NewClaim()
 		defer claim.Release()
@@ -68,7 +97,7 @@ func (c *call) receive(in wire, claim *budget.Claim, most int, message proto.Mes
 	case size > int64(most):
 		return errTooLarge
 	case size > smallMessage:
-		// It is there twice while it is decoded.
+		// It is in memory twice while it is decoded.
 		if err := c.awaitUnread(claim, 2*size); err != nil {
 			return err
 		}
@@ -114,7 +143,7 @@ func decode(data []byte, message proto.Message) error {
 	return nil
 }
 
-// partsLeft subtracts the messages within one from left. Each can take two bytes on the wire, and a hundred once it is decoded.
+// partsLeft subtracts the number of nested messages from left. Each can take two bytes on the wire, and a hundred once it is decoded.
 func partsLeft(data []byte, message protoreflect.MessageDescriptor, left int) int {
 	for len(data) > 0 && left >= 0 {
 		number, kind, length := protowire.ConsumeField(data)
@@ -129,15 +158,4 @@ func partsLeft(data []byte, message protoreflect.MessageDescriptor, left int) in
 		data = data[length:]
 	}
 	return left
-}
-
-// codec passes on the bytes that SendMsg has encoded.
-type codec struct{}
-
-func (codec) Name() string { return "proto" }
-
-func (codec) Marshal(encoded any) (mem.BufferSlice, error) { return encoded.(mem.BufferSlice), nil }
-
-func (codec) Unmarshal(data mem.BufferSlice, message any) error {
-	return decode(data.Materialize(), message.(proto.Message))
 }

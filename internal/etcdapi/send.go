@@ -9,31 +9,31 @@ import (
 )
 
 const (
-	// While others wait for the memory that a message holds, its client may take nothing for
+	// While others wait for the memory that a message uses, its client may take nothing for
 	// stallLimit, and may take slowLimit in all. A leader loses its lease after ten seconds.
 	stallLimit = 5 * time.Second
 	slowLimit  = time.Minute
-	// watchedBytes is the least room in a buffer of whose release gRPC tells.
-	watchedBytes = 1<<10 + 1
+	// gRPC reports that it has freed a buffer only if the buffer has room for trackedBytes.
+	trackedBytes = 1<<10 + 1
 )
 
 var errStalled = errors.New("it does not take its answers or events, and others wait for their memory")
 
-// SendMsg implements grpc.ServerStream. It sends what has been gathered and then message, and
+// SendMsg implements grpc.ServerStream. It sends the first pages and the message as one, and
 // returns once the client has taken that, or never will. The call's answer is then free again.
 func (c *call) SendMsg(sent any) error {
 	defer c.answer.Release()
 	message := sent.(proto.Message)
 	size, taken := proto.Size(message), make(chan struct{})
 	pool := poolFor(size)
-	buffer := pool.Get(max(size, watchedBytes))
+	buffer := pool.Get(max(size, trackedBytes))
 	encoded, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend((*buffer)[:0], message)
 	if err != nil {
 		return err
 	}
 	*buffer = encoded
-	c.answer.Shrink(int64(cap(encoded)) + c.gathered.spoolRoom())
-	parts := append(c.gathered.take(), mem.NewBuffer(buffer, onRelease(func() {
+	c.answer.Shrink(int64(cap(encoded)) + c.firstPages.readingRoom())
+	parts := append(c.firstPages.take(), mem.NewBuffer(buffer, onRelease(func() {
 		pool.Put(buffer)
 		close(taken)
 	})))
@@ -85,3 +85,13 @@ type onRelease func()
 func (onRelease) Get(length int) *[]byte { return new(make([]byte, length)) }
 
 func (f onRelease) Put(*[]byte) { f() }
+
+// codec passes on the bytes that SendMsg has encoded.
+type codec struct{}
+
+func (codec) Name() string { return "proto" }
+
+func (codec) Marshal(encoded any) (mem.BufferSlice, error) { return encoded.(mem.BufferSlice), nil }
+
+// Unmarshal is never called, as RecvMsg decodes requests itself.
+func (codec) Unmarshal(mem.BufferSlice, any) error { return errors.ErrUnsupported }

@@ -4,9 +4,9 @@
 // served exactly is refused as Unimplemented, by name. docs/endpoint.md lists each
 // difference. A server keeps nothing that another needs, so replicas do not talk.
 //
-// A connection is let in by handshakes.go, and charged to its certificate's tenant in connection.go. A call is
-// admitted in calls.go, and its messages are charged in receive.go and send.go, from the pools of memory.go.
-// keys.go turns its keys into stored ones, and the tenant's cluster confines those.
+// A connection comes in through listener.go, and connection.go charges it to its certificate's tenant. calls.go admits
+// a call, and receive.go and send.go charge its messages to the pools of memory.go. keys.go turns its keys into
+// stored ones, which the tenant's cluster confines. An event goes from the broadcaster through watch.go.
 package etcdapi
 
 import (
@@ -26,7 +26,6 @@ import (
 	"google.golang.org/grpc/keepalive"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -63,16 +62,25 @@ type Options struct {
 
 // Backend is what a server needs of the process's backend.
 type Backend struct {
-	Engine *engine.Engine
-	// Subscribe follows a watch's changes.
-	Subscribe func(engine.Watch, history.Audience) Subscription
+	Engine      *engine.Engine
+	Broadcaster Broadcaster
 	// Servable returns why watches cannot be served now, without asking Spanner.
 	Servable func() error
 	// NoSize keeps Status from reading every row.
 	NoSize           bool
 	ProgressInterval time.Duration
-	// HistoryBytes is the most that the broadcaster holds.
+	// HistoryBytes is the most memory that the broadcaster uses.
 	HistoryBytes int64
+}
+
+// Broadcaster passes the feed's changes to watches. A directory is a resource's stored key prefix, with its last slash.
+type Broadcaster interface {
+	// Subscribe follows a watch's changes. A watch cache also gets progress at regular intervals.
+	Subscribe(watch engine.Watch, forCache bool, client net.Conn) Subscription
+	// HurryCaches makes the watch caches of a directory hear of the current revision at once.
+	HurryCaches(directory string, current revision.Revision)
+	// HasCache reports whether a client has a watch cache of a directory.
+	HasCache(directory string, client net.Conn) bool
 }
 
 // Subscription is one watch's place in the broadcaster.
@@ -80,10 +88,10 @@ type Subscription interface {
 	// Next waits for changes, which are valid until the next call, or for a report
 	// of progress: a revision up to which, after these changes, nothing more will come.
 	Next(ctx context.Context) (changes []table.Change, progress revision.Revision, err error)
-	// PutBack lets go of the last changes from one on, so that Next returns them again.
+	// PutBack frees the last changes from first on, and makes Next return them again.
 	PutBack(first revision.Revision)
-	// ReportProgressUpTo asks for reports until one has reached goal. Any goroutine may call it.
-	ReportProgressUpTo(goal revision.Revision)
+	// RequestProgress asks for reports until one has reached goal. Any goroutine may call it, until Close.
+	RequestProgress(goal revision.Revision)
 	Close()
 }
 
@@ -137,17 +145,17 @@ func New(backend Backend, options Options) *Server {
 	}
 	s.draining, s.startDraining = context.WithCancel(context.Background())
 
-	sorter := newSorter(s)
+	sharer := newPortSharer(s)
 	s.http = &http.Server{Handler: s.handler(!options.Tenants), ReadHeaderTimeout: handshakeTimeout, IdleTimeout: time.Minute, MaxHeaderBytes: maxHeaderBytes}
-	s.goroutines.Go(func() { _ = s.http.Serve(sorter) }) // It fails only by being closed.
+	s.goroutines.Go(func() { _ = s.http.Serve(sharer) }) // It fails only by being closed.
 	s.grpc = grpc.NewServer(
-		grpc.Creds(sorter),
+		grpc.Creds(sharer),
 		grpc.ConnectionTimeout(handshakeTimeout),
 		grpc.WaitForHandlers(true),
-		grpc.MaxRecvMsgSize(options.MaxRequestBytes),
 		grpc.MaxHeaderListSize(maxHeaderBytes),
 		grpc.ForceServerCodecV2(codec{}),
-		// A window that grew would let a client send what has not been admitted. The connection's holds nothing back.
+		// A stream's window must not grow, or a client could send what has not been charged.
+		// The connection's window is only large enough never to be the limit.
 		grpc.StaticStreamWindowSize(windowBytes),
 		grpc.StaticConnWindowSize(16<<20),
 		// An apiserver has a connection for each resource, and most are idle.
@@ -170,6 +178,9 @@ func New(backend Backend, options Options) *Server {
 
 // Serve answers on listener until Drain or Close, which close it. It then returns nil.
 func (s *Server) Serve(listener net.Listener) error {
+	if err := checkGRPC(); err != nil {
+		return errors.Join(err, listener.Close())
+	}
 	if err := s.grpc.Serve(handshakeListener{listener, s}); !errors.Is(err, grpc.ErrServerStopped) {
 		return err
 	}

@@ -1,7 +1,6 @@
 package etcdapi
 
 import (
-	"crypto/tls"
 	"slices"
 	"sync/atomic"
 
@@ -15,40 +14,55 @@ import (
 // A server without tenants has one, with no name.
 type tenant struct {
 	name string
-	// cluster is nil for strangers, whose name cannot be a tenant's. It is replaced when the tenant gets or loses own keys.
+	// cluster is nil if the certificate's name cannot be a tenant's. It is replaced when the tenant gets or loses own keys.
 	cluster     atomic.Pointer[engine.Cluster]
 	administers bool
 	metrics     *metrics.Tenant
 
 	memory                                accounts
 	requests, streams, watches, snapshots *semaphore.Weighted
-	caches                                cacheWatches
+	// users counts its connections and calls. The server's lock guards it.
+	users int
 }
 
 // confined reports whether the tenant must learn nothing of others.
 func (s *Server) confined(t *tenant) bool { return s.options.Tenants && !t.administers }
 
-// identify returns the tenant that a verified certificate names. state is nil without TLS.
-func (s *Server) identify(state *tls.ConnectionState) *tenant {
-	name := ""
-	if s.options.Tenants {
-		name = commonName(state)
+// tenantNameOf returns the name of a connection's tenant, or "" if it has none.
+func (s *Server) tenantNameOf(c *connection) string {
+	name := c.commonName()
+	if s.options.Tenants && (slices.Contains(s.options.AdminNames, name) || engine.CheckTenantName(name) == nil) {
+		return name
 	}
-	administers := name != "" && slices.Contains(s.options.AdminNames, name)
-	if !administers && engine.CheckTenantName(name) != nil {
-		name = ""
-	}
+	return ""
+}
+
+// enter returns a tenant for one of its connections or calls, which must leave it again.
+func (s *Server) enter(name string) *tenant {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.tenants[name] == nil {
-		s.tenants[name] = s.newTenant(name, administers)
+		s.tenants[name] = s.newTenant(name)
 	}
+	s.tenants[name].users++
 	return s.tenants[name]
 }
 
-func (s *Server) newTenant(name string, administers bool) *tenant {
+// leave frees a tenant, with its accounts of memory and its metrics, once its last connection and call have ended.
+func (s *Server) leave(t *tenant) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	t.users--
+	if t.users == 0 {
+		delete(s.tenants, t.name)
+		t.metrics.Close()
+	}
+}
+
+func (s *Server) newTenant(name string) *tenant {
+	administers := name != "" && slices.Contains(s.options.AdminNames, name)
 	t := &tenant{
-		name: name, administers: administers, metrics: metrics.ForTenant(s.engine.Database(), name),
+		name: name, administers: administers, metrics: metrics.OpenTenant(s.engine.Database(), name),
 		requests:  semaphore.NewWeighted(int64(s.options.MaxRequests)),
 		streams:   semaphore.NewWeighted(int64(s.options.MaxStreams)),
 		watches:   semaphore.NewWeighted(int64(s.options.MaxWatches)),
@@ -64,11 +78,4 @@ func (s *Server) newTenant(name string, administers bool) *tenant {
 		t.cluster.Store(s.engine.Cluster(""))
 	}
 	return t
-}
-
-func commonName(state *tls.ConnectionState) string {
-	if state == nil || len(state.VerifiedChains) == 0 {
-		return ""
-	}
-	return state.VerifiedChains[0][0].Subject.CommonName
 }

@@ -22,6 +22,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"k8s.io/apiserver/pkg/storage/etcd3"
+	"k8s.io/component-base/metrics/legacyregistry"
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -272,7 +273,7 @@ func TestFloodAtMostDoublesAnotherTenantsP99(t *testing.T) {
 	quiet := map[int64]map[string]time.Duration{}
 	for name, f := range map[string]flood{
 		"small writes": {300, 0, true, writes(100, 300)},
-		// The history holds this flood. Otherwise a resuming watch reads it from Spanner, in a time that follows its bytes.
+		// The history has room for this flood. Otherwise a resuming watch reads it from Spanner, in a time that follows its bytes.
 		"large writes": {6, 4 << 30, true, writes(70<<10, 6)},
 		// Each client writes once, and then they wait their turns in the replica.
 		"writes of 1.9 MiB": {30, 4 << 30, true, func(ctx context.Context, client *clientv3.Client, id int, past []int64) {
@@ -308,4 +309,38 @@ func TestFloodAtMostDoublesAnotherTenantsP99(t *testing.T) {
 			assert.LessOrEqual(t, flooded[what], most, "%s during a flood of %s", what, name)
 		}
 	}
+}
+
+func TestTenantIsFreedWithItsLastConnection(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		hasSeries := func() bool {
+			for _, family := range succeeds(legacyregistry.DefaultGatherer.Gather())(c) {
+				for _, series := range family.GetMetric() {
+					if strings.HasPrefix(family.GetName(), "spannerstore_endpoint_") && strings.Contains(series.String(), `"leaving"`) {
+						return true
+					}
+				}
+			}
+			return false
+		}
+		refusals := func() float64 { return c.metric("endpoint_refusals_total", map[string]string{"reason": "permission"}) }
+		r, refusedBefore := c.start(spannerstore.EtcdConfig{Tenants: true, MaxWatches: 1}), refusals()
+		for round := 1; round <= 2; round++ {
+			first, last := c.client("leaving", r), c.client("leaving", r)
+			w := last.Watch(c.Context(), "/leaving/k", clientv3.WithRev(c.put(last, "/leaving/k", "")))
+			c.events(w, 1)
+			require.Error(c, fails(first.Get(c.Context(), "/other/k")))
+			require.NoError(c, first.Close())
+			time.Sleep(time.Second)
+			require.Positive(c, c.charged("leaving"))
+			again := c.client("leaving", r)
+			require.True(c, c.next(again.Watch(c.Context(), "/leaving/k")).Canceled, "the tenant's limit was forgotten")
+
+			require.NoError(c, again.Close())
+			require.NoError(c, last.Close())
+			time.Sleep(time.Second)
+			require.False(c, hasSeries())
+			require.EqualValues(c, round, refusals()-refusedBefore, "a refusal left with its tenant")
+		}
+	})
 }

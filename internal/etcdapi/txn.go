@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
@@ -39,7 +40,7 @@ func (s *service) Txn(ctx context.Context, request *pb.TxnRequest) (*pb.TxnRespo
 		}
 	}
 	for {
-		// The room is for the write too, which must not give up the row to wait for more.
+		// This claims the room for the write's answer too, so that the row is never in memory while the call waits for room.
 		row, current, err := t.get(t.key, max(roomFor(request.Success), roomFor(request.Failure), rowBytes))
 		if err != nil {
 			return nil, err
@@ -47,7 +48,10 @@ func (s *service) Txn(ctx context.Context, request *pb.TxnRequest) (*pb.TxnRespo
 		succeeds := t.succeeds(row)
 		branch := t.branch(succeeds)
 		if !succeeds && len(branch) == 0 {
-			s.hurryCachesAbove(t.tenant, t.key, current)
+			// From Kubernetes 1.38, an apiserver follows a conflict by waiting for the resource's cache to reach this revision.
+			for _, directory := range resourceDirectories(t.key) {
+				s.backend.Broadcaster.HurryCaches(directory, current)
+			}
 		}
 		if op := writeIn(branch); op == nil || op.GetRequestDeleteRange() != nil && row == nil {
 			return t.respond(succeeds, current, row, row), nil
@@ -66,7 +70,7 @@ type txn struct {
 
 func (t txn) succeeds(row *table.Row) bool {
 	shown := t.keys.show(row)
-	return !slices.ContainsFunc(t.request.Compare, func(c *pb.Compare) bool { return !holds(c, shown) })
+	return !slices.ContainsFunc(t.request.Compare, func(c *pb.Compare) bool { return !isTrue(c, shown) })
 }
 
 func (t txn) branch(succeeds bool) []*pb.RequestOp {
@@ -116,11 +120,9 @@ func (t txn) write(succeeds bool, seen *table.Row) (*pb.TxnResponse, error) {
 	if err != nil || !result.Applied {
 		return nil, err
 	}
-	if t.updatesObject(put) {
-		t.server.engine.HoldAnswer(t.ctx, t.key, result.Revision, t.tenant.caches.coverOn(t.connection, t.key))
-	}
 	var after *table.Row
 	if put != nil {
+		t.delayAnswer(result.Revision)
 		after = &table.Row{Key: t.key, Value: write.Value, Revision: result.Revision, TTL: write.TTL}
 	}
 	response := t.respond(succeeds, result.Revision, result.Previous, after)
@@ -132,14 +134,26 @@ func (t txn) write(succeeds bool, seen *table.Row) (*pb.TxnResponse, error) {
 	return response, nil
 }
 
-// updatesObject reports whether put is an apiserver's update. Only Events have a lease, and they have no watch cache.
-func (t txn) updatesObject(put *pb.PutRequest) bool {
-	compares := t.request.Compare
-	return put != nil && put.Lease == 0 && len(compares) == 1 && compares[0].GetModRevision() != 0
+// delayAnswer delays the answer to a put until its event, if the put is an apiserver's update.
+func (t txn) delayAnswer(written revision.Revision) {
+	if compares := t.request.Compare; len(compares) != 1 || compares[0].GetModRevision() == 0 {
+		return
+	}
+	cachedHere := slices.ContainsFunc(resourceDirectories(t.key), func(directory string) bool {
+		return t.server.backend.Broadcaster.HasCache(directory, t.connection)
+	})
+	t.server.engine.DelayAnswer(t.ctx, t.key, written, cachedHere)
 }
 
-// holds evaluates a comparison that checkTxn has passed. found is nil for a missing key.
-func holds(c *pb.Compare, found *mvccpb.KeyValue) bool {
+// resourceDirectories returns the two directories that could be that of an
+// object's resource. Its key ends either in its name, or in its namespace and its name.
+func resourceDirectories(key string) []string {
+	parent := key[:strings.LastIndexByte(key, '/')+1]
+	return []string{parent, parent[:strings.LastIndexByte(strings.TrimSuffix(parent, "/"), '/')+1]}
+}
+
+// isTrue evaluates a comparison that checkTxn has passed. found is nil for a missing key.
+func isTrue(c *pb.Compare, found *mvccpb.KeyValue) bool {
 	// Any positive number compares with zero as the true one would.
 	atLeastOne := min(found.GetModRevision(), 1)
 	var order int

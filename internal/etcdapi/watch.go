@@ -5,14 +5,12 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync/atomic"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
 	"github.com/spannerstore/spannerstore/internal/budget"
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -30,31 +28,25 @@ type watch struct {
 	id           int64
 	request      *pb.WatchCreateRequest
 	keys         keyspace
-	granted      engine.Watch
+	allowed      engine.Watch
 	subscription Subscription
 	stop         context.CancelFunc
 	stopped      chan struct{}
-	// standing is what the watch itself is charged, and events what those on their way are.
+	// standing is the charge for the watch itself, and events that for the events on their way.
 	standing, events budget.Claim
-
-	// reported is the revision that the client would resume after, and goal the highest that it has asked to hear of.
-	reported, goal atomic.Int64
+	// reported is the revision that the client would resume after.
+	reported revision.Revision
 }
 
 // start runs a watch that has been admitted.
 func (w *watchStream) start(ctx context.Context, one *watch) {
-	audience := history.ForClient
-	if one.request.ProgressNotify {
-		audience = history.ForWatchCache
-	}
-	one.subscription, one.stopped = w.server.backend.Subscribe(one.granted, audience), make(chan struct{})
-	one.reported.Store(int64(one.granted.After()))
+	one.subscription = w.server.backend.Broadcaster.Subscribe(one.allowed, one.request.ProgressNotify, w.connection)
+	one.reported, one.stopped = one.allowed.After, make(chan struct{})
 	ctx, one.stop = context.WithCancel(ctx)
 	w.mu.Lock()
 	w.watches[one.id] = one
 	w.mu.Unlock()
 	w.tenant.metrics.Watches.Inc()
-	w.tenant.caches.add(one)
 	w.running.Go(func() {
 		defer one.release()
 		one.run(ctx)
@@ -62,14 +54,12 @@ func (w *watchStream) start(ctx context.Context, one *watch) {
 }
 
 func (w *watch) release() {
-	t := w.stream.tenant
-	t.caches.remove(w)
 	w.stream.mu.Lock()
 	delete(w.stream.watches, w.id)
 	w.stream.mu.Unlock()
-	// Nothing can ask for progress any more, which would register the subscription again.
+	// The stream cannot request progress after this point.
 	w.subscription.Close()
-	t.metrics.Watches.Dec()
+	w.stream.tenant.metrics.Watches.Dec()
 	w.giveBack()
 	w.stop()
 	close(w.stopped)
@@ -80,15 +70,6 @@ func (w *watch) giveBack() {
 	w.stream.tenant.watches.Release(1)
 	w.standing.Release()
 	w.events.Release()
-}
-
-// askProgress is answered for each watch alone. One answer for the whole stream
-// would have to wait for its slowest watch, and hold the others back meanwhile.
-func (w *watch) askProgress(goal revision.Revision) {
-	if int64(goal) > w.goal.Load() {
-		w.goal.Store(int64(goal))
-	}
-	w.subscription.ReportProgressUpTo(goal)
 }
 
 func (w *watch) run(ctx context.Context) {
@@ -104,14 +85,15 @@ func (w *watch) run(ctx context.Context) {
 			w.stream.failOver(err)
 			return
 		}
-		if sent := w.sendSome(ctx, changes); !sent && progress != 0 {
-			// It comes again after the rest.
-			w.subscription.ReportProgressUpTo(progress)
-			continue
-		}
-		if rev := int64(progress); rev > w.reported.Load() || rev > 0 && rev >= w.goal.Load() {
-			w.reported.Store(rev)
+		all := w.sendSome(ctx, changes)
+		switch {
+		case progress == 0:
+		case all:
+			w.reported = progress
 			w.stream.send(&pb.WatchResponse{Header: w.stream.server.header(progress), WatchId: w.id})
+		default:
+			// It must follow the changes that were put back.
+			w.subscription.RequestProgress(progress)
 		}
 	}
 }
@@ -119,15 +101,15 @@ func (w *watch) run(ctx context.Context) {
 // resumableFrom returns the floor, if that is what the watch has met. Spanner does
 // not say how far back its versions go, so otherwise only the present is certain.
 func (w *watch) resumableFrom() revision.Revision {
-	wanted := revision.Revision(w.reported.Load() + 1)
-	if first := w.granted.FirstChange(); wanted < first {
+	wanted := w.reported + 1
+	if first := w.allowed.FirstChange(); wanted < first {
 		return first
 	}
 	return max(w.stream.server.engine.LastHeads().Revision, wanted+1)
 }
 
 // sendSome sends one response, or waits for the memory to, and reports whether that was all the changes.
-// It puts the others back, so a watch never holds a change that it is not charged for.
+// It puts the others back, so a watch never keeps a change that it is not charged for.
 func (w *watch) sendSome(ctx context.Context, changes []table.Change) (all bool) {
 	// After a wait, the response is cut to the memory that came.
 	count, bytes := fitting(changes, cmp.Or(w.events.Bytes(), 2*responseBytes))
@@ -150,14 +132,13 @@ func (w *watch) sendSome(ctx context.Context, changes []table.Change) (all bool)
 		}
 	}
 	if len(events) > 0 {
-		last := events[len(events)-1].Kv.ModRevision
-		w.reported.Store(last)
-		w.stream.send(&pb.WatchResponse{Header: w.stream.server.header(revision.Revision(last)), WatchId: w.id, Events: events})
+		w.reported = revision.Revision(events[len(events)-1].Kv.ModRevision)
+		w.stream.send(&pb.WatchResponse{Header: w.stream.server.header(w.reported), WatchId: w.id, Events: events})
 	}
 	return count == len(changes)
 }
 
-// fitting returns how many changes take up to so much memory, and at least one. Each is there twice while it is sent.
+// fitting returns how many changes fit in most bytes, and at least one. Each is in memory twice while it is sent.
 func fitting(changes []table.Change, most int64) (count int, bytes int64) {
 	for ; count < len(changes) && (count == 0 || bytes+2*changes[count].Size() <= most); count++ {
 		bytes += 2 * changes[count].Size()

@@ -12,7 +12,7 @@ import (
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc/codes"
 
-	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -22,13 +22,13 @@ const (
 	noWatch = -1
 	// handOverWait is how long a stream may go unread before it is charged for that.
 	handOverWait = 100 * time.Millisecond
-	// A stream that fails again on one connection is held for firstHold, and for twice as long each time up to longestHold.
-	firstHold   = 250 * time.Millisecond
-	longestHold = 32 * time.Second
+	// The second stream in a row that fails on a connection ends after firstDelay. Each further one waits twice as long, up to longestDelay.
+	firstDelay   = 250 * time.Millisecond
+	longestDelay = 32 * time.Second
 )
 
 // watchStream is one call of Watch, which carries any number of watches. Each has a
-// goroutine, so that one which reads old history does not hold up the others.
+// goroutine, so that one which reads old history does not delay the others.
 //
 // A failure that another replica might not have ends the call as Unavailable. etcd's
 // client then resumes every watch where it was, and its user notices nothing.
@@ -63,12 +63,12 @@ func (s *service) Watch(stream pb.Watch_WatchServer) error {
 		var err error
 		select {
 		case <-ctx.Done():
-			w.holdBack(context.Cause(ctx))
+			w.delayFailure(context.Cause(ctx))
 			return context.Cause(ctx)
 		case request := <-requests:
 			err = w.serve(ctx, request)
 		case <-ticker.C:
-			err = w.tick()
+			err = s.backend.Servable()
 		}
 		if err != nil && ctx.Err() == nil {
 			w.failOver(err)
@@ -85,8 +85,8 @@ func (w *watchStream) failOver(cause error) {
 	w.fail(failOverError{refuse(codes.Unavailable, w.explain(cause))})
 }
 
-// holdBack slows a client that has found no better replica. etcd's own would open a new stream at once.
-func (w *watchStream) holdBack(cause error) {
+// delayFailure slows a client that has found no better replica. etcd's client would open a new stream at once.
+func (w *watchStream) delayFailure(cause error) {
 	if !errors.As(cause, &failOverError{}) {
 		return
 	}
@@ -94,22 +94,16 @@ func (w *watchStream) holdBack(cause error) {
 	if earlier == 0 {
 		return
 	}
-	hold, failing := time.After(min(firstHold<<min(earlier-1, 16), longestHold)), false
-	for {
-		// The hold ends early once the replica is well again.
+	ctx, cancel := context.WithTimeout(w.ctx, min(firstDelay<<min(earlier-1, 16), longestDelay))
+	defer cancel()
+	defer context.AfterFunc(w.server.draining, cancel)()
+	failing := w.server.backend.Servable() != nil
+	for pause.For(ctx, firstDelay) {
 		wasFailing := failing
 		failing = w.server.backend.Servable() != nil
 		if wasFailing && !failing {
 			return
 		}
-		select {
-		case <-time.After(firstHold):
-			continue
-		case <-hold:
-		case <-w.ctx.Done():
-		case <-w.server.draining.Done():
-		}
-		return
 	}
 }
 
@@ -130,8 +124,8 @@ func (w *watchStream) receive(ctx context.Context, requests chan<- *pb.WatchRequ
 	}
 }
 
-// stopReading ends the call. It cannot end behind a response that its client does not
-// take, and what the client went on sending would be charged to nobody. The connection goes then.
+// stopReading ends the call. A call cannot end while its client leaves a response unread, and what
+// the client sent meanwhile would be charged to nobody. So in that case it closes the connection.
 func (w *watchStream) stopReading(cause error) {
 	w.fail(cause)
 	if len(w.sending) > 0 && w.ctx.Err() == nil {
@@ -139,6 +133,7 @@ func (w *watchStream) stopReading(cause error) {
 	}
 }
 
+// handOver passes a request to the goroutine of Watch.
 func (w *watchStream) handOver(ctx context.Context, request *pb.WatchRequest, requests chan<- *pb.WatchRequest) error {
 	select {
 	case requests <- request:
@@ -163,32 +158,26 @@ func (w *watchStream) serve(ctx context.Context, request *pb.WatchRequest) error
 	case request.GetCancelRequest() != nil:
 		w.cancel(request.GetCancelRequest().WatchId)
 	case request.GetProgressRequest() != nil:
-		// The client may know a revision that this replica has yet to hear of.
-		heads, err := w.server.engine.Heads(ctx)
-		if err != nil {
-			return err
-		}
-		w.server.engine.Await(heads.Revision)
-		w.each(func(one *watch) { one.askProgress(heads.Revision) })
+		return w.requestProgress(ctx)
 	}
 	return nil
 }
 
-func (w *watchStream) tick() error {
-	w.each(func(one *watch) {
-		if one.request.ProgressNotify {
-			one.askProgress(1)
-		}
-	})
-	return w.server.backend.Servable()
-}
-
-func (w *watchStream) each(do func(*watch)) {
+// requestProgress is answered for each watch alone. One answer for the whole
+// stream would have to wait for its slowest watch, and delay the others meanwhile.
+func (w *watchStream) requestProgress(ctx context.Context) error {
+	// The client may know a revision that this replica has yet to hear of.
+	heads, err := w.server.engine.Heads(ctx)
+	if err != nil {
+		return err
+	}
+	w.server.engine.Await(heads.Revision)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, one := range w.watches {
-		do(one)
+		one.subscription.RequestProgress(heads.Revision)
 	}
+	return nil
 }
 
 func (w *watchStream) create(ctx context.Context, request *pb.WatchCreateRequest) error {
@@ -204,10 +193,17 @@ func (w *watchStream) create(ctx context.Context, request *pb.WatchCreateRequest
 		return nil
 	}
 	err := w.withKeys(ctx, func() error {
-		one.keys = w.keys
-		return one.ask(ctx)
+		keys, err := w.keys.nonEmptyRange(request.Key, request.RangeEnd, errEmptyRange)
+		if err == nil {
+			one.keys = w.keys
+			one.allowed, err = w.keys.WatchFrom(ctx, keys, revision.Revision(request.StartRevision))
+		}
+		return err
 	})
-	created := &pb.WatchResponse{Header: w.server.header(one.granted.Current), WatchId: one.id, Created: true}
+	if err == nil || errors.Is(err, table.ErrBelowFloor) {
+		one.id = w.chooseID(request.WatchId)
+	}
+	created := &pb.WatchResponse{Header: w.server.header(one.allowed.Current), WatchId: one.id, Created: true}
 	if err == nil {
 		w.connection.watchFailures.Store(0)
 		w.send(created)
@@ -218,7 +214,7 @@ func (w *watchStream) create(ctx context.Context, request *pb.WatchCreateRequest
 	switch _, answer := w.classify(err); {
 	case errors.Is(err, table.ErrBelowFloor):
 		w.send(created)
-		w.sendCompacted(one.id, one.granted.FirstChange())
+		w.sendCompacted(one.id, one.allowed.FirstChange())
 	case answer != nil, errors.Is(err, errEmptyRange):
 		w.sendRefused(err)
 	default:
@@ -229,25 +225,7 @@ func (w *watchStream) create(ctx context.Context, request *pb.WatchCreateRequest
 
 var errEmptyRange = errors.New("mvcc: watcher range is empty")
 
-// ask gets the cluster's leave.
-func (w *watch) ask(ctx context.Context) error {
-	keys, err := w.keys.storedRange(w.request.Key, w.request.RangeEnd)
-	switch {
-	case err != nil:
-		return err
-	case !w.keys.Holds(keys):
-		return engine.ErrOutside
-	case keys.Empty():
-		return errEmptyRange
-	}
-	w.granted, err = w.keys.WatchFrom(ctx, keys, revision.Revision(w.request.StartRevision))
-	if err == nil || errors.Is(err, table.ErrBelowFloor) {
-		w.stream.number(w)
-	}
-	return err
-}
-
-// admit takes one of the tenant's watches, unless it returns the reason to refuse the request.
+// admit counts a watch against its tenant's limits, or returns the reason to refuse it.
 func (w *watchStream) admit(one *watch) error {
 	request := one.request
 	w.mu.Lock()
@@ -269,18 +247,18 @@ func (w *watchStream) admit(one *watch) error {
 	return nil
 }
 
-// number gives a watch the ID that it asked for, or else the next free one.
-func (w *watchStream) number(one *watch) {
+// chooseID returns the ID that a watch asked for, or for zero the next free one.
+func (w *watchStream) chooseID(asked int64) int64 {
+	if asked != 0 {
+		return asked
+	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if one.id = one.request.WatchId; one.id != 0 {
-		return
-	}
 	for w.watches[w.nextID] != nil {
 		w.nextID++
 	}
-	one.id = w.nextID
 	w.nextID++
+	return w.nextID - 1
 }
 
 // cancel answers once the watch has sent its last event. etcd ignores an unknown ID too.

@@ -54,8 +54,8 @@ type Options struct {
 	WindowBytes int64
 	// OnExternalWrite must not block, and must lead to a reset. Without it, such a write ends every watch.
 	OnExternalWrite func(at revision.Timestamp, keys []string)
-	// OnWindowsHeld hears of each change in the bytes of the windows kept for replays.
-	OnWindowsHeld func(change int64)
+	// OnWindowBytes hears of each change in the bytes of the windows kept for replays.
+	OnWindowBytes func(change int64)
 }
 
 // Feed is a running feed.
@@ -66,8 +66,8 @@ type Feed struct {
 	sink    Sink
 	options Options
 	windows *history.Windows
-	// hurry is the budget of direct reads for held answers.
-	hurry *rate.Limiter
+	// readBudget limits the direct reads that are made for delayed answers.
+	readBudget *rate.Limiter
 
 	events  chan func(*machine)
 	closed  <-chan struct{}
@@ -103,13 +103,13 @@ func Start(ctx context.Context, store *kv.Store, sink Sink, options Options) (*F
 	f := &Feed{
 		store: store, metrics: store.Metrics(), log: store.Log(),
 		sink: sink, options: options, events: make(chan func(*machine), 64), closed: ctx.Done(), stop: stop,
-		hurry: rate.NewLimiter(hurriedASecond, hurriedBurst),
+		readBudget: rate.NewLimiter(budgetPerSecond, budgetBurst),
 	}
 	f.published.Store(int64(heads.Revision))
 	sink.SkipChangesUpTo(heads.Revision)
 	store.Observe(storeEvents{f})
 	f.windows = history.NewWindows(store, history.Options{
-		Bytes: options.WindowBytes, OnHeld: options.OnWindowsHeld,
+		Bytes: options.WindowBytes, OnHeld: options.OnWindowBytes,
 		OnRebuilt: func() { f.countRebuilt(!options.NoStandingQuery) }, OnExternalWrite: f.streamed,
 	})
 	f.workers.Go(func() { f.windows.Run(ctx) })

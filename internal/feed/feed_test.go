@@ -63,7 +63,7 @@ func TestStalledFeedSaysWhyAndRecovers(t *testing.T) {
 	})
 }
 
-func TestHeldAnswerIsLetGoByAFeedThatIsStuck(t *testing.T) {
+func TestDelayedAnswerIsLetGoByAFeedThatIsStuck(t *testing.T) {
 	testkit.InVirtualTime(t, func(t *testing.T) {
 		store := kv.New(fakespanner.New(fakespanner.Production).Connect("server"), kv.Options{})
 		defer store.Close()
@@ -72,9 +72,9 @@ func TestHeldAnswerIsLetGoByAFeedThatIsStuck(t *testing.T) {
 		defer f.Close()
 
 		started, neverPublished := time.Now(), store.Now().Add(time.Hour).Last()
-		f.Hold(t.Context(), neverPublished)
-		require.Equal(t, holdLimit, time.Since(started))
-		f.HoldForOthers(t.Context(), neverPublished)
-		require.Equal(t, holdLimit, time.Since(started), "there is no other server")
+		f.WaitUntilPublished(t.Context(), neverPublished)
+		require.Equal(t, delayLimit, time.Since(started))
+		f.WaitForOtherServers(t.Context(), neverPublished)
+		require.Equal(t, delayLimit, time.Since(started), "there is no other server")
 	})
 }

@@ -17,7 +17,7 @@ type state string
 const (
 	// live takes them from the sequencer.
 	live state = "live"
-	// overflowed has dropped what the sequencer held. It reads windows as far as it knows to.
+	// overflowed has dropped what the sequencer had. It reads windows as far as it knows to.
 	overflowed state = "overflowed"
 	// catchingUp reads them in windows, up to where the sequencer starts.
 	catchingUp state = "catching up"
@@ -88,7 +88,7 @@ type machine struct {
 func newMachine(options Options, heads *kv.Heads, do effects) *machine {
 	m := &machine{
 		options: options, do: do, now: heads.ReadAt, state: live, published: heads.Revision,
-		heads: heads, sequencer: newSequencer(heads.Lanes), base: heads, trustedSince: heads.ReadAt, others: othersLag{peak: holdLimit},
+		heads: heads, sequencer: newSequencer(heads.Lanes), base: heads, trustedSince: heads.ReadAt, others: othersLag{peak: delayLimit},
 	}
 	m.headsDue = m.now.Add(m.headsInterval())
 	return m
@@ -108,7 +108,7 @@ func (m *machine) committed(lane int, commit *table.Commit) {
 		m.headsDue = m.now
 		return
 	}
-	m.usualCommit += (min(m.now.Sub(sent.at), holdLimit) - m.usualCommit) / 8
+	m.usualCommit += (min(m.now.Sub(sent.at), delayLimit) - m.usualCommit) / 8
 	m.add(commit)
 }
 
@@ -119,7 +119,7 @@ func (m *machine) streamed(transaction changestream.Transaction) bool {
 		return false
 	}
 	added := transaction.Commit != nil && m.addOthers(transaction.Commit)
-	// A late copy of a commit that we hold harmed nobody.
+	// A late copy of a commit that has already arrived harmed nobody.
 	if late := m.now.Sub(transaction.At) > m.grace(); added || !late {
 		m.streamIsLate = late
 	}
@@ -128,7 +128,7 @@ func (m *machine) streamed(transaction changestream.Transaction) bool {
 
 func (m *machine) externalWrite(write changestream.Transaction) {
 	m.do.reportExternal(write.At, write.External)
-	// Where such writes are mended, a reset follows as an ordinary commit.
+	// If OnExternalWrite is set, it leads to a reset, which arrives as an ordinary commit.
 	if write.At > m.trustedSince && (m.options.OnExternalWrite == nil || write.TouchesLanes()) {
 		m.giveUp(history.ErrExternalWrite, write.At)
 	}
@@ -282,7 +282,7 @@ func (m *machine) become(next state, cause error) {
 	m.do.changeState(next, cause)
 }
 
-// restart starts a new sequencer from heads. Only an overflow is made up for afterwards.
+// restart starts a new sequencer from heads. Only after an overflow are the changes before that still published.
 func (m *machine) restart(heads *kv.Heads) {
 	m.sequencer, m.base = m.sequencer.restartedAt(heads), heads
 	switch m.state {

@@ -20,7 +20,7 @@ const (
 	quietHeadsInterval = 50 * time.Millisecond
 	busyFor            = 2 * time.Second
 
-	// leastLead is the shortest time by which a read can be aimed at a commit in flight.
+	// If a commit takes less than leastLead longer than a read, the heads are not read while it is in flight.
 	leastLead = time.Millisecond
 
 	retryPause = 200 * time.Millisecond
@@ -41,9 +41,9 @@ type schedule struct {
 	headsDue revision.Timestamp
 	// earlyHeadsDue is for a commit in flight, or zero.
 	earlyHeadsDue revision.Timestamp
-	// headsAsked holds until the next answer.
+	// headsAsked is set until the next answer.
 	headsAsked bool
-	// streamIsLate holds from a commit that the stream did not bring in time, to one that it did.
+	// streamIsLate is set from a commit that the stream did not bring in time, to one that it did.
 	streamIsLate bool
 	// wanted is the highest revision that a client has waited for.
 	wanted revision.Revision

@@ -15,14 +15,14 @@ const maxCheckpoints = 4096
 // sequencer puts commits in revision order, and proves that none is missing.
 //
 // Commits arrive in any order, and more than once. A read of the heads names every
-// commit up to its timestamp, so once each lane is held without a gap up to its
+// commit up to its timestamp, so once each lane has arrived without a gap up to its
 // head, those commits can be released, whatever idle partitions have yet to say.
 type sequencer struct {
-	// Invariant: for each lane, released ≤ held, and released ≤ newest.
+	// Invariant: for each lane, released ≤ gapless, and released ≤ newest.
 	released, newest table.Lanes
-	// held is the sequence number up to which each lane has no gap.
-	held [revision.Lanes]int64
-	// Invariant: pending holds exactly the commits above released, and bytes is their size.
+	// gapless is the sequence number up to which each lane has no gap.
+	gapless [revision.Lanes]int64
+	// Invariant: pending contains exactly the commits above released, and bytes is their size.
 	pending [revision.Lanes]map[int64]*table.Commit
 	bytes   int64
 	// checkpoints are the unreleased reads of the heads, oldest first. Keeping
@@ -39,7 +39,7 @@ type checkpoint struct {
 func newSequencer(start table.Lanes) *sequencer {
 	s := &sequencer{released: start, newest: start}
 	for lane, head := range start {
-		s.held[lane] = head.Sequence
+		s.gapless[lane] = head.Sequence
 		s.pending[lane] = map[int64]*table.Commit{}
 	}
 	return s
@@ -48,13 +48,13 @@ func newSequencer(start table.Lanes) *sequencer {
 // addCommit takes a whole commit, and reports whether it was new.
 func (s *sequencer) addCommit(commit *table.Commit) bool {
 	lane := commit.Lane
-	if commit.Sequence <= s.held[lane] || s.pending[lane][commit.Sequence] != nil {
+	if commit.Sequence <= s.gapless[lane] || s.pending[lane][commit.Sequence] != nil {
 		return false
 	}
 	s.pending[lane][commit.Sequence] = commit
 	s.bytes += commit.Size()
-	for s.pending[lane][s.held[lane]+1] != nil {
-		s.held[lane]++
+	for s.pending[lane][s.gapless[lane]+1] != nil {
+		s.gapless[lane]++
 	}
 	return true
 }
@@ -79,7 +79,7 @@ func (s *sequencer) addHeads(readAt revision.Timestamp, heads table.Lanes) error
 // release returns the commits that can now be proved complete, in revision order.
 func (s *sequencer) release() []*table.Commit {
 	satisfied := 0
-	for satisfied < len(s.checkpoints) && s.holds(&s.checkpoints[satisfied].heads) {
+	for satisfied < len(s.checkpoints) && s.hasAllUpTo(&s.checkpoints[satisfied].heads) {
 		satisfied++
 	}
 	if satisfied == 0 {
@@ -101,9 +101,9 @@ func (s *sequencer) release() []*table.Commit {
 	return commits
 }
 
-func (s *sequencer) holds(heads *table.Lanes) bool {
+func (s *sequencer) hasAllUpTo(heads *table.Lanes) bool {
 	for lane, head := range heads {
-		if s.held[lane] < head.Sequence {
+		if s.gapless[lane] < head.Sequence {
 			return false
 		}
 	}
@@ -127,7 +127,7 @@ func (s *sequencer) waitingSince() revision.Timestamp {
 // nextGap returns a lane's first run of missing commits above a sequence number. It
 // ends at the first read of the heads that shows it, so that the oldest come first.
 func (s *sequencer) nextGap(lane int, above int64) (gap table.Run, found bool) {
-	first := max(above, s.held[lane]) + 1
+	first := max(above, s.gapless[lane]) + 1
 	for first <= s.newest[lane].Sequence && s.pending[lane][first] != nil {
 		first++
 	}

@@ -35,7 +35,7 @@ func (f *Feed) readStream(ctx context.Context, start revision.Timestamp) {
 			return
 		}
 		f.log.Failure(err, "Reading commits directly until the change stream works again")
-		// A failure of another kind has another remedy, which should not inherit a long pause.
+		// The pauses start short again after a failure of another kind, or after a long time without one.
 		refused := errors.Is(err, changestream.ErrRefused)
 		if refused != wasRefused || time.Since(started) > streamBackoff.Cap {
 			delay, wasRefused = streamBackoff.DelayFunc(), refused

@@ -37,29 +37,83 @@ type Tenant struct {
 	ReceivedBytes, SentBytes metrics.CounterMetric
 	Watches, MemoryBytes     metrics.GaugeMetric
 
-	database, name string
+	tenantID
+	// tenantsLock guards the rest. calls and refusals say which series there are to delete.
+	users    int
+	calls    map[callOutcome]struct{}
+	refusals map[string]float64
 }
 
-// ForTenant returns a tenant's metrics. The name is empty on an endpoint without tenants.
-func ForTenant(database, name string) *Tenant {
+type tenantID struct{ database, name string }
+
+type callOutcome struct{ method, code string }
+
+var (
+	tenantsLock sync.Mutex
+	// openTenants lets the endpoints of one process share a tenant's series.
+	openTenants = map[tenantID]*Tenant{}
+)
+
+// OpenTenant returns a tenant's metrics, until Close. The name is empty if it is not known, or there are no tenants.
+func OpenTenant(database, name string) *Tenant {
 	registerEndpoint()
-	return &Tenant{
-		ReceivedBytes: endpointReceived.WithLabelValues(database, name),
-		SentBytes:     endpointSent.WithLabelValues(database, name),
-		Watches:       endpointWatches.WithLabelValues(database, name),
-		MemoryBytes:   endpointMemory.WithLabelValues(database, name),
-		database:      database, name: name,
+	tenantsLock.Lock()
+	defer tenantsLock.Unlock()
+	id := tenantID{database, name}
+	if openTenants[id] == nil {
+		openTenants[id] = &Tenant{
+			ReceivedBytes: endpointReceived.WithLabelValues(database, name),
+			SentBytes:     endpointSent.WithLabelValues(database, name),
+			Watches:       endpointWatches.WithLabelValues(database, name),
+			MemoryBytes:   endpointMemory.WithLabelValues(database, name),
+			tenantID:      id, calls: map[callOutcome]struct{}{}, refusals: map[string]float64{},
+		}
+	}
+	openTenants[id].users++
+	return openTenants[id]
+}
+
+// Close deletes a named tenant's series, once nobody has them open. Its refusals move to the series
+// with no name, so that an alert still sees clients that are refused and leave between two scrapes.
+func (t *Tenant) Close() {
+	tenantsLock.Lock()
+	defer tenantsLock.Unlock()
+	t.users--
+	if t.users > 0 || t.name == "" {
+		return
+	}
+	delete(openTenants, t.tenantID)
+	endpointReceived.DeleteLabelValues(t.database, t.name)
+	endpointSent.DeleteLabelValues(t.database, t.name)
+	endpointWatches.DeleteLabelValues(t.database, t.name)
+	endpointMemory.DeleteLabelValues(t.database, t.name)
+	for call := range t.calls {
+		endpointRequests.DeleteLabelValues(t.database, t.name, call.method, call.code)
+	}
+	for reason, count := range t.refusals {
+		endpointRefusals.DeleteLabelValues(t.database, t.name, reason)
+		endpointRefusals.WithLabelValues(t.database, "", reason).Add(count)
 	}
 }
 
 // CountCall counts a call that ended with a gRPC code.
 func (t *Tenant) CountCall(method, code string) {
 	endpointRequests.WithLabelValues(t.database, t.name, method, code).Inc()
+	tenantsLock.Lock()
+	defer tenantsLock.Unlock()
+	t.calls[callOutcome{method, code}] = struct{}{}
 }
 
-// CountRefusal counts a client that was turned away. The tenant is empty if it is not known.
+// CountRefusal counts a client that was turned away. Unless its tenant's metrics are open, it is counted with no name.
 func CountRefusal(database, tenant, reason string) {
 	registerEndpoint()
+	tenantsLock.Lock()
+	defer tenantsLock.Unlock()
+	if t := openTenants[tenantID{database, tenant}]; t != nil {
+		t.refusals[reason]++
+	} else {
+		tenant = ""
+	}
 	endpointRefusals.WithLabelValues(database, tenant, reason).Inc()
 }
 

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"reflect"
 
+	"k8s.io/apimachinery/pkg/conversion"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 
@@ -12,7 +14,73 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// target is what an update or a delete believes its key to hold.
+func (s *store) Delete(ctx context.Context, key string, out runtime.Object, preconditions *storage.Preconditions,
+	validate storage.ValidateObjectFunc, cached runtime.Object, opts storage.DeleteOptions) error {
+	key, err := s.codec.storageKey(key, false)
+	if err != nil {
+		return err
+	}
+	ctx, end := s.trace(ctx, "Delete", key)
+	defer end()
+	target := &target{store: s, key: key, corrupt: opts.ExpectTransformOrDecodeError && s.codec.reportsCorruption}
+	if target.corrupt {
+		cached = nil
+	}
+	if err := target.begin(ctx, out, cached); err != nil {
+		return err
+	}
+	for {
+		refusal := preconditions.Check(key, target.object)
+		if refusal == nil {
+			refusal = validate(ctx, target.object)
+		}
+		if refusal != nil {
+			if err := target.reconsider(ctx, refusal); err != nil {
+				return err
+			}
+			continue
+		}
+		met, err := target.deleteOnce(ctx, out)
+		if met == nil {
+			return err
+		}
+		if err := target.moveOn(ctx, met); err != nil {
+			return err
+		}
+	}
+}
+
+func (s *store) GuaranteedUpdate(ctx context.Context, key string, out runtime.Object, ignoreNotFound bool,
+	preconditions *storage.Preconditions, tryUpdate storage.UpdateFunc, cached runtime.Object) error {
+	key, err := s.codec.storageKey(key, false)
+	if err != nil {
+		return err
+	}
+	ctx, end := s.trace(ctx, "GuaranteedUpdate", key)
+	defer end()
+	target := &target{store: s, key: key, optional: ignoreNotFound}
+	if err := target.begin(ctx, out, cached); err != nil {
+		return err
+	}
+	for {
+		updated, ttl, refusal := target.update(preconditions, tryUpdate)
+		if refusal != nil {
+			if err := target.reconsider(ctx, refusal); err != nil {
+				return err
+			}
+			continue
+		}
+		met, err := target.updateOnce(ctx, updated, ttl, out)
+		if met == nil {
+			return err
+		}
+		if err := target.moveOn(ctx, met); err != nil {
+			return err
+		}
+	}
+}
+
+// target is what an update or a delete believes its key to contain.
 type target struct {
 	store *store
 	key   string
@@ -24,7 +92,7 @@ type target struct {
 
 	version
 	// hinted is true while version is the caller's cached object. It saves a read,
-	// but may be out of date, so only a successful write may rest on it.
+	// but may be out of date, so only a write that succeeds confirms it.
 	hinted bool
 }
 
@@ -75,7 +143,7 @@ func (t *target) adopt(ctx context.Context, row *table.Row) (err error) {
 	return nil
 }
 
-// reconsider returns refusal, unless that rested on a hint which proves out of date.
+// reconsider returns refusal, unless it was based on a cached object that proves out of date.
 func (t *target) reconsider(ctx context.Context, refusal error) error {
 	if !t.hinted {
 		return refusal
@@ -105,7 +173,7 @@ func (t *target) update(preconditions *storage.Preconditions, tryUpdate storage.
 type conflict struct {
 	// current is the row that the write met, or nil if there was none.
 	current *table.Row
-	// adopted means that nothing was sent: the hint proved out of date, and has been replaced.
+	// adopted means that nothing was sent: the cached object proved out of date, and has been replaced.
 	adopted bool
 }
 
@@ -158,4 +226,16 @@ func (t *target) deleteOnce(ctx context.Context, out runtime.Object) (*conflict,
 		return nil, nil
 	}
 	return nil, t.store.codec.decodeInto(t.plain, result.Revision, out)
+}
+
+// emptyLike returns a constructor of empty objects of out's type.
+func emptyLike(out runtime.Object) (func() runtime.Object, error) {
+	pointee, err := conversion.EnforcePtr(out)
+	if err != nil {
+		return nil, fmt.Errorf("the output object must be a pointer: %w", err)
+	}
+	if unstructured, ok := out.(runtime.Unstructured); ok {
+		return func() runtime.Object { return unstructured.NewEmptyInstance() }, nil
+	}
+	return func() runtime.Object { return reflect.New(pointee.Type()).Interface().(runtime.Object) }, nil
 }
