@@ -23,7 +23,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
-	"github.com/spannerstore/spannerstore/internal/tuning"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // leastWindowBytes keeps a small history from costing a round of calls for each commit replayed.
@@ -81,13 +81,14 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 
 func (b *Backend) start(ctx context.Context) error {
 	b.broadcaster = newBroadcaster(b.config, b.engine.Metrics(), b.engine.Await)
-	options := tuning.From(ctx).Feed
-	options.NoStandingQuery = b.config.Poller == PollerWindow
-	options.WindowBytes = cmp.Or(options.WindowBytes, max(b.config.HistoryBytes/restingShare, leastWindowBytes))
-	options.OnWindowBytes = b.broadcaster.charge
 	ctx, cancel := context.WithTimeout(ctx, spannerdb.StartTimeout)
 	defer cancel()
-	return b.engine.Serve(ctx, b.broadcaster, options, b.config.CompactionInterval)
+	return b.engine.Serve(ctx, b.broadcaster, engine.ServeOptions{
+		NoStandingQuery:    b.config.Poller == PollerWindow,
+		WindowBytes:        max(b.config.HistoryBytes/restingShare, leastWindowBytes),
+		OnWindowBytes:      b.broadcaster.charge,
+		CompactionInterval: b.config.CompactionInterval,
+	})
 }
 
 // Close ends every watch, fails the writes in flight, and returns once all the
@@ -110,7 +111,11 @@ func (b *Backend) Compact(ctx context.Context, resourceVersion int64) error {
 
 // Size returns the bytes of all current keys and values. It reads every row, at low priority.
 func (b *Backend) Size(ctx context.Context) (int64, error) {
-	return b.engine.Cluster("").Size(ctx)
+	all, err := b.engine.Inspect(ctx, "")
+	if err != nil {
+		return 0, err
+	}
+	return all.Size(ctx, table.Prefix(""))
 }
 
 // spawn runs work, which must end with b.running, unless the backend is closed.
@@ -160,8 +165,8 @@ func (b *Backend) CreateWithHooks(config storagebackend.ConfigForResource, newFu
 	return s, factory.DestroyFunc(destroy), nil
 }
 
-// cluster keeps a server from starting on a prefix that is closed. Other
-// failures are left to the stores' own calls, which look at the record again.
+// cluster keeps a server from starting on a prefix that is closed, or that overlaps another
+// cluster. Other failures are left to the stores' own calls, which look at the record again.
 func (b *Backend) cluster(prefix string) (*engine.Cluster, error) {
 	b.mu.Lock()
 	cluster := b.clusters[prefix]
@@ -170,8 +175,8 @@ func (b *Backend) cluster(prefix string) (*engine.Cluster, error) {
 		return cluster, nil
 	}
 	cluster = b.engine.Cluster(prefix)
-	if closed, found := errors.AsType[*engine.ClosedError](cluster.Enter(b.running)); found {
-		return nil, closed
+	if err := cluster.Enter(b.running); errors.As(err, new(*engine.ClosedError)) || errors.Is(err, engine.ErrOverlap) {
+		return nil, err
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -181,7 +186,7 @@ func (b *Backend) cluster(prefix string) (*engine.Cluster, error) {
 
 // Ping returns nil if Spanner answers a strong read.
 func (b *Backend) Ping(ctx context.Context) error {
-	if _, err := b.engine.Heads(ctx); err != nil {
+	if _, err := b.engine.ReadRevisions(ctx); err != nil {
 		return fmt.Errorf("reading from %s: %w", b.config.Database, err)
 	}
 	return nil

@@ -16,7 +16,6 @@ import (
 	"k8s.io/apiserver/pkg/storage/value"
 	encryptaes "k8s.io/apiserver/pkg/storage/value/encrypt/aes"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
@@ -78,7 +77,7 @@ func TestCiphertextOfEtcd3OpensOnlyUnderItsKey(t *testing.T) {
 	inEtcd, err := etcd.Get(t.Context(), "/registry"+pods.Key("a"))
 	require.NoError(t, err)
 	for _, name := range []string{"a", "moved"} {
-		_, err := backend.kv().Write(t.Context(), kv.Write{Key: "/registry" + pods.Key(name), Value: inEtcd.Kvs[0].Value})
+		_, err := backend.kv().Write(t.Context(), table.Write{Key: "/registry" + pods.Key(name), Value: inEtcd.Kvs[0].Value})
 		require.NoError(t, err)
 	}
 

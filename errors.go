@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/storage"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -21,10 +20,10 @@ import (
 
 var (
 	// ErrClosed is wrapped by the error of a call that Backend.Close came before, or cut short.
-	ErrClosed = kv.ErrClosed
+	ErrClosed = table.ErrClosed
 	// ErrUnknownOutcome is wrapped by the error of a write whose commit got no clear
 	// answer. It was applied once or not at all, and is never sent again.
-	ErrUnknownOutcome = kv.ErrUnknownOutcome
+	ErrUnknownOutcome = table.ErrUnknownOutcome
 	// ErrUnusableSchema is wrapped by the error of Open if the database's schema is
 	// missing, partial, altered or too new, or its dialect is not GoogleSQL. The
 	// message has the fix.
@@ -49,11 +48,11 @@ func translate(ctx context.Context, err error) error {
 		return nil
 	case errors.Is(err, table.ErrHistoryGone):
 		return apierrors.NewResourceExpired(listTooOld)
-	case errors.Is(err, kv.ErrValueTooLarge):
+	case errors.Is(err, table.ErrValueTooLarge):
 		return tooLarge(err)
-	case errors.Is(err, kv.ErrKeyTooLong):
+	case errors.Is(err, table.ErrKeyTooLong):
 		return apierrors.NewBadRequest(err.Error())
-	case errors.Is(err, kv.ErrOverloaded):
+	case errors.Is(err, table.ErrOverloaded):
 		return apierrors.NewTooManyRequests(err.Error(), 1)
 	case ctx.Err() != nil:
 		return ctx.Err()

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 	storageerrors "k8s.io/apiserver/pkg/storage/errors"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -29,9 +28,9 @@ func TestStatusesThatUpstreamMakesOfOurErrors(t *testing.T) {
 		// retried is whether client-go sends the request again by itself.
 		retried bool
 	}{
-		kv.ErrKeyTooLong:            {code: http.StatusBadRequest},
-		kv.ErrValueTooLarge:         {code: http.StatusRequestEntityTooLarge},
-		kv.ErrOverloaded:            {http.StatusTooManyRequests, true},
+		table.ErrKeyTooLong:         {code: http.StatusBadRequest},
+		table.ErrValueTooLarge:      {code: http.StatusRequestEntityTooLarge},
+		table.ErrOverloaded:         {http.StatusTooManyRequests, true},
 		table.ErrBelowFloor:         {code: http.StatusGone},
 		table.ErrVersionsExpired:    {code: http.StatusGone},
 		&revision.FutureError{}:     {http.StatusGatewayTimeout, true},

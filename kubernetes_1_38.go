@@ -29,7 +29,7 @@ func conflictMetric() error { return etcdmetrics.ErrTransactionConflict }
 
 // notFound carries a revision that was current just after the key was found missing.
 func (s *store) notFound(ctx context.Context, key string) error {
-	heads, err := s.backend.engine.Heads(ctx)
+	heads, err := s.backend.engine.ReadRevisions(ctx)
 	if err != nil {
 		return s.translate(ctx, err)
 	}
@@ -92,7 +92,7 @@ func (s *store) DeleteOnce(ctx context.Context, key string, from *storage.ObjSta
 // conflict carries the current revision, which the caller then waits for. etcd's reply
 // to a write includes it, so the metrics do not count this read as a request.
 func (s *store) conflict(ctx context.Context, key string) error {
-	heads, err := s.backend.engine.Heads(ctx)
+	heads, err := s.backend.engine.ReadRevisions(ctx)
 	if err != nil {
 		return s.translate(ctx, err)
 	}

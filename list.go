@@ -21,7 +21,6 @@ import (
 	utilfeature "k8s.io/apiserver/pkg/util/feature"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -171,7 +170,7 @@ func (s *store) snapshotAtLeast(ctx context.Context, keys table.Range, minimum r
 func (p *page) fill(ctx context.Context, snapshot engine.Snapshot, keys table.Range) error {
 	first, most := min(p.opts.Predicate.Limit, maxFetch), int64(maxFetch)
 	if first <= 0 {
-		first, most = kv.PageRows, kv.PageRows
+		first, most = table.PageRows, table.PageRows
 	}
 	// The fetch doubles while a predicate rejects rows, so a rare match costs few reads.
 	for fetch := first; ; fetch = min(2*fetch, most) {
@@ -202,7 +201,7 @@ func (p *page) full() bool {
 
 func (p *page) add(ctx context.Context, row table.Row) error {
 	if p.full() {
-		return kv.ErrStop
+		return table.ErrStop
 	}
 	if err := ctx.Err(); err != nil {
 		return err
@@ -216,7 +215,7 @@ func (p *page) add(ctx context.Context, row table.Row) error {
 		if p.unreadable.add(row.Key, err) {
 			return nil
 		}
-		return kv.ErrStop
+		return table.ErrStop
 	}
 	if report := p.store.hooks.ListItemDecoded; report != nil {
 		report(ctx, item, row.Key, int64(row.Revision))

@@ -18,9 +18,19 @@ func (s *store) Stats(ctx context.Context) (storage.Stats, error) {
 		return sizes.stats(ctx)
 	}
 	started := time.Now()
-	count, err := s.cluster.Count(ctx, table.Prefix(s.directory))
+	count, err := s.count(ctx)
 	s.observe(ctx, "listWithCount", started, err)
 	return storage.Stats{ObjectCount: count}, s.translate(ctx, err)
+}
+
+// count reads at low priority, as no client waits for it.
+func (s *store) count(ctx context.Context) (int64, error) {
+	keys := table.Prefix(s.directory)
+	snapshot, err := s.cluster.Snapshot(ctx, keys, 0)
+	if err != nil {
+		return 0, err
+	}
+	return snapshot.Count(table.AtLowPriority(ctx), keys)
 }
 
 func (s *store) EnableResourceSizeEstimation(keys storage.KeysFunc) error {

@@ -16,7 +16,6 @@ import (
 	"k8s.io/component-base/tracing"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -44,7 +43,7 @@ func (s *store) Versioner() storage.Versioner { return versioner }
 
 func (s *store) ReadinessCheck() error { return s.backend.servable() }
 
-func (s *store) CompactRevision() int64 { return int64(s.backend.engine.LastHeads().Floor) }
+func (s *store) CompactRevision() int64 { return int64(s.backend.engine.LastRevisions().Floor) }
 
 func (s *store) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
 	current, err := s.currentRevision(ctx)
@@ -92,7 +91,7 @@ func (s *store) requireRevision(ctx context.Context, resourceVersion string) err
 	if err != nil {
 		return invalidGetVersion(err)
 	}
-	if minimum.CheckNotAfter(s.backend.engine.LastHeads().Revision) == nil {
+	if minimum.CheckNotAfter(s.backend.engine.LastRevisions().Revision) == nil {
 		return nil
 	}
 	current, err := s.currentRevision(ctx)
@@ -116,7 +115,7 @@ func (s *store) Create(ctx context.Context, key string, object, out runtime.Obje
 	if err != nil {
 		return err
 	}
-	result, err := s.put(ctx, "create", key, version{revision: kv.Absent}, plain, ttl)
+	result, err := s.put(ctx, "create", key, version{revision: table.Absent}, plain, ttl)
 	switch {
 	case err != nil:
 		return err
@@ -130,7 +129,7 @@ func (s *store) Create(ctx context.Context, key string, object, out runtime.Obje
 
 func (s *store) currentRevision(ctx context.Context) (revision.Revision, error) {
 	started := time.Now()
-	heads, err := s.backend.engine.Heads(ctx)
+	heads, err := s.backend.engine.ReadRevisions(ctx)
 	s.observe(ctx, "getCurrentResourceVersion", started, err)
 	if err != nil {
 		return 0, s.translate(ctx, err)
@@ -145,23 +144,23 @@ func (s *store) read(ctx context.Context, key string) (*table.Row, error) {
 	return row, s.translate(ctx, err)
 }
 
-func (s *store) put(ctx context.Context, verb, key string, old version, plain []byte, ttl uint64) (kv.Result, error) {
+func (s *store) put(ctx context.Context, verb, key string, old version, plain []byte, ttl uint64) (table.Result, error) {
 	stored, err := s.codec.seal(ctx, key, plain)
 	if err != nil {
-		return kv.Result{}, err
+		return table.Result{}, err
 	}
 	if limit := s.backend.config.MaxObjectBytes; limit != 0 && table.EtcdRequestBytes(key, stored) > limit {
-		return kv.Result{}, tooLarge(fmt.Errorf("the stored object, with its key, is larger than the limit of %d bytes", limit))
+		return table.Result{}, tooLarge(fmt.Errorf("the stored object, with its key, is larger than the limit of %d bytes", limit))
 	}
-	return s.write(ctx, verb, kv.Write{Key: key, Expect: old.revision, Value: stored, TTL: kv.Seconds(ttl), Replaces: len(old.plain)})
+	return s.write(ctx, verb, table.Write{Key: key, Expect: old.revision, Value: stored, TTL: table.Seconds(ttl), Replaces: len(old.plain)})
 }
 
-func (s *store) write(ctx context.Context, verb string, write kv.Write) (kv.Result, error) {
+func (s *store) write(ctx context.Context, verb string, write table.Write) (table.Result, error) {
 	started := time.Now()
 	tracing.SpanFromContext(ctx).AddEvent("About to commit")
 	result, err := s.cluster.Write(ctx, write)
 	tracing.SpanFromContext(ctx).AddEvent("Commit finished")
-	if result.Applied && !write.Delete && write.Expect != kv.Absent && s.backend.broadcaster.HasCache(s.directory, nil) {
+	if result.Applied && !write.Delete && write.Expect != table.Absent && s.backend.broadcaster.HasCache(s.directory, nil) {
 		s.backend.engine.DelayAnswer(ctx, write.Key, result.Revision, true)
 	}
 	counted := err

@@ -25,7 +25,6 @@ import (
 	featuregatetesting "k8s.io/component-base/featuregate/testing"
 	testingclock "k8s.io/utils/clock/testing"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakeserver"
@@ -194,7 +193,7 @@ func (f *fixture) compactStore(ctx context.Context, t *testing.T, resourceVersio
 }
 
 func (f *fixture) increaseRevision(ctx context.Context, t *testing.T) int64 {
-	result, err := f.store.backend.kv().Write(ctx, kv.Write{Key: "/elsewhere", Expect: kv.AnyRevision})
+	result, err := f.store.backend.kv().Write(ctx, table.Write{Key: "/elsewhere", Expect: table.AnyRevision})
 	require.NoError(t, err)
 	if f.renumbered != nil {
 		return f.renumbered.Number(int64(result.Revision))

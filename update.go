@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apiserver/pkg/storage"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -216,7 +215,7 @@ func (t *target) updateOnce(ctx context.Context, updated runtime.Object, ttl uin
 
 // deleteOnce deletes the version and fills out, unless the key has changed since.
 func (t *target) deleteOnce(ctx context.Context, out runtime.Object) (*conflict, error) {
-	result, err := t.store.write(ctx, "delete", kv.Write{Key: t.key, Expect: t.revision, Delete: true, Replaces: len(t.plain)})
+	result, err := t.store.write(ctx, "delete", table.Write{Key: t.key, Expect: t.revision, Delete: true, Replaces: len(t.plain)})
 	switch {
 	case err != nil:
 		return nil, err

@@ -21,7 +21,6 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -76,7 +75,7 @@ func (s *store) Watch(ctx context.Context, key string, opts storage.ListOptions)
 	w.namesDeletions = omitsPrevious(opts) && s.hooks.ReverseKey != nil && s.newFunc != nil
 	if start == 0 && !w.initialEvents && ctx.Err() == nil {
 		// "From now" must include every write made after this call returns.
-		heads, err := s.backend.engine.Heads(ctx)
+		heads, err := s.backend.engine.ReadRevisions(ctx)
 		if err != nil {
 			return nil, translate(ctx, err)
 		}
@@ -234,13 +233,13 @@ func (w *watcher) sendInitialEvents(ctx context.Context, snapshot engine.Snapsho
 	return w.sendBookmark(ctx, snapshot.Revision, true)
 }
 
-func (w *watcher) sendPage(ctx context.Context, pages *kv.Pager) (more bool, err error) {
+func (w *watcher) sendPage(ctx context.Context, pages *engine.Pager) (more bool, err error) {
 	broadcaster, least := w.store.backend.broadcaster, int64(leastPageBytes)
 	if w.opts.ProgressNotify {
 		// Only a watch cache asks for progress. It reads promptly, and every client waits for it.
-		least = kv.PageBytes
+		least = table.PageBytes
 	}
-	reserved := broadcaster.reserve(least, kv.PageBytes)
+	reserved := broadcaster.reserve(least, table.PageBytes)
 	started := time.Now()
 	page, err := pages.Next(ctx, maxFetch, reserved)
 	etcdmetrics.RecordEtcdRequest("list", w.store.resource, err, started)

@@ -86,7 +86,7 @@ func TestEverySchemaVersionStillOpens(t *testing.T) {
 			first := old.Objects[0]
 			exact := all
 			exact.ResourceVersion, exact.ResourceVersionMatch = first.ResourceVersion, metav1.ResourceVersionMatchExact
-			err = store.GetList(ctx, "/configmaps/", exact, &corev1.ConfigMapList{})
+			err := store.GetList(ctx, "/configmaps/", exact, &corev1.ConfigMapList{})
 			require.True(t, apierrors.IsResourceExpired(err), "got %v", err)
 
 			all.ResourceVersion = list.ResourceVersion

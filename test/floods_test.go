@@ -31,7 +31,7 @@ import (
 	"google.golang.org/grpc/mem"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/certs"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
@@ -120,9 +120,9 @@ func (s *site) put(name, key string, size int) {
 func (s *site) fill(prefix string, count, size int) {
 	store, value := enginetest.On(s, s.fake.Connect(prefix)), make([]byte, size)
 	for first := 0; first < count; first += 100 {
-		var writes []kv.Write
+		var writes []table.Write
 		for i := first; i < min(first+100, count); i++ {
-			writes = append(writes, kv.Write{Key: fmt.Sprintf("%s%06d", prefix, i), Value: value})
+			writes = append(writes, table.Write{Key: fmt.Sprintf("%s%06d", prefix, i), Value: value})
 		}
 		_, err := store.WriteAll(s.Context(), writes)
 		require.NoError(s, err)

@@ -80,7 +80,7 @@ func (g *guest) use(running context.Context, random *rand.Rand) {
 	for serial := 0; nap(running, random, 100*ms); serial++ {
 		if random.IntN(25) == 0 {
 			// It is refused while a command is at work.
-			_, _ = cluster.Write(running, kv.Write{Key: fmt.Sprint(guestPrefix, random.IntN(8)), Expect: kv.AnyRevision, Value: fmt.Append(nil, "own ", serial)})
+			_, _ = cluster.Write(running, table.Write{Key: fmt.Sprint(guestPrefix, random.IntN(8)), Expect: table.AnyRevision, Value: fmt.Append(nil, "own ", serial)})
 		}
 		read := checker.List{Call: g.w.history.Now()}
 		snapshot, err := cluster.Snapshot(running, table.Prefix(guestPrefix), testkit.Pick(random, 0, testkit.Pick(random, shown...)))
@@ -139,7 +139,7 @@ func planAndDrop(ctx context.Context, database *engine.Engine) (planned revision
 	if err != nil {
 		return 0, err
 	}
-	return target.Heads.ReadAt.Last(), transfer.Drop(ctx, database, plan, 0, progress.Silent{})
+	return target.ReadAt.Last(), transfer.Drop(ctx, database, plan, 0, progress.Silent{})
 }
 
 // wait returns what happened, once the last commands have thawed and ended.

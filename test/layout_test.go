@@ -32,8 +32,11 @@ func TestModuleCanBeFetchedWithoutKubernetes(t *testing.T) {
 }
 
 func TestImportRules(t *testing.T) {
-	testSupport := regexp.MustCompile("^" + modulePath + `/(spannertest|internal/testkit.*)$`)
+	testSupport := regexp.MustCompile("^" + modulePath + `/(spannertest|internal/testkit.*|cmd/.*/storedtest)$`)
 	kubernetesObjects := regexp.MustCompile(`^k8s\.io/(api/|apiserver/|client-go/|apimachinery/pkg/(api|runtime|watch))`)
+	// A package that could name a store could read or write past the clusters' records.
+	belowTheEngine := regexp.MustCompile("^" + modulePath + `/internal/(kv|feed|maintain|changestream|tuning)$`)
+	mayGoBelow := regexp.MustCompile("^" + modulePath + `/internal/(engine|usage|history|kv|feed|maintain|changestream|tuning|check|check/scratch)$`)
 	for line := range strings.Lines(goList(t, "-f", `{{.ImportPath}} {{join .Imports " "}}`, "../...")) {
 		paths := strings.Fields(line)
 		importer := paths[0]
@@ -41,6 +44,9 @@ func TestImportRules(t *testing.T) {
 			if strings.HasPrefix(importer, modulePath+"/internal/") && !testSupport.MatchString(importer) {
 				require.NotEqual(t, modulePath, imported, "%s imports the root", importer)
 				require.NotRegexp(t, kubernetesObjects, imported, "%s must deal only in bytes and revisions", importer)
+			}
+			if !testSupport.MatchString(importer) && !mayGoBelow.MatchString(importer) {
+				require.NotRegexp(t, belowTheEngine, imported, "%s must reach Spanner through the engine", importer)
 			}
 			if !testSupport.MatchString(importer) {
 				require.NotRegexp(t, testSupport, imported, "%s imports test support", importer)
@@ -71,15 +77,4 @@ func namesIn(t *testing.T, pattern string, files ...string) (names []string) {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
-}
-
-// A package that could name a store could read or write past the clusters' records.
-func TestOnlyTheEngineHoldsAStore(t *testing.T) {
-	var peers []string
-	for line := range strings.Lines(goList(t, "-f", `{{range .GoFiles}}{{$.Dir}}/{{.}} {{end}}`,
-		"..", "../options", "../internal/etcdapi", "../internal/transfer", "../cmd/...")) {
-		peers = append(peers, strings.Fields(line)...)
-	}
-	require.NotEmpty(t, namesIn(t, `\b(engine\.Engine)\b`, peers...))
-	require.Empty(t, namesIn(t, `\b(kv\.(?:Store|New)|feed\.Start|history\.Until|maintain\.[A-Z]\w+)\b`, peers...))
 }

@@ -16,7 +16,6 @@ import (
 	"k8s.io/apiserver/pkg/storage"
 
 	"github.com/spannerstore/spannerstore"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
@@ -103,7 +102,7 @@ func (l *leaseLoad) renew(server storage.Interface, lease *example.Pod) {
 		l.refused.add(time.Since(sent))
 		l.idle <- lease
 	case err != nil:
-		assert.ErrorContains(l.t, err, kv.ErrUnknownOutcome.Error())
+		assert.ErrorContains(l.t, err, table.ErrUnknownOutcome.Error())
 		l.unknown.add(time.Since(sent))
 	default:
 		l.writes.add(time.Since(sent))

@@ -40,7 +40,7 @@ func tryOpen(t testing.TB, config spannerstore.Config, tuned tuning.Tuning) (s s
 	t.Cleanup(s.backend.Close)
 	// In a new database the first write would make the cluster's record too, which these tests are not about.
 	if s.kv.LastHeads().Revision == 1 {
-		if _, err := s.kv.Write(t.Context(), kv.Write{Key: table.PulseKey, Expect: kv.AnyRevision}); err != nil {
+		if _, err := s.kv.Write(t.Context(), table.Write{Key: table.PulseKey, Expect: table.AnyRevision}); err != nil {
 			s.backend.Close()
 			return server{}, err
 		}

@@ -18,7 +18,7 @@ import (
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
@@ -63,7 +63,7 @@ func TestConsistentListsOfAnIdleResourceOnEveryServer(t *testing.T) {
 		cache := pods.NewCache(t, s, pods.Codec, pods.CacheOptions{})
 		ctx := context.WithValue(t.Context(), storagetesting.RecorderContextKey, "idle")
 		for range 10 {
-			elsewhere, err := stores[0].kv.Write(t.Context(), kv.Write{Key: "/elsewhere", Expect: kv.AnyRevision})
+			elsewhere, err := stores[0].kv.Write(t.Context(), table.Write{Key: "/elsewhere", Expect: table.AnyRevision})
 			require.NoError(t, err)
 			list := &example.PodList{}
 			require.NoError(t, cache.GetList(ctx, "/pods/", pods.Everything(""), list))
@@ -107,10 +107,10 @@ func TestThreeServersExpireTenThousandObjectsOnceEach(t *testing.T) {
 	// All are due at about the same time, however long they take to write.
 	due := time.Now().Add(5 * time.Second)
 	for first := 0; first < objects; first += 500 {
-		var writes []kv.Write
+		var writes []table.Write
 		for i := first; i < first+500; i++ {
 			value := pods.Encode(t, pods.NumberedName(i), "")
-			writes = append(writes, kv.Write{Key: "/registry" + pods.Key(pods.NumberedName(i)), Value: value, TTL: max(time.Until(due), time.Second)})
+			writes = append(writes, table.Write{Key: "/registry" + pods.Key(pods.NumberedName(i)), Value: value, TTL: max(time.Until(due), time.Second)})
 		}
 		_, err := stores[0].kv.WriteAll(t.Context(), writes)
 		require.NoError(t, err)
@@ -140,7 +140,7 @@ func TestFloorOfOnePrefixRefusesOnlyItsOwnOldRevisions(t *testing.T) {
 		other := pods.NewStore(t, s.backend, "/other")
 		old := pods.Everything(pods.Create(t, other, "first", "").ResourceVersion)
 		running := pods.Watch(t, other, old)
-		require.NoError(t, enginetest.Tuned(t, sim.database, tuning.Tuning{Client: sim.spanner.Connect("command")}).Claim(prefix+"/", engine.Importing).FinishImport(t.Context()))
+		require.NoError(t, enginetest.Tuned(t, sim.database, tuning.Tuning{Client: sim.spanner.Connect("command")}).Claim(prefix+"/", engine.Importing).Finish(t.Context()))
 
 		pods.RequireEnd(t, pods.Watch(t, s, old), http.StatusGone)
 		resumed, events := pods.Watch(t, other, old), pods.LifeOf(t, other, "a")

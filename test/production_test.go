@@ -15,7 +15,6 @@ import (
 	"k8s.io/component-base/metrics/testutil"
 
 	"github.com/spannerstore/spannerstore"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
@@ -185,7 +184,7 @@ func TestLostSessionOrDisabledKeyIsNoReasonToListAgain(t *testing.T) {
 				time.Sleep(time.Second)
 
 				end := fault(p)
-				_, err = snapshot.Pages(table.Prefix(prefix)).Next(t.Context(), 0, kv.PageBytes)
+				_, err = snapshot.Pages(table.Prefix(prefix)).Next(t.Context(), 0, table.PageBytes)
 				require.Error(t, err)
 				require.NotErrorIs(t, err, table.ErrHistoryGone)
 				missed := pods.LifeOf(t, other, "meanwhile")

@@ -13,7 +13,6 @@ import (
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/feed"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
@@ -254,7 +253,7 @@ func TestBulkDeleteDelaysNoLease(t *testing.T) {
 		// The objects share one value, so that the test needs little memory.
 		value, bulk := pods.Encode(t, "large", strings.Repeat("x", 1_400_000)), pods.NewStore(t, load.servers[0].backend, "/bulk")
 		for i := range 100 {
-			_, err := load.servers[0].kv.Write(t.Context(), kv.Write{Key: "/bulk" + pods.Key(pods.NumberedName(i)), Value: value})
+			_, err := load.servers[0].kv.Write(t.Context(), table.Write{Key: "/bulk" + pods.Key(pods.NumberedName(i)), Value: value})
 			require.NoError(t, err)
 		}
 		time.Sleep(time.Second)

@@ -21,7 +21,6 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend"
 
 	"github.com/spannerstore/spannerstore"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/faultproxy"
@@ -162,7 +161,7 @@ func TestRPCsOfLists(t *testing.T) {
 }
 
 func TestRPCsOfAListWithNoLimitArePaged(t *testing.T) {
-	const objects = kv.PageRows + 10
+	const objects = table.PageRows + 10
 	testkit.UseOwnEmulator(t)
 	s, proxy := openBehindProxy(t, spannerstore.Config{}, tuning.Tuning{})
 	pods.Fill(t, s.kv, prefix, objects, "")

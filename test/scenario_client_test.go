@@ -17,7 +17,6 @@ import (
 	"k8s.io/apiserver/pkg/apis/example"
 	"k8s.io/apiserver/pkg/storage"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
@@ -42,7 +41,7 @@ func (s *scenario) write(l *line, do func(context.Context, simulatedServer, *exa
 	}
 	for range words {
 		if err := <-outcomes; *unknown {
-			assert.ErrorContains(s.t, err, kv.ErrUnknownOutcome.Error())
+			assert.ErrorContains(s.t, err, table.ErrUnknownOutcome.Error())
 			assert.True(s.t, storage.IsInternalError(err), "got %v", err)
 		} else {
 			assert.NoError(s.t, err)
@@ -56,7 +55,7 @@ func (s *scenario) put(l *line) {
 		if !*raw {
 			return server.GuaranteedUpdate(ctx, pods.Key(object.Name), &example.Pod{}, true, nil, pods.ReplaceWith(object, *ttl), nil)
 		}
-		_, err := server.kv.Write(ctx, kv.Write{Key: prefix + pods.Key(object.Name), Expect: kv.AnyRevision, Value: pods.Encode(s.t, object.Name, object.Spec.Hostname), TTL: kv.Seconds(*ttl)})
+		_, err := server.kv.Write(ctx, table.Write{Key: prefix + pods.Key(object.Name), Expect: table.AnyRevision, Value: pods.Encode(s.t, object.Name, object.Spec.Hostname), TTL: table.Seconds(*ttl)})
 		return err
 	})
 }

@@ -155,7 +155,7 @@ func TestOnlyACommandQueriesTheStreamAtLowPriority(t *testing.T) {
 	pods.LifeOf(t, s, "a")
 	heads, err := s.kv.Heads(t.Context())
 	require.NoError(t, err)
-	past := history.Until(s.kv, heads)
+	past := history.Until(s.kv, heads, table.Prefix(""), 0)
 	requirePriority := func(want spannerpb.RequestOptions_Priority, read func() error) {
 		queries := callsTagged(proxy.Record(func() { require.NoError(t, read()) }), "changes")
 		require.NotEmpty(t, queries)
@@ -164,10 +164,10 @@ func TestOnlyACommandQueriesTheStreamAtLowPriority(t *testing.T) {
 		}
 	}
 	requirePriority(spannerpb.RequestOptions_PRIORITY_LOW, func() error {
-		return past.Changes(t.Context(), past.Earliest, table.Prefix(prefix).Contains, func(history.Change) error { return nil })
+		return past.Changes(t.Context(), past.Earliest(), table.Prefix(prefix).Contains, func(history.Change) error { return nil })
 	})
 	requirePriority(spannerpb.RequestOptions_PRIORITY_UNSPECIFIED, func() error {
-		return s.kv.Client().Changes(t.Context(), table.StreamQuery{Start: past.Heads.ReadAt, End: past.Heads.ReadAt}, func(table.Record) error { return nil })
+		return s.kv.Client().Changes(t.Context(), table.StreamQuery{Start: heads.ReadAt, End: heads.ReadAt}, func(table.Record) error { return nil })
 	})
 }
 

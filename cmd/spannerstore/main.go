@@ -1,5 +1,5 @@
 // Command spannerstore sets up, migrates, backs up and inspects a Spanner
-// database that holds Kubernetes state.
+// database that stores Kubernetes state.
 package main
 
 import (

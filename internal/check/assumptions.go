@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/spannerstore/spannerstore/internal/diagnosis"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -58,7 +57,7 @@ func (p *prober) conflicts(ctx context.Context) (string, error) {
 	reached, resume := make(chan struct{}), make(chan struct{})
 	release := sync.OnceFunc(func() { close(resume) })
 	var (
-		loser    kv.Result
+		loser    table.Result
 		loserErr error
 	)
 	expected, value, done := p.last.Revision, newValue(), make(chan struct{})

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/check/scratch"
 	"github.com/spannerstore/spannerstore/internal/diagnosis"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -40,6 +40,21 @@ type prober struct {
 type write struct {
 	table.Change
 	acknowledged time.Time
+}
+
+// ConnectAndProbe is Probe on connections of its own. It returns an error only if it cannot connect.
+func ConnectAndProbe(ctx context.Context, report *Report, name spannerdb.Name, limits Limits) error {
+	var clients [2]*spannerdb.Client
+	for i := range clients {
+		client, err := spannerdb.Dial(ctx, name)
+		if err != nil {
+			return err
+		}
+		defer client.Close()
+		clients[i] = client
+	}
+	Probe(ctx, report, clients[0], clients[1], limits)
+	return nil
 }
 
 // Probe runs the checks that read and write, on two connections to a database with a
@@ -122,7 +137,7 @@ func (p *prober) noteWrite(rev revision.Revision, value []byte) {
 func (p *prober) cleanUp(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanUpTimeout)
 	defer cancel()
-	_, err := p.row.Write(ctx, kv.AnyRevision, nil, nil)
+	_, err := p.row.Write(ctx, table.AnyRevision, nil, nil)
 	if err != nil {
 		if row, readErr := p.row.Get(ctx); row == nil && readErr == nil {
 			err = nil

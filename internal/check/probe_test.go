@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/check/scratch"
-	"github.com/spannerstore/spannerstore/internal/feed"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -241,7 +241,7 @@ func TestCheckWarnsOfAStreamThatServersWouldRepair(t *testing.T) {
 			config.StreamDelay, config.Partitions = delay, 1
 			fake := fakespanner.New(config)
 			server := enginetest.On(t, fake.Connect("server"))
-			require.NoError(t, server.Engine.Serve(t.Context(), unheard{}, feed.Options{}, 0))
+			require.NoError(t, server.Engine.Serve(t.Context(), unheard{}, engine.ServeOptions{}))
 			before := testkit.Counted(t, server.Metrics().Repairs)
 
 			report := probe(t.Context(), t, fake.Connect("check"))

@@ -3,8 +3,8 @@ package engine
 import (
 	"context"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // A batch fills ten commits, and stays well below what the committer will queue. Its bytes count old values too.
@@ -20,13 +20,13 @@ type Batch struct {
 	Before func(context.Context) error
 
 	cluster *Cluster
-	writes  []kv.Write
-	done    []func(kv.Result) error
+	writes  []table.Write
+	done    []func(table.Result) error
 	bytes   int
 }
 
 // Add queues a write, and flushes if the batch is then full. done, unless it is nil, hears of its outcome.
-func (b *Batch) Add(ctx context.Context, w kv.Write, done func(kv.Result) error) error {
+func (b *Batch) Add(ctx context.Context, w table.Write, done func(table.Result) error) error {
 	w, err := b.cluster.guarded(w, nil)
 	if err != nil {
 		return err

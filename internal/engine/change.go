@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
@@ -157,7 +156,7 @@ func (e *Engine) apply(ctx context.Context, seen Record, happened event) (Record
 func (r Record) sameAs(other Record) bool { return bytes.Equal(r.encode(), other.encode()) }
 
 // checkStored takes the result of the write that replacing returned.
-func (r Record) checkStored(result kv.Result) error {
+func (r Record) checkStored(result table.Result) error {
 	if !result.Applied {
 		return r.errChanged()
 	}

@@ -13,7 +13,7 @@ type ClosedError struct{ Record }
 func (e *ClosedError) Error() string {
 	switch e.State {
 	case Importing:
-		return fmt.Sprintf("an import into %s is unfinished; %s, or remove it with %s", e.Prefix, e.howToFinishImport(), AbortCommand(e.Prefix))
+		return fmt.Sprintf("an import into %s is unfinished; %s, or remove it with %s", e.Prefix, e.howToFinish(), AbortCommand(e.Prefix))
 	case Dropping:
 		return fmt.Sprintf("a drop of %s is unfinished; finish it with `spannerstore drop --prefix %[1]s`, or undo it with `spannerstore restore %s`", e.Prefix, e.Flag())
 	case Restoring:
@@ -31,7 +31,7 @@ func (e *ClosedError) Error() string {
 	}
 }
 
-func (r Record) howToFinishImport() string {
+func (r Record) howToFinish() string {
 	switch {
 	case r.CloneOf != "":
 		return fmt.Sprintf("run `spannerstore tenant clone %s %s` again to finish it", r.CloneOf, r.TenantName())

@@ -87,8 +87,8 @@ func (c *Cluster) confine(keys table.Range) (governed table.Range, err error) {
 	}
 }
 
-// Holds reports whether keys are the cluster's.
-func (c *Cluster) Holds(keys table.Range) bool {
+// Contains reports whether keys are the cluster's.
+func (c *Cluster) Contains(keys table.Range) bool {
 	_, err := c.confine(keys)
 	return err == nil
 }
@@ -130,6 +130,9 @@ func (c *Cluster) Life(ctx context.Context) (revision.Revision, error) {
 	_, floors, err := c.look(ctx, table.Single(c.CompactRevKey()))
 	return floors.began, err
 }
+
+// Pager reads a range of a Snapshot a page at a time.
+type Pager = kv.Pager
 
 // Snapshot is some keys at one revision.
 type Snapshot struct {
@@ -189,16 +192,6 @@ func (c *Cluster) get(key string, read func(keys []string) ([]table.Row, error))
 		return nil, err
 	}
 	return rowOf(rows, key), nil
-}
-
-// Count returns the number of current keys in a range, for statistics. It reads at low priority.
-func (c *Cluster) Count(ctx context.Context, keys table.Range) (int64, error) {
-	return c.engine.store.Count(table.AtLowPriority(ctx), 0, keys.Within(table.Prefix(c.prefix)))
-}
-
-// Size returns the bytes of the current keys and values. It reads every row, at low priority.
-func (c *Cluster) Size(ctx context.Context) (int64, error) {
-	return c.engine.store.Client().Size(ctx, table.Prefix(c.prefix))
 }
 
 // Closed returns a *ClosedError if one of the clusters is closed as a whole. Work on a part of one closes only that part.

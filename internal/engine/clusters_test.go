@@ -14,7 +14,6 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kubekeys"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 )
@@ -88,7 +87,7 @@ func TestUndoTakesThePrefixOfOneClustersApiservers(t *testing.T) {
 }
 
 func (d database) create(cluster *engine.Cluster, key, value string) error {
-	_, err := cluster.Write(d.Context(), kv.Write{Key: key, Value: []byte(value)})
+	_, err := cluster.Write(d.Context(), table.Write{Key: key, Value: []byte(value)})
 	return err
 }
 

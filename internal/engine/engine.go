@@ -30,6 +30,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/tuning"
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
@@ -41,6 +42,8 @@ type Engine struct {
 	// disconnect closes the client, if the engine made it.
 	disconnect func()
 
+	emulated bool
+
 	// feed is nil until Follow or Serve.
 	feed *feed.Feed
 	// background is the goroutines that Serve starts.
@@ -51,7 +54,7 @@ type Engine struct {
 // Open connects to a database whose schema this code can serve. It writes only if
 // an early release has left rows that must become records.
 func Open(ctx context.Context, name spannerdb.Name, options ...option.ClientOption) (*Engine, error) {
-	e := &Engine{meter: usage.NewMeter(meteredTenant), disconnect: func() {}, stopBackground: func() {}}
+	e := &Engine{meter: usage.NewMeter(meteredTenant), emulated: name.Connection.Emulated(), disconnect: func() {}, stopBackground: func() {}}
 	tuned := tuning.From(ctx)
 	if tuned.Client == nil {
 		client, err := spannerdb.Connect(ctx, name, options...)
@@ -61,7 +64,7 @@ func Open(ctx context.Context, name spannerdb.Name, options ...option.ClientOpti
 		tuned.Client, e.disconnect = client, client.Close
 	}
 	transactions := kv.ProductionTransactions
-	if name.Connection.Emulated() {
+	if e.emulated {
 		transactions = 1
 	}
 	e.store = kv.New(tuned.Client, kv.Options{
@@ -97,12 +100,6 @@ func (e *Engine) Log() *dblog.Log { return e.store.Log() }
 // Metrics returns the database's metrics.
 func (e *Engine) Metrics() *metrics.Set { return e.store.Metrics() }
 
-// Heads returns the result of a strong read that starts after the call.
-func (e *Engine) Heads(ctx context.Context) (*kv.Heads, error) { return e.store.Heads(ctx) }
-
-// LastHeads returns the newest read so far.
-func (e *Engine) LastHeads() *kv.Heads { return e.store.LastHeads() }
-
 // Revisions are those that bear on the whole database, as one read saw them.
 type Revisions struct {
 	// ReadAt is the time of the read, on Spanner's clock.
@@ -115,6 +112,15 @@ type Revisions struct {
 
 func revisionsOf(heads *kv.Heads) Revisions {
 	return Revisions{ReadAt: heads.ReadAt, Revision: heads.Revision, Floor: heads.Floor, Origin: heads.Origin, Reset: heads.Reset}
+}
+
+// ReadRevisions returns what a strong read sees that starts after the call.
+func (e *Engine) ReadRevisions(ctx context.Context) (Revisions, error) {
+	heads, err := e.store.Heads(ctx)
+	if err != nil {
+		return Revisions{}, err
+	}
+	return revisionsOf(heads), nil
 }
 
 // LastRevisions returns what the newest read so far has seen. It asks Spanner nothing.
@@ -132,9 +138,9 @@ func (e *Engine) prepareToWrite(ctx context.Context) error {
 }
 
 // write makes a write that stands alone, and that no record stops.
-func (e *Engine) write(ctx context.Context, w kv.Write) (kv.Result, error) {
+func (e *Engine) write(ctx context.Context, w table.Write) (table.Result, error) {
 	if err := e.prepareToWrite(ctx); err != nil {
-		return kv.Result{}, err
+		return table.Result{}, err
 	}
 	return e.store.Write(ctx, w)
 }

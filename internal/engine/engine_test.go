@@ -8,8 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/feed"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -47,8 +45,8 @@ func (d database) connect(name string) database {
 	return d
 }
 
-func putOf(key string) kv.Write {
-	return kv.Write{Key: key, Expect: kv.AnyRevision, Value: []byte(key)}
+func putOf(key string) table.Write {
+	return table.Write{Key: key, Expect: table.AnyRevision, Value: []byte(key)}
 }
 
 func (d database) put(cluster *engine.Cluster, key string) revision.Revision {
@@ -61,7 +59,7 @@ func (d database) put(cluster *engine.Cluster, key string) revision.Revision {
 // putUnguarded writes past the records.
 func (d database) putUnguarded(key, value string) revision.Revision {
 	d.Helper()
-	result, err := d.Write(d.Context(), kv.Write{Key: key, Expect: kv.AnyRevision, Value: []byte(value)})
+	result, err := d.Write(d.Context(), table.Write{Key: key, Expect: table.AnyRevision, Value: []byte(value)})
 	require.NoError(d, err)
 	return result.Revision
 }
@@ -71,7 +69,7 @@ func (d database) drop(prefix string) {
 	work := d.Claim(prefix, engine.Dropping)
 	for row, err := range d.Inspect(prefix).Present.All(d.Context()) {
 		require.NoError(d, err)
-		_, err = work.Write(d.Context(), kv.Write{Key: row.Key, Expect: row.Revision, Delete: true})
+		_, err = work.Write(d.Context(), table.Write{Key: row.Key, Expect: row.Revision, Delete: true})
 		require.NoError(d, err)
 	}
 	require.NoError(d, work.Finish(d.Context()))
@@ -103,7 +101,7 @@ func calls(d database, cluster *engine.Cluster, key string) map[string]error {
 	_, errs["watch"] = cluster.WatchFrom(ctx, keys, 0)
 	_, errs["watch after"] = cluster.WatchAfter(ctx, keys, 1)
 	_, errs["write"] = cluster.Write(ctx, putOf(key))
-	_, errs["delete"] = cluster.Write(ctx, kv.Write{Key: key, Expect: kv.AnyRevision, Delete: true})
+	_, errs["delete"] = cluster.Write(ctx, table.Write{Key: key, Expect: table.AnyRevision, Delete: true})
 	return errs
 }
 
@@ -339,7 +337,7 @@ func TestReplayStopsAtAFloorThatHasPassedItMeanwhile(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			simulate(t, func(d database) {
-				require.NoError(d, d.Engine.Follow(d.Context(), deafSink{}, feed.Options{}))
+				require.NoError(d, d.Engine.Follow(d.Context(), deafSink{}))
 				cluster := d.Engine.Cluster("/a/")
 				first, last := d.put(cluster, "/a/1"), d.put(cluster, "/a/2")
 				watch, err := cluster.WatchAfter(d.Context(), table.Prefix("/a/"), first)

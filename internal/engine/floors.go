@@ -15,7 +15,7 @@ type floors struct {
 	origin revision.Revision
 }
 
-// raisedBy adds what holds for every key in the database.
+// raisedBy adds what applies to every key in the database.
 func (f floors) raisedBy(heads *kv.Heads) floors {
 	return floors{compacted: max(f.compacted, heads.Floor), began: max(f.began, heads.Reset), origin: heads.Earliest()}
 }

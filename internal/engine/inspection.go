@@ -122,13 +122,9 @@ func (i *Inspection) Unfinished() []Record {
 	return i.records.where(func(r Record) bool { return r.Unfinished() != nil })
 }
 
-// Measure returns the number of rows in keys, and their bytes now. Spanner reads them all, at low priority.
-func (i *Inspection) Measure(ctx context.Context, keys table.Range) (objects, bytes int64, err error) {
-	if objects, err = i.Present.Count(ctx, keys); err != nil {
-		return 0, 0, err
-	}
-	bytes, err = i.engine.store.Client().Size(ctx, keys.Within(table.Prefix(i.Prefix)))
-	return objects, bytes, err
+// Size returns the bytes that the prefix's rows in keys have now. Spanner reads them all, at low priority.
+func (i *Inspection) Size(ctx context.Context, keys table.Range) (int64, error) {
+	return i.engine.store.Client().Size(ctx, keys.Within(table.Prefix(i.Prefix)))
 }
 
 // Expiring returns up to limit of the prefix's rows that are due to expire, or nearly so. It reads at low priority.
@@ -143,9 +139,9 @@ func (i *Inspection) guardedBy(rule func(records) error) *Cluster {
 }
 
 // Remove deletes one row, in any state of its cluster, unless it has changed since it was read.
-func (i *Inspection) Remove(ctx context.Context, row *table.Row) (kv.Result, error) {
+func (i *Inspection) Remove(ctx context.Context, row *table.Row) (table.Result, error) {
 	if !table.Prefix(i.Prefix).Contains(row.Key) {
-		return kv.Result{}, ErrOutside
+		return table.Result{}, ErrOutside
 	}
-	return i.engine.write(ctx, kv.Write{Key: row.Key, Expect: row.Revision, Delete: true})
+	return i.engine.write(ctx, table.Write{Key: row.Key, Expect: row.Revision, Delete: true})
 }

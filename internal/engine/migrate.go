@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -37,7 +36,7 @@ func (e *Engine) migrate(ctx context.Context) error {
 		if err := e.migrateRow(ctx, row.Key, prefix, happened); err != nil {
 			return err
 		}
-		if _, err := e.write(ctx, kv.Write{Key: row.Key, Expect: row.Revision, Delete: true}); err != nil {
+		if _, err := e.write(ctx, table.Write{Key: row.Key, Expect: row.Revision, Delete: true}); err != nil {
 			return errNotMigrated(err)
 		}
 	}

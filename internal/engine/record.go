@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"strings"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -138,6 +137,6 @@ func (r Record) encode() []byte {
 }
 
 // replacing returns the write that stores r, if its row is still the one that was read.
-func (r Record) replacing() kv.Write {
-	return kv.Write{Key: table.RecordPrefix + r.Prefix, Expect: r.written, Value: r.encode()}
+func (r Record) replacing() table.Write {
+	return table.Write{Key: table.RecordPrefix + r.Prefix, Expect: r.written, Value: r.encode()}
 }

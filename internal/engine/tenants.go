@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/usage"
@@ -23,9 +22,6 @@ func CheckTenantName(name string) error {
 	}
 	return nil
 }
-
-// TenantPrefix is table.TenantPrefix.
-func TenantPrefix(name string) string { return table.TenantPrefix(name) }
 
 // TenantName returns that of the tenant whose record it is.
 func (r Record) TenantName() string { return strings.Trim(r.Prefix, "/") }
@@ -66,7 +62,7 @@ func tenantRows(name string) []table.Range {
 
 func (c *Cluster) deleteTenantRows(ctx context.Context) error {
 	for _, row := range tenantRows(strings.Trim(c.prefix, "/")) {
-		if _, err := c.Write(ctx, kv.Write{Key: row.Start, Expect: kv.AnyRevision, Delete: true}); err != nil {
+		if _, err := c.Write(ctx, table.Write{Key: row.Start, Expect: table.AnyRevision, Delete: true}); err != nil {
 			return err
 		}
 	}

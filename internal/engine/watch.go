@@ -109,7 +109,7 @@ func (c *Cluster) WatchFrom(ctx context.Context, keys table.Range, first revisio
 // FirstChange returns the lowest revision at which a watch of these keys can start, by the floors known so far.
 func (w Watch) FirstChange() revision.Revision { return w.lastFloors().firstChange() }
 
-func (w Watch) lastFloors() floors { return w.floors.raisedBy(w.cluster.engine.LastHeads()) }
+func (w Watch) lastFloors() floors { return w.floors.raisedBy(w.cluster.engine.store.LastHeads()) }
 
 // Replay reads those of a watch's changes that have left memory from Spanner.
 type Replay struct {

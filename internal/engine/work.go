@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -39,7 +38,7 @@ func (i *Inspection) Claim(ctx context.Context, work State, notes Notes, saved *
 		return nil, err
 	}
 	claim := claimed.replacing()
-	claim.Expect = kv.AnyRevision
+	claim.Expect = table.AnyRevision
 	claim.Guard = seen.inSameHands()
 	result, err := i.engine.write(ctx, claim)
 	if err != nil {
@@ -61,8 +60,8 @@ func (i *Inspection) Claim(ctx context.Context, work State, notes Notes, saved *
 }
 
 // inSameHands is not a condition on the row's revision, as a running follower rewrites its notes all the time.
-func (r Record) inSameHands() kv.Guard {
-	return kv.Guard{Keys: []string{table.RecordPrefix + r.Prefix}, Check: func(rows []table.Row, _ *table.Row) error {
+func (r Record) inSameHands() table.Guard {
+	return table.Guard{Keys: []string{table.RecordPrefix + r.Prefix}, Check: func(rows []table.Row, _ *table.Row) error {
 		now := recordsOf(rows, r.keys()).at(r.Prefix)
 		if now.written == r.written || now.Owner != "" && now.Owner == r.Owner {
 			return nil
@@ -120,7 +119,7 @@ func (w *Work) store(ctx context.Context, e event) error {
 		return err
 	}
 	write := after.replacing()
-	write.Expect = kv.AnyRevision
+	write.Expect = table.AnyRevision
 	_, err = w.Write(ctx, write)
 	return err
 }
@@ -191,12 +190,12 @@ func (w *Work) end(ctx context.Context, e event) error {
 	if err != nil {
 		return err
 	}
-	var deletes []kv.Write
+	var deletes []table.Write
 	for page, err := range ledger.All(ctx) {
 		if err != nil {
 			return err
 		}
-		deletes = append(deletes, kv.Write{Key: page.Key, Expect: page.Revision, Delete: true, Replaces: len(page.Value)})
+		deletes = append(deletes, table.Write{Key: page.Key, Expect: page.Revision, Delete: true, Replaces: len(page.Value)})
 	}
 	if err := w.store(ctx, e); err != nil {
 		return err

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/spannerstore/spannerstore/internal/kubekeys"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/usage"
@@ -21,18 +20,18 @@ func (e *recordDueError) Error() string {
 	return "the record of " + e.prefix + " must be written first"
 }
 
-// Write is kv.Store's, if the records above the key allow it when it commits.
+// Write applies w at most once, if the records above the key allow it when it commits.
 // A client's first write under a prefix makes its record.
-func (c *Cluster) Write(ctx context.Context, w kv.Write) (kv.Result, error) {
+func (c *Cluster) Write(ctx context.Context, w table.Write) (table.Result, error) {
 	account := c.accountFor(w)
 	w, err := c.guarded(w, account)
 	if err != nil {
-		return kv.Result{}, err
+		return table.Result{}, err
 	}
 	if account != nil {
 		end, err := account.BeginPut(w.Key)
 		if err != nil {
-			return kv.Result{}, err
+			return table.Result{}, err
 		}
 		defer end()
 	}
@@ -44,26 +43,14 @@ func (c *Cluster) Write(ctx context.Context, w kv.Write) (kv.Result, error) {
 		}
 		// A record whose outcome was unknown counts as failed only now that it is still due.
 		if err != nil {
-			return kv.Result{}, err
+			return table.Result{}, err
 		}
 		err = c.storeRecord(ctx, due.prefix)
 	}
 }
 
-// DelayAnswer delays the answer to an update until a watch cache is likely to have its event: the
-// cache on this server if cachedHere, and otherwise one on another.
-func (e *Engine) DelayAnswer(ctx context.Context, key string, updated revision.Revision, cachedHere bool) {
-	switch kind := kubekeys.KindOf(key); {
-	case kind == kubekeys.Lease: // No controller waits for a lease's event.
-	case cachedHere:
-		e.feed.WaitUntilPublished(ctx, updated)
-	case kind != kubekeys.Event: // By default, Events have no watch cache.
-		e.feed.WaitForOtherServers(ctx, updated)
-	}
-}
-
 // accountFor returns the account whose quota binds a write, or nil.
-func (c *Cluster) accountFor(w kv.Write) *usage.Account {
+func (c *Cluster) accountFor(w table.Write) *usage.Account {
 	if c.tenant == "" || w.Delete || !strings.HasPrefix(w.Key, c.prefix) {
 		return nil
 	}
@@ -71,7 +58,7 @@ func (c *Cluster) accountFor(w kv.Write) *usage.Account {
 }
 
 // guarded makes a write depend on the records above its key, and on the space in account unless that is nil.
-func (c *Cluster) guarded(w kv.Write, account *usage.Account) (kv.Write, error) {
+func (c *Cluster) guarded(w table.Write, account *usage.Account) (table.Write, error) {
 	governed, err := c.confine(table.Single(w.Key))
 	w.Flow = cmp.Or(c.flow, w.Flow)
 	w.Guard.Keys = c.recordKeys(governed.Start)
@@ -158,7 +145,7 @@ func (c *Cluster) Compact(ctx context.Context, rev revision.Revision) error {
 		case c.tenant == "":
 			return c.engine.Compact(ctx, rev)
 		}
-		raise := kv.Write{Key: c.floorKey(), Value: table.EncodeNumber(int64(rev))}
+		raise := table.Write{Key: c.floorKey(), Value: table.EncodeNumber(int64(rev))}
 		if row := rowOf(heads.Rows, raise.Key); row != nil {
 			raise.Expect = row.Revision
 		}

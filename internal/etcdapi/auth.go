@@ -60,7 +60,7 @@ func (a *auth) names(ctx context.Context, wanted func(engine.Record) bool) (name
 
 func (a *auth) AuthStatus(ctx context.Context, _ *pb.AuthStatusRequest) (*pb.AuthStatusResponse, error) {
 	// Kamaji takes the answer for a check of the store.
-	_, err := a.engine.Heads(ctx)
+	_, err := a.engine.ReadRevisions(ctx)
 	return &pb.AuthStatusResponse{Header: a.lastHeader(), Enabled: true, AuthRevision: 1}, err
 }
 
@@ -126,7 +126,7 @@ func (a *auth) RoleAdd(ctx context.Context, request *pb.AuthRoleAddRequest) (*pb
 }
 
 func permissionOf(name string) *authpb.Permission {
-	keys := table.Prefix(engine.TenantPrefix(name))
+	keys := table.Prefix(table.TenantPrefix(name))
 	return &authpb.Permission{PermType: authpb.Permission_READWRITE, Key: []byte(keys.Start), RangeEnd: []byte(keys.End)}
 }
 

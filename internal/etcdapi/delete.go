@@ -8,7 +8,6 @@ import (
 	"go.etcd.io/etcd/api/v3/mvccpb"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -41,7 +40,7 @@ func (s *service) DeleteRange(ctx context.Context, request *pb.DeleteRangeReques
 	}
 	response := &pb.DeleteRangeResponse{Header: s.header(snapshot.Revision)}
 	for pages := snapshot.Pages(keys); ; {
-		page, err := pages.Next(ctx, kv.PageRows, kv.PageBytes)
+		page, err := pages.Next(ctx, table.PageRows, table.PageBytes)
 		if err != nil {
 			return nil, err
 		}
@@ -68,12 +67,12 @@ func (s *service) DeleteRange(ctx context.Context, request *pb.DeleteRangeReques
 }
 
 // deleteAll deletes the rows' keys, whatever their values are by then, and returns the results of those that were still there.
-func (k keyspace) deleteAll(ctx context.Context, rows []table.Row, keepPrevious bool) ([]kv.Result, error) {
-	results := make([]kv.Result, len(rows))
+func (k keyspace) deleteAll(ctx context.Context, rows []table.Row, keepPrevious bool) ([]table.Result, error) {
+	results := make([]table.Result, len(rows))
 	deletes, ctx := errgroup.WithContext(ctx)
 	deletes.SetLimit(parallelDeletes)
 	for i := range rows {
-		write := kv.Write{Key: rows[i].Key, Expect: kv.AnyRevision, Delete: true, Replaces: len(rows[i].Value), KeepPrevious: keepPrevious, Flow: "range deletes"}
+		write := table.Write{Key: rows[i].Key, Expect: table.AnyRevision, Delete: true, Replaces: len(rows[i].Value), KeepPrevious: keepPrevious, Flow: "range deletes"}
 		rows[i].Value = nil
 		deletes.Go(func() (err error) {
 			results[i], err = k.Write(ctx, write)
@@ -81,5 +80,5 @@ func (k keyspace) deleteAll(ctx context.Context, rows []table.Row, keepPrevious 
 		})
 	}
 	err := deletes.Wait()
-	return slices.DeleteFunc(results, func(result kv.Result) bool { return !result.Applied }), err
+	return slices.DeleteFunc(results, func(result table.Result) bool { return !result.Applied }), err
 }

@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/usage"
@@ -74,7 +73,7 @@ func (c *call) classify(err error) (reason, error) {
 		return reasonPermission, c.outside()
 	case errors.Is(err, errNotAdministrator), errors.As(err, &badNameError{}), errors.As(err, new(*engine.GrantError)):
 		return reasonPermission, rpctypes.ErrGRPCPermissionDenied
-	case errors.As(err, new(*engine.AccessError)), errors.As(err, new(*engine.ClosedError)), errors.Is(err, engine.ErrKeysMoved):
+	case errors.As(err, new(*engine.AccessError)), errors.As(err, new(*engine.ClosedError)), errors.Is(err, engine.ErrKeysMoved), errors.Is(err, engine.ErrOverlap):
 		return reasonState, status.Error(codes.FailedPrecondition, err.Error())
 	case errors.Is(err, usage.ErrNoSpace):
 		return reasonSpace, rpctypes.ErrGRPCNoSpace
@@ -82,9 +81,9 @@ func (c *call) classify(err error) (reason, error) {
 		return reasonRate, rpctypes.ErrGRPCRequestTooManyRequests
 	case errors.Is(err, errNoMemory):
 		return reasonMemory, rpctypes.ErrGRPCRequestTooManyRequests
-	case errors.Is(err, errTooMany), errors.Is(err, kv.ErrOverloaded):
+	case errors.Is(err, errTooMany), errors.Is(err, table.ErrOverloaded):
 		return reasonLimit, rpctypes.ErrGRPCRequestTooManyRequests
-	case errors.Is(err, errTooLarge), errors.Is(err, kv.ErrKeyTooLong), errors.Is(err, kv.ErrValueTooLarge):
+	case errors.Is(err, errTooLarge), errors.Is(err, table.ErrKeyTooLong), errors.Is(err, table.ErrValueTooLarge):
 		return reasonLimit, rpctypes.ErrGRPCRequestTooLarge
 	default:
 		return "", nil
@@ -97,7 +96,7 @@ func (c *call) outside() error {
 		// etcdctl takes exactly this error for a healthy endpoint.
 		return rpctypes.ErrGRPCPermissionDenied
 	}
-	prefix := engine.TenantPrefix(c.tenant.name)
+	prefix := table.TenantPrefix(c.tenant.name)
 	return status.Error(codes.PermissionDenied, fmt.Sprintf("%s: the tenant %s reaches only the keys under %s, so its apiservers need --etcd-prefix=%s",
 		rpctypes.ErrPermissionDenied, c.tenant.name, prefix, strings.TrimSuffix(prefix, "/")))
 }
@@ -115,8 +114,8 @@ func (c *call) explain(err error) string {
 		return err.Error()
 	}
 	c.server.engine.Log().Failure(fmt.Errorf("for the tenant %s: %w", c.tenant.name, err), "A tenant's call failed")
-	if errors.Is(err, kv.ErrUnknownOutcome) {
-		return kv.ErrUnknownOutcome.Error()
+	if errors.Is(err, table.ErrUnknownOutcome) {
+		return table.ErrUnknownOutcome.Error()
 	}
 	return "the storage failed; the cause is in the endpoint's log"
 }

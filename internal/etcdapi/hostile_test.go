@@ -215,7 +215,7 @@ func (c *cluster) keepBusy(r *replica) (stop func()) {
 		case id%2 == 0:
 			_, _ = clients[id].Compact(ctx, written.Header.Revision)
 		default:
-			c.drop(engine.TenantPrefix(neighbours[id]))
+			c.drop(table.TenantPrefix(neighbours[id]))
 		}
 		time.Sleep(100 * ms)
 	})

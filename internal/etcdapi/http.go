@@ -73,7 +73,7 @@ func (s *Server) ready(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
-	if _, err := s.engine.Heads(ctx); err != nil {
+	if _, err := s.engine.ReadRevisions(ctx); err != nil {
 		return fmt.Errorf("reading from %s: %w", s.engine.Database(), err)
 	}
 	return s.backend.Servable()

@@ -78,7 +78,7 @@ func (k keyspace) nonEmptyRange(key, end []byte, ifEmpty error) (table.Range, er
 	switch {
 	case err != nil || !keys.Empty():
 		return keys, err
-	case k.Holds(keys):
+	case k.Contains(keys):
 		return keys, ifEmpty
 	default:
 		return keys, engine.ErrOutside

@@ -19,16 +19,15 @@ import (
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 )
 
 // fill writes keys 0 to count-1 under prefix, behind the endpoint's back.
 func (c *cluster) fill(r *replica, prefix string, count, size int) {
-	writes := make([]kv.Write, count)
+	writes := make([]table.Write, count)
 	for i := range writes {
-		writes[i] = kv.Write{Key: fmt.Sprintf("%s%05d", prefix, i), Expect: kv.AnyRevision, Value: make([]byte, size)}
+		writes[i] = table.Write{Key: fmt.Sprintf("%s%05d", prefix, i), Expect: table.AnyRevision, Value: make([]byte, size)}
 	}
 	_, err := r.store.WriteAll(c.Context(), writes)
 	require.NoError(c, err)

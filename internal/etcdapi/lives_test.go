@@ -14,8 +14,8 @@ import (
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/progress"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
@@ -35,7 +35,7 @@ func (c *cluster) open(prefix string) {
 // halfImport returns an import that has written one key, and that key's revision.
 func (c *cluster) halfImport(prefix, key string) (*engine.Work, int64) {
 	work := c.command().Claim(prefix, engine.Importing)
-	written, err := work.Write(c.Context(), kv.Write{Key: key, Value: []byte("old secret")})
+	written, err := work.Write(c.Context(), table.Write{Key: key, Value: []byte("old secret")})
 	require.NoError(c, err)
 	return work, int64(written.Revision)
 }
@@ -51,9 +51,9 @@ func TestNextOwnerOfANameSeesNothingOfTheLast(t *testing.T) {
 		},
 		"aborted": func(c *cluster, _ *clientv3.Client) int64 {
 			work, written := c.halfImport("/blue/", secret)
-			_, err := work.Write(c.Context(), kv.Write{Key: secret, Expect: kv.AnyRevision, Delete: true})
+			_, err := work.Write(c.Context(), table.Write{Key: secret, Expect: table.AnyRevision, Delete: true})
 			require.NoError(c, err)
-			require.NoError(c, work.FinishAbort(c.Context()))
+			require.NoError(c, work.Abort(c.Context()))
 			return written
 		},
 	} {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 
 	"github.com/spannerstore/spannerstore/internal/budget"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -31,7 +30,7 @@ const (
 	windowBytes = 64 << 10
 	// The size of an answer is known only once it has been read, so a read first claims the most that it can bring.
 	rowBytes      = table.MaxValueBytes + table.MaxKeyBytes
-	pageBytes     = kv.PageBytes + 2*table.MaxValueBytes
+	pageBytes     = table.PageBytes + 2*table.MaxValueBytes
 	snapshotBytes = 32 << 20
 
 	// More handshakes at once would only make each one slower.

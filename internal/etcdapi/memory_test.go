@@ -20,7 +20,6 @@ import (
 
 	"github.com/spannerstore/spannerstore"
 	"github.com/spannerstore/spannerstore/internal/etcdapi"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -178,9 +177,9 @@ func TestAnswerLargerThanTheShareIsWhole(t *testing.T) {
 		const count = 2 * answerRoom / (256 << 10)
 		r := c.start(withLittleMemory)
 		client := c.client("whole", r)
-		var writes []kv.Write
+		var writes []table.Write
 		for i := range count {
-			writes = append(writes, kv.Write{Key: fmt.Sprintf("/whole/%05d", i), Value: []byte(strings.Repeat(fmt.Sprintf("%04d", i), 64<<10))})
+			writes = append(writes, table.Write{Key: fmt.Sprintf("/whole/%05d", i), Value: []byte(strings.Repeat(fmt.Sprintf("%04d", i), 64<<10))})
 		}
 		succeeds(r.store.WriteAll(c.Context(), writes))(c)
 		listed := succeeds(client.Get(c.Context(), "/whole/", clientv3.WithPrefix()))(c)
@@ -266,9 +265,9 @@ func TestFloodOfExpiriesDoesNotDelayAnotherTenants(t *testing.T) {
 			quiet, due, value := c.client("quiet", r), time.Now().Add(ttl), make([]byte, flood.size)
 			c.put(c.client("flood", r), "/flood/first", "")
 			for written := 0; written < flood.keys; {
-				writes := make([]kv.Write, min(flood.keys/10, 500))
+				writes := make([]table.Write, min(flood.keys/10, 500))
 				for i := range writes {
-					writes[i] = kv.Write{Key: fmt.Sprint("/flood/", written), Value: value, TTL: time.Until(due)}
+					writes[i] = table.Write{Key: fmt.Sprint("/flood/", written), Value: value, TTL: time.Until(due)}
 					written++
 				}
 				succeeds(r.store.WriteAll(c.Context(), writes))(c)

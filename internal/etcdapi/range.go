@@ -8,7 +8,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -71,10 +70,10 @@ func (s *Server) read(ctx context.Context, request *pb.RangeRequest, emit func([
 	}
 	for {
 		// A page of few rows takes one more, to learn whether more follow.
-		if err := c.answer.Await(ctx, min((min(left, kv.PageRows)+1)*rowBytes, pageBytes)); err != nil {
+		if err := c.answer.Await(ctx, min((min(left, table.PageRows)+1)*rowBytes, pageBytes)); err != nil {
 			return nil, err
 		}
-		page, err := pages.Next(ctx, min(left, kv.PageRows), kv.PageBytes)
+		page, err := pages.Next(ctx, min(left, table.PageRows), table.PageBytes)
 		if err != nil {
 			return nil, err
 		}

@@ -214,7 +214,7 @@ func (s *Server) header(rev revision.Revision) *pb.ResponseHeader {
 }
 
 // lastHeader carries the newest revision that this process has read.
-func (s *Server) lastHeader() *pb.ResponseHeader { return s.header(s.engine.LastHeads().Revision) }
+func (s *Server) lastHeader() *pb.ResponseHeader { return s.header(s.engine.LastRevisions().Revision) }
 
 func idOf(name string) uint64 {
 	hash := fnv.New64a()

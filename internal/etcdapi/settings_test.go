@@ -22,7 +22,7 @@ import (
 
 func (c *cluster) addTenant(name string, settings engine.Settings) {
 	c.Helper()
-	_, err := c.command().Inspect(engine.TenantPrefix(name)).AddTenant(c.Context(), settings)
+	_, err := c.command().Inspect(table.TenantPrefix(name)).AddTenant(c.Context(), settings)
 	require.NoError(c, err)
 }
 

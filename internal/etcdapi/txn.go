@@ -10,7 +10,6 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/mvccpb"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -105,8 +104,8 @@ func roomFor(branch []*pb.RequestOp) (bytes int64) {
 func (t txn) write(succeeds bool, seen *table.Row) (*pb.TxnResponse, error) {
 	branch := t.branch(succeeds)
 	put, room := writeIn(branch).GetRequestPut(), roomFor(branch)
-	write := kv.Write{
-		Key: t.key, Expect: kv.AnyRevision, Delete: put == nil, Value: put.GetValue(), TTL: kv.Seconds(uint64(put.GetLease())),
+	write := table.Write{
+		Key: t.key, Expect: table.AnyRevision, Delete: put == nil, Value: put.GetValue(), TTL: table.Seconds(uint64(put.GetLease())),
 		When: func(row *table.Row) bool { return t.succeeds(row) == succeeds }, KeepPrevious: room > 0,
 	}
 	if put != nil && isVersioned(t.key) {

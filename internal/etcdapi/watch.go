@@ -105,7 +105,7 @@ func (w *watch) resumableFrom() revision.Revision {
 	if first := w.allowed.FirstChange(); wanted < first {
 		return first
 	}
-	return max(w.stream.server.engine.LastHeads().Revision, wanted+1)
+	return max(w.stream.server.engine.LastRevisions().Revision, wanted+1)
 }
 
 // sendSome sends one response, or waits for the memory to, and reports whether that was all the changes.

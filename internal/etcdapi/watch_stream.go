@@ -167,7 +167,7 @@ func (w *watchStream) serve(ctx context.Context, request *pb.WatchRequest) error
 // stream would have to wait for its slowest watch, and delay the others meanwhile.
 func (w *watchStream) requestProgress(ctx context.Context) error {
 	// The client may know a revision that this replica has yet to hear of.
-	heads, err := w.server.engine.Heads(ctx)
+	heads, err := w.server.engine.ReadRevisions(ctx)
 	if err != nil {
 		return err
 	}

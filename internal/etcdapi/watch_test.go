@@ -131,7 +131,7 @@ func TestRevisionsFromBeforeAnImportAreCompacted(t *testing.T) {
 		r := c.start(spannerstore.EtcdConfig{})
 		client := c.client("", r)
 		before := c.put(client, "/other/k", "")
-		require.NoError(c, c.command().Claim("/imported/", engine.Importing).FinishImport(c.Context()))
+		require.NoError(c, c.command().Claim("/imported/", engine.Importing).Finish(c.Context()))
 
 		_, err := client.Get(c.Context(), "/imported/k", clientv3.WithRev(before))
 		require.ErrorIs(c, err, rpctypes.ErrCompacted)

@@ -32,7 +32,7 @@ func TestSnapshotYieldsCurrentKeysOnly(t *testing.T) {
 	saved := etcd.Save(t)
 
 	_, err := etcdfile.Open(t.Context(), etcd.DBPath, progress.Silent{})
-	require.ErrorContains(t, err, "a running etcd holds it")
+	require.ErrorContains(t, err, "a running etcd has locked it")
 	etcd.Stop()
 
 	for path, checksummed := range map[string]bool{saved: true, etcd.DBPath: false} {

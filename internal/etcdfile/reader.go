@@ -76,7 +76,7 @@ func newReader(ctx context.Context, name string, reporter progress.Reporter, ope
 		OpenFile: func(string, int, os.FileMode) (*os.File, error) { return file, nil },
 	})
 	if errors.Is(err, bolterrors.ErrTimeout) {
-		return nil, errors.New("a running etcd holds it; use etcdctl snapshot save, or import with --from-etcd")
+		return nil, errors.New("a running etcd has locked it; use etcdctl snapshot save, or import with --from-etcd")
 	}
 	if err != nil {
 		return nil, damaged(err)

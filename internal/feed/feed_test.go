@@ -53,7 +53,7 @@ func TestStalledFeedSaysWhyAndRecovers(t *testing.T) {
 
 		time.Sleep(time.Minute)
 		require.NoError(t, f.Stalled(time.Second), "nothing is missing")
-		_, err = writer.Write(t.Context(), kv.Write{Key: "/a"})
+		_, err = writer.Write(t.Context(), table.Write{Key: "/a"})
 		require.NoError(t, err)
 		time.Sleep(2 * time.Second)
 		require.ErrorIs(t, f.Stalled(time.Second), errDenied)

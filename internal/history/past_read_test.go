@@ -66,9 +66,9 @@ func (d database) openWatched() (*Past, *watchedClient) {
 func (d database) burst(commits int) {
 	value := bytes.Repeat([]byte("x"), 10_000)
 	for range commits {
-		writes := make([]kv.Write, 10)
+		writes := make([]table.Write, 10)
 		for i := range writes {
-			writes[i] = kv.Write{Key: fmt.Sprintf("/a/%d/%d", d.Now(), i), Value: value}
+			writes[i] = table.Write{Key: fmt.Sprintf("/a/%d/%d", d.Now(), i), Value: value}
 		}
 		_, err := d.store.WriteAll(d.t.Context(), writes)
 		require.NoError(d.t, err)

@@ -64,10 +64,10 @@ func simulateOn(t *testing.T, config fakespanner.Config, test func(t *testing.T,
 func (d database) churn(rounds int, pause time.Duration) {
 	random := rand.New(rand.NewPCG(uint64(d.Now()), 0))
 	for round := range rounds {
-		var writes []kv.Write
+		var writes []table.Write
 		for _, n := range random.Perm(150)[:1+random.IntN(120)] {
-			writes = append(writes, kv.Write{
-				Key: fmt.Sprintf("/%c/%d", 'a'+n%2, n), Expect: kv.AnyRevision, Delete: random.IntN(3) == 0, Value: fmt.Append(nil, random.IntN(3)),
+			writes = append(writes, table.Write{
+				Key: fmt.Sprintf("/%c/%d", 'a'+n%2, n), Expect: table.AnyRevision, Delete: random.IntN(3) == 0, Value: fmt.Append(nil, random.IntN(3)),
 			})
 		}
 		_, err := d.store.WriteAll(d.t.Context(), writes)
@@ -205,7 +205,7 @@ func TestATimeOutOfReachNamesOneThatWorks(t *testing.T) {
 
 func TestAnExternalWriteHidesAValueOnlyPastVersionRetention(t *testing.T) {
 	simulate(t, func(t *testing.T, d database) {
-		written, err := d.store.Write(t.Context(), kv.Write{Key: "/a/1", Value: []byte("kept")})
+		written, err := d.store.Write(t.Context(), table.Write{Key: "/a/1", Value: []byte("kept")})
 		require.NoError(t, err)
 		d.WriteExternally(table.Mutation{Key: "/a/1", Delete: true})
 		rows, err := d.stateAt(written.Revision)
@@ -223,9 +223,9 @@ func TestMemoryDoesNotFollowTheHistory(t *testing.T) {
 	const changes, valueBytes = 20_000, 1000
 	simulate(t, func(t *testing.T, d database) {
 		writeAll := func(fill string) {
-			writes, value := make([]kv.Write, 1000), []byte(strings.Repeat(fill, valueBytes))
+			writes, value := make([]table.Write, 1000), []byte(strings.Repeat(fill, valueBytes))
 			for n := range changes {
-				if writes[n%1000] = (kv.Write{Key: fmt.Sprintf("/a/%06d", n), Expect: kv.AnyRevision, Value: value}); n%1000 == 999 {
+				if writes[n%1000] = (table.Write{Key: fmt.Sprintf("/a/%06d", n), Expect: table.AnyRevision, Value: value}); n%1000 == 999 {
 					_, err := d.store.WriteAll(t.Context(), writes)
 					require.NoError(t, err)
 				}

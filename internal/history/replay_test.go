@@ -36,7 +36,7 @@ func withReplays(t *testing.T, commits, valueBytes int, windowBytes, bandwidth i
 	config.Partitions, config.Bandwidth = 1, bandwidth
 	simulateOn(t, config, func(t *testing.T, d database) {
 		for i := range commits {
-			_, err := d.store.Write(t.Context(), kv.Write{Key: fmt.Sprintf("/%c/%d", 'a'+i%2, i), Value: bytes.Repeat([]byte("x"), valueBytes)})
+			_, err := d.store.Write(t.Context(), table.Write{Key: fmt.Sprintf("/%c/%d", 'a'+i%2, i), Value: bytes.Repeat([]byte("x"), valueBytes)})
 			require.NoError(t, err)
 		}
 		r := &replaying{database: d, client: d.Connect("server"), log: d.Log()}

@@ -71,7 +71,7 @@ func (s *Store) commit(ctx context.Context, b *batch) (again []*pendingWrite) {
 		// report the writes as conflicts with themselves.
 		s.metrics.UnknownOutcomes.Inc()
 		s.log.Failure(err, "The outcome of a Spanner commit is unknown")
-		failAll(p.chosen, fmt.Errorf("%w: %w", ErrUnknownOutcome, err))
+		failAll(p.chosen, fmt.Errorf("%w: %w", table.ErrUnknownOutcome, err))
 		return p.postponed
 	}
 	b.line.transaction.observe(time.Since(started))
@@ -125,7 +125,7 @@ func (s *Store) rerun(ctx context.Context, writes []*pendingWrite, cause error) 
 	reruns := 0
 	for _, w := range writes {
 		if !aborted && w.reruns > 0 && time.Since(w.submitted) > rpcTimeout {
-			w.finish(Result{}, fmt.Errorf("reading before the write: %w", cause))
+			w.finish(table.Result{}, fmt.Errorf("reading before the write: %w", cause))
 			continue
 		}
 		w.reruns++
@@ -158,8 +158,8 @@ func (p *plan) decide(w *pendingWrite) {
 		p.postponed = append(p.postponed, w)
 		return
 	}
-	if err := w.Guard.check(p.rows, row); err != nil {
-		w.finish(Result{}, err)
+	if err := w.checkGuard(p.rows, row); err != nil {
+		w.finish(table.Result{}, err)
 		return
 	}
 	if p.changed[w.Key] {
@@ -190,7 +190,7 @@ func (p *plan) refuseIfConflicting(w *pendingWrite) bool {
 	if row != nil {
 		p.noteConflict(w.Key)
 	}
-	w.finish(Result{Current: row}, nil)
+	w.finish(table.Result{Current: row}, nil)
 	return true
 }
 
@@ -214,8 +214,8 @@ func (s *Store) mutations(commit *table.Commit, chosen []*pendingWrite) []table.
 }
 
 // apply records the chosen writes' changes in commit, brings the rows up to date, and returns those writes' results.
-func (p *plan) apply(commit *table.Commit) []Result {
-	results := make([]Result, len(p.chosen))
+func (p *plan) apply(commit *table.Commit) []table.Result {
+	results := make([]table.Result, len(p.chosen))
 	commit.Changes = make([]table.Change, len(p.chosen))
 	for slot, w := range p.chosen {
 		rev, was := revision.New(commit.At, commit.Lane, slot), p.rows[w.Key]
@@ -224,7 +224,7 @@ func (p *plan) apply(commit *table.Commit) []Result {
 			p.rows[w.Key] = &table.Row{Key: w.Key, Value: w.Value, Revision: rev, TTL: w.TTL}
 		}
 		commit.Changes[slot] = changeBetween(w.Key, rev, was, p.rows[w.Key])
-		results[slot] = Result{Applied: true, Revision: rev}
+		results[slot] = table.Result{Applied: true, Revision: rev}
 		if w.KeepPrevious {
 			results[slot].Previous = was
 		}

@@ -17,11 +17,11 @@ import (
 
 func TestRacingWritesHaveOneWinner(t *testing.T) {
 	withStore(t, func(f fixture) {
-		race := Write{Key: "/a", Expect: f.put("/a", "first"), Value: []byte("second")}
-		results, err := f.WriteAll(f.Context(), []Write{race, race, {Key: "/missing", Expect: AnyRevision, Delete: true}})
+		race := table.Write{Key: "/a", Expect: f.put("/a", "first"), Value: []byte("second")}
+		results, err := f.WriteAll(f.Context(), []table.Write{race, race, {Key: "/missing", Expect: table.AnyRevision, Delete: true}})
 		require.NoError(f, err)
 		won := results[0].Revision
-		require.Equal(f, []Result{{Applied: true, Revision: won}, {Current: &table.Row{Key: "/a", Value: race.Value, Revision: won}}, {}}, results)
+		require.Equal(f, []table.Result{{Applied: true, Revision: won}, {Current: &table.Row{Key: "/a", Value: race.Value, Revision: won}}, {}}, results)
 		require.Equal(f, 2, f.calls(fakespanner.TagCommit))
 	})
 }
@@ -31,9 +31,9 @@ func TestBatchesCountOldValues(t *testing.T) {
 	for name, known := range map[string]int{"whose size the caller knows": len(value), "that only the opening read shows": 0} {
 		t.Run(name, func(t *testing.T) {
 			withStore(t, func(f fixture) {
-				_, err := f.WriteAll(f.Context(), numbered(revision.Slots, Write{Value: value}))
+				_, err := f.WriteAll(f.Context(), numbered(revision.Slots, table.Write{Value: value}))
 				require.NoError(f, err)
-				results, err := f.WriteAll(f.Context(), numbered(revision.Slots, Write{Expect: AnyRevision, Delete: true, Replaces: known}))
+				results, err := f.WriteAll(f.Context(), numbered(revision.Slots, table.Write{Expect: table.AnyRevision, Delete: true, Replaces: known}))
 				require.NoError(f, err)
 				for _, result := range results {
 					require.True(f, result.Applied)
@@ -49,7 +49,7 @@ func TestBatchWhoseOpeningReadFailedRunsAgain(t *testing.T) {
 	withStore(t, func(f fixture) {
 		f.fake.SetFaults(fakespanner.Faults{FailRead: 1})
 		time.AfterFunc(3*time.Second, func() { f.fake.SetFaults(fakespanner.Faults{}) })
-		f.apply(Write{Key: "/a"})
+		f.apply(table.Write{Key: "/a"})
 		require.Len(f, f.fake.Log(), 1)
 		require.Less(f, f.calls(fakespanner.TagBegin), 30, "it did not back off")
 	})
@@ -58,9 +58,9 @@ func TestBatchWhoseOpeningReadFailedRunsAgain(t *testing.T) {
 func TestWriteThatCannotBeginGetsTheCause(t *testing.T) {
 	withStore(t, func(f fixture) {
 		f.fake.SetFaults(fakespanner.Faults{FailRead: 1})
-		_, err := f.Write(f.Context(), Write{Key: "/a"})
+		_, err := f.Write(f.Context(), table.Write{Key: "/a"})
 		require.ErrorIs(f, err, fakespanner.ErrInjected)
-		require.NotErrorIs(f, err, ErrUnknownOutcome)
+		require.NotErrorIs(f, err, table.ErrUnknownOutcome)
 	})
 }
 
@@ -69,12 +69,12 @@ func TestHungCommitIsNeverSentAgainAndFreesItsKey(t *testing.T) {
 		f.client.HangNext(fakespanner.TagCommit, fakespanner.HangReply)
 		hung := make(chan error)
 		go func() {
-			_, err := f.Write(f.Context(), Write{Key: "/a", Value: []byte("hung")})
+			_, err := f.Write(f.Context(), table.Write{Key: "/a", Value: []byte("hung")})
 			hung <- err
 		}()
 		time.Sleep(20 * ms)
 		require.Less(f, timed(func() { f.put("/a", "next") }), 100*ms)
-		require.ErrorIs(f, <-hung, ErrUnknownOutcome)
+		require.ErrorIs(f, <-hung, table.ErrUnknownOutcome)
 		require.Len(f, f.fake.Log(), 2)
 		require.Equal(f, 2, f.calls(fakespanner.TagCommit))
 	})
@@ -84,7 +84,7 @@ func TestOrdinaryWritePassesLargeOnes(t *testing.T) {
 	withStore(t, func(f fixture) {
 		var large sync.WaitGroup
 		large.Go(func() {
-			_, err := f.WriteAll(f.Context(), numbered(100, Write{Value: make([]byte, table.MaxValueBytes)}))
+			_, err := f.WriteAll(f.Context(), numbered(100, table.Write{Value: make([]byte, table.MaxValueBytes)}))
 			assert.NoError(f, err)
 		})
 		time.Sleep(100 * ms)
@@ -98,15 +98,15 @@ func TestQueueRefusesPastItsBytes(t *testing.T) {
 		refused := make(chan error)
 		f.client.Freeze(time.Hour)
 		go func() {
-			_, err := f.WriteAll(f.Context(), numbered(150, Write{Value: make([]byte, table.MaxValueBytes-100)}))
+			_, err := f.WriteAll(f.Context(), numbered(150, table.Write{Value: make([]byte, table.MaxValueBytes-100)}))
 			refused <- err
 		}()
 		synctest.Wait()
 		require.Positive(f, testkit.Counted(f.T, f.Metrics().RefusedWrites))
 		f.Close()
-		require.ErrorIs(f, <-refused, ErrOverloaded)
-		_, err := f.Write(f.Context(), Write{Key: "/late"})
-		require.ErrorIs(f, err, ErrClosed)
+		require.ErrorIs(f, <-refused, table.ErrOverloaded)
+		_, err := f.Write(f.Context(), table.Write{Key: "/late"})
+		require.ErrorIs(f, err, table.ErrClosed)
 	})
 }
 
@@ -115,11 +115,11 @@ func TestLargeWriteWaitsLittleForAnotherFlowsLargeOnes(t *testing.T) {
 		var loud sync.WaitGroup
 		defer loud.Wait()
 		loud.Go(func() {
-			_, err := f.WriteAll(f.Context(), numbered(400, Write{Flow: "loud", Value: make([]byte, 500<<10)}))
+			_, err := f.WriteAll(f.Context(), numbered(400, table.Write{Flow: "loud", Value: make([]byte, 500<<10)}))
 			assert.NoError(f, err)
 		})
 		time.Sleep(100 * ms)
-		took := timed(func() { f.apply(Write{Key: "/quiet", Flow: "quiet", Value: make([]byte, 100<<10)}) })
+		took := timed(func() { f.apply(table.Write{Key: "/quiet", Flow: "quiet", Value: make([]byte, 100<<10)}) })
 		t.Logf("it took %s", took)
 		require.Less(f, took, 40*ms)
 	})
@@ -132,20 +132,20 @@ func TestEachWriteIsRefusedPostponedOrChosen(t *testing.T) {
 		changed:      map[string]bool{},
 		noteConflict: func(key string) { conflicts = append(conflicts, key) },
 	}
-	decide := func(write Write) *pendingWrite {
+	decide := func(write table.Write) *pendingWrite {
 		w := &pendingWrite{Write: write, done: make(chan struct{})}
 		p.decide(w)
 		return w
 	}
 	refuse := func([]table.Row, *table.Row) error { return assert.AnError }
 
-	first := decide(Write{Key: "/a"})
-	sameKey := decide(Write{Key: "/a"})
-	guardChanges := decide(Write{Key: "/b", Guard: Guard{Keys: []string{"/a"}, Check: refuse}})
-	tooLarge := decide(Write{Key: "/large", Expect: 7, Delete: true})
-	require.ErrorIs(t, decide(Write{Key: "/c", Guard: Guard{Check: refuse}}).err, assert.AnError)
-	require.Equal(t, Result{Current: p.rows["/stale"]}, decide(Write{Key: "/stale", Expect: 6}).result)
-	last := decide(Write{Key: "/d"})
+	first := decide(table.Write{Key: "/a"})
+	sameKey := decide(table.Write{Key: "/a"})
+	guardChanges := decide(table.Write{Key: "/b", Guard: table.Guard{Keys: []string{"/a"}, Check: refuse}})
+	tooLarge := decide(table.Write{Key: "/large", Expect: 7, Delete: true})
+	require.ErrorIs(t, decide(table.Write{Key: "/c", Guard: table.Guard{Check: refuse}}).err, assert.AnError)
+	require.Equal(t, table.Result{Current: p.rows["/stale"]}, decide(table.Write{Key: "/stale", Expect: 6}).result)
+	last := decide(table.Write{Key: "/d"})
 
 	require.Equal(t, []*pendingWrite{first, last}, p.chosen)
 	require.Equal(t, []*pendingWrite{sameKey, guardChanges, tooLarge}, p.postponed)

@@ -123,7 +123,7 @@ func (s *Store) Heads(ctx context.Context, also ...table.Range) (*Heads, error) 
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	case <-s.closed:
-		return nil, ErrClosed
+		return nil, table.ErrClosed
 	}
 }
 

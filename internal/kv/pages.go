@@ -7,13 +7,6 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// Spanner's client buffers the rows between two resume tokens, up to 128 MiB,
-// so one long read is not a stream. These bound each read of a scan that has no limit.
-const (
-	PageRows  = 2000
-	PageBytes = 4 << 20
-)
-
 // assumedRowBytes sizes a scan's first page, before any row has been seen.
 const assumedRowBytes = 7 << 10
 
@@ -45,7 +38,7 @@ func (p *Pager) Next(ctx context.Context, mostRows, mostBytes int64) (page Page,
 	rows := min(1+mostBytes*7/8/p.rowBytes, mostRows)
 	page.More, err = p.snapshot.Scan(ctx, p.Rest, int(rows), func(row table.Row) error {
 		if page.Bytes >= mostBytes {
-			return ErrStop
+			return table.ErrStop
 		}
 		page.Rows = append(page.Rows, row)
 		page.Bytes += row.Size()
@@ -62,7 +55,7 @@ func (p *Pager) Next(ctx context.Context, mostRows, mostBytes int64) (page Page,
 func (s *Snapshot) Rows(ctx context.Context, keys table.Range) iter.Seq2[table.Row, error] {
 	return func(yield func(table.Row, error) bool) {
 		for pages, more := s.Pages(keys), true; more; {
-			page, err := pages.Next(ctx, PageRows, PageBytes)
+			page, err := pages.Next(ctx, table.PageRows, table.PageBytes)
 			if err != nil {
 				yield(table.Row{}, err)
 				return

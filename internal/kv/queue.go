@@ -10,6 +10,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 const (
@@ -78,13 +79,13 @@ func (q *queue) add(writes ...*pendingWrite) (int, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.closed {
-		return 0, ErrClosed
+		return 0, table.ErrClosed
 	}
 	defer q.dispatch()
 	for i, w := range writes {
 		if q.overflows(w) {
 			q.metrics.RefusedWrites.Inc()
-			return i, ErrOverloaded
+			return i, table.ErrOverloaded
 		}
 		q.enter(w)
 		w.line.waiting.Push(turnOwner{w.Flow, kubekeys.KindOf(w.Key) == kubekeys.Lease}, w, int64(w.cost()))
@@ -214,7 +215,7 @@ func (q *queue) run(b *batch) {
 	b.line.inFlight--
 	q.inFlight--
 	if q.closed {
-		failAll(again, ErrClosed)
+		failAll(again, table.ErrClosed)
 		return
 	}
 	for _, w := range b.writes {
@@ -246,7 +247,7 @@ func (q *queue) close() {
 	q.closed = true
 	for i := range q.lines {
 		waiting := &q.lines[i].waiting
-		failAll(waiting.Pop(waiting.Len()), ErrClosed)
+		failAll(waiting.Pop(waiting.Len()), table.ErrClosed)
 	}
 	q.mu.Unlock()
 	q.running.Wait()

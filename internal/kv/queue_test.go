@@ -11,6 +11,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 )
 
@@ -50,7 +51,7 @@ func withQueue(t *testing.T, transactions int, run func(*manualQueue)) {
 }
 
 // writes returns writes like template, each to a new key unless that has one.
-func (q *manualQueue) writes(count int, template Write) (writes []*pendingWrite) {
+func (q *manualQueue) writes(count int, template table.Write) (writes []*pendingWrite) {
 	for range count {
 		w := &pendingWrite{Write: template, ctx: q.Context(), done: make(chan struct{})}
 		if w.Key == "" {
@@ -62,7 +63,7 @@ func (q *manualQueue) writes(count int, template Write) (writes []*pendingWrite)
 	return writes
 }
 
-func (q *manualQueue) submit(count int, template Write) []*pendingWrite {
+func (q *manualQueue) submit(count int, template table.Write) []*pendingWrite {
 	writes := q.writes(count, template)
 	_, err := q.add(writes...)
 	require.NoError(q, err)
@@ -84,9 +85,9 @@ func (t manualTransaction) end(again ...*pendingWrite) {
 
 func TestBatchIsWhatArrivedDuringTheLastTransaction(t *testing.T) {
 	withQueue(t, 4, func(q *manualQueue) {
-		q.submit(1, Write{})
+		q.submit(1, table.Write{})
 		first := q.next()
-		meanwhile := q.submit(3, Write{})
+		meanwhile := q.submit(3, table.Write{})
 		require.Empty(q, q.started)
 		first.end()
 		require.Equal(q, meanwhile, q.next().writes)
@@ -94,10 +95,10 @@ func TestBatchIsWhatArrivedDuringTheLastTransaction(t *testing.T) {
 }
 
 func TestWritesDoNotWaitForAnotherFlowsBacklog(t *testing.T) {
-	for name, late := range map[string]Write{"of another flow": {Flow: "b"}, "that renew": {Flow: "a", Key: "/registry/leases/kube-system/leader"}} {
+	for name, late := range map[string]table.Write{"of another flow": {Flow: "b"}, "that renew": {Flow: "a", Key: "/registry/leases/kube-system/leader"}} {
 		t.Run(name, func(t *testing.T) {
 			withQueue(t, 1, func(q *manualQueue) {
-				q.submit(1000, Write{Flow: "a"})
+				q.submit(1000, table.Write{Flow: "a"})
 				q.next().end()
 				inFlight := q.next()
 				// These flood too, and so share the backlog's line.
@@ -113,12 +114,12 @@ func TestWritesDoNotWaitForAnotherFlowsBacklog(t *testing.T) {
 func TestFloodLeavesATransactionForOrdinaryWrites(t *testing.T) {
 	withQueue(t, 4, func(q *manualQueue) {
 		q.floodingFlows.Add("loud", nil, time.Hour)
-		q.submit(1000, Write{Flow: "loud"})
+		q.submit(1000, table.Write{Flow: "loud"})
 		require.Len(q, q.started, 3)
 		for range 3 {
 			q.next()
 		}
-		quiet := q.submit(1, Write{Flow: "quiet"})
+		quiet := q.submit(1, table.Write{Flow: "quiet"})
 		require.Equal(q, quiet, q.next().writes)
 	})
 }
@@ -126,7 +127,7 @@ func TestFloodLeavesATransactionForOrdinaryWrites(t *testing.T) {
 func TestFlowFloodsByCountOrBytesAndForASecondMore(t *testing.T) {
 	for size, ordinaryWrites := range map[int]int{0: revision.Slots / 2, 70 << 10: 3} {
 		withQueue(t, 4, func(q *manualQueue) {
-			write := Write{Flow: "a", Value: make([]byte, size)}
+			write := table.Write{Flow: "a", Value: make([]byte, size)}
 			writes := q.submit(ordinaryWrites+1, write)
 			require.Same(q, &q.lines[ordinary], writes[ordinaryWrites-1].line)
 			require.Same(q, &q.lines[heavy], writes[ordinaryWrites].line)
@@ -143,10 +144,10 @@ func TestFlowFloodsByCountOrBytesAndForASecondMore(t *testing.T) {
 
 func TestKeyWaitsForItsTransactionUntilThatIsOverdue(t *testing.T) {
 	withQueue(t, 4, func(q *manualQueue) {
-		q.submit(1, Write{Key: "/a"})
+		q.submit(1, table.Write{Key: "/a"})
 		q.next()
 		q.noteConflict("/a")
-		second := q.submit(1, Write{Key: "/a"})
+		second := q.submit(1, table.Write{Key: "/a"})
 		require.Empty(q, q.started)
 		time.Sleep(soonestOverdue)
 		require.Equal(q, second, q.next().writes)
@@ -155,7 +156,7 @@ func TestKeyWaitsForItsTransactionUntilThatIsOverdue(t *testing.T) {
 
 func TestContestedKeysThatKeepAbortingEndUpAlone(t *testing.T) {
 	withQueue(t, 1, func(q *manualQueue) {
-		writes := q.writes(revision.Slots, Write{})
+		writes := q.writes(revision.Slots, table.Write{})
 		for _, w := range writes {
 			q.noteConflict(w.Key)
 		}
@@ -176,11 +177,11 @@ func TestContestedKeysThatKeepAbortingEndUpAlone(t *testing.T) {
 
 func TestFullQueueRefusesOnlyAFlowThatHasItsShare(t *testing.T) {
 	withQueue(t, 1, func(q *manualQueue) {
-		q.submit(maxQueuedWrites, Write{Flow: "loud"})
-		_, err := q.add(q.writes(1, Write{Flow: "loud"})...)
-		require.ErrorIs(q, err, ErrOverloaded)
-		queued, err := q.add(q.writes(maxQueuedWrites, Write{Flow: "quiet"})...)
-		require.ErrorIs(q, err, ErrOverloaded)
+		q.submit(maxQueuedWrites, table.Write{Flow: "loud"})
+		_, err := q.add(q.writes(1, table.Write{Flow: "loud"})...)
+		require.ErrorIs(q, err, table.ErrOverloaded)
+		queued, err := q.add(q.writes(maxQueuedWrites, table.Write{Flow: "quiet"})...)
+		require.ErrorIs(q, err, table.ErrOverloaded)
 		require.Equal(q, maxQueuedWrites/2, queued)
 	})
 }
@@ -188,7 +189,7 @@ func TestFullQueueRefusesOnlyAFlowThatHasItsShare(t *testing.T) {
 func TestAbandonedWriteLeavesNothingBehind(t *testing.T) {
 	withQueue(t, 1, func(q *manualQueue) {
 		ctx, giveUp := context.WithCancel(q.Context())
-		writes := q.writes(2, Write{Flow: "a"})
+		writes := q.writes(2, table.Write{Flow: "a"})
 		for _, w := range writes {
 			w.ctx = ctx
 			_, err := q.add(w)

@@ -26,7 +26,7 @@ func TestNoReadWaitsLongForAHungCall(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		_, err = snapshot.Pages(table.Prefix("/")).Next(f.Context(), 0, PageBytes)
+		_, err = snapshot.Pages(table.Prefix("/")).Next(f.Context(), 0, table.PageBytes)
 		return err
 	}
 	for tag, c := range map[string]struct {
@@ -36,7 +36,7 @@ func TestNoReadWaitsLongForAHungCall(t *testing.T) {
 		"heads":              {func(f fixture) error { _, err := f.Heads(f.Context()); return err }, 50 * ms},
 		"mend":               {func(f fixture) error { _, err := f.RowsAt(f.Context(), 0, []string{"/a"}, "mend"); return err }, 50 * ms},
 		"expiry":             {func(f fixture) error { _, _, err := f.Expiring(f.Context(), 0, 1); return err }, 50 * ms},
-		fakespanner.TagBegin: {func(f fixture) error { _, err := f.Write(f.Context(), Write{Key: "/b"}); return err }, 60 * ms},
+		fakespanner.TagBegin: {func(f fixture) error { _, err := f.Write(f.Context(), table.Write{Key: "/b"}); return err }, 60 * ms},
 		"get":                {func(f fixture) error { _, err := f.Get(f.Context(), "/a"); return err }, 3 * time.Second},
 		"list":               {scan, 3 * time.Second},
 		"count":              {func(f fixture) error { _, err := f.Count(f.Context(), 0, table.Prefix("/")); return err }, 11 * time.Second},
@@ -86,7 +86,7 @@ func TestCopiesHaveABudget(t *testing.T) {
 
 func TestLongAnswerIsNotAskedForTwice(t *testing.T) {
 	withStore(t, func(f fixture) {
-		writes, keys := numbered(40, Write{Value: make([]byte, 1e6)}), []string{}
+		writes, keys := numbered(40, table.Write{Value: make([]byte, 1e6)}), []string{}
 		_, err := f.WriteAll(f.Context(), writes)
 		require.NoError(f, err)
 		for _, w := range writes {
@@ -118,7 +118,7 @@ func (c *silentAfterTwo) Read(ctx context.Context, read table.Read, visit func(t
 
 func TestScanGoesOnAfterASilenceWithEachRowOnce(t *testing.T) {
 	withStore(t, func(f fixture) {
-		_, err := f.WriteAll(f.Context(), numbered(5, Write{}))
+		_, err := f.WriteAll(f.Context(), numbered(5, table.Write{}))
 		require.NoError(f, err)
 		store := New(&silentAfterTwo{Client: f.client}, Options{})
 		defer store.Close()
@@ -174,7 +174,7 @@ func TestDirectReadsRebuildCommitsAsTheyWereMade(t *testing.T) {
 	withStore(t, func(f fixture) {
 		random := rand.New(rand.NewPCG(1, 0))
 		for round := range 40 {
-			writes := numbered(1+random.IntN(6), Write{Expect: AnyRevision, Value: fmt.Append(nil, round)})
+			writes := numbered(1+random.IntN(6), table.Write{Expect: table.AnyRevision, Value: fmt.Append(nil, round)})
 			for i := 1; i < len(writes); i++ {
 				if random.IntN(3) == 0 {
 					writes[i].Delete, writes[i].Value = true, nil
@@ -211,7 +211,7 @@ func TestHeadsBringTheirManifestsWhileThoseAreSmall(t *testing.T) {
 		}
 		require.Equal(f, 2, readsOfCommit("/before"))
 
-		long := numbered(revision.Slots, Write{})
+		long := numbered(revision.Slots, table.Write{})
 		for i := range long {
 			long[i].Key += strings.Repeat("x", 1000)
 		}

@@ -90,9 +90,6 @@ func (s *Store) changedAbove(ctx context.Context, rev revision.Revision) ([]stri
 	return later, err
 }
 
-// ErrStop from a visit function ends a scan before that row, which then counts as one more.
-var ErrStop = errors.New("stop the scan")
-
 // Scan visits up to limit rows of keys in order, as they arrive, and reports
 // whether more follow. A limit of zero means all.
 func (s *Snapshot) Scan(ctx context.Context, keys table.Range, limit int, visit func(table.Row) error) (more bool, err error) {
@@ -139,7 +136,7 @@ func (s *Snapshot) Scan(ctx context.Context, keys table.Range, limit int, visit 
 	if err == nil {
 		err = emitEarlier(func(string) bool { return true })
 	}
-	if errors.Is(err, ErrStop) {
+	if errors.Is(err, table.ErrStop) {
 		return true, nil
 	}
 	return more, err

@@ -4,7 +4,6 @@ package kv
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
@@ -16,9 +15,6 @@ import (
 	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
-
-// ErrClosed is returned once the store has been closed.
-var ErrClosed = errors.New("the Spanner backend is closed")
 
 // rpcTimeout is the longest silence in calls that several callers share, and so have no caller's deadline.
 const rpcTimeout = 10 * time.Second

@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 )
@@ -33,7 +34,7 @@ func withStore(t *testing.T, run func(fixture)) {
 	})
 }
 
-func (f fixture) apply(w Write) revision.Revision {
+func (f fixture) apply(w table.Write) revision.Revision {
 	f.Helper()
 	result, err := f.Write(f.Context(), w)
 	require.NoError(f, err)
@@ -43,7 +44,7 @@ func (f fixture) apply(w Write) revision.Revision {
 
 func (f fixture) put(key, value string) revision.Revision {
 	f.Helper()
-	return f.apply(Write{Key: key, Expect: AnyRevision, Value: []byte(value)})
+	return f.apply(table.Write{Key: key, Expect: table.AnyRevision, Value: []byte(value)})
 }
 
 func (f fixture) calls(tag string) int { return int(f.client.Traffic().Calls[tag]) }
@@ -54,7 +55,7 @@ func timed(work func()) time.Duration {
 	return time.Since(started)
 }
 
-func numbered(count int, template Write) (writes []Write) {
+func numbered(count int, template table.Write) (writes []table.Write) {
 	for i := range count {
 		template.Key = fmt.Sprintf("/%05d", i)
 		writes = append(writes, template)

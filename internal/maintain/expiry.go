@@ -165,9 +165,9 @@ func (r *reaper) neglected(ctx context.Context, due []table.Row, full bool, now 
 }
 
 func (r *reaper) delete(ctx context.Context, due []table.Row) error {
-	deletes := make([]kv.Write, len(due))
+	deletes := make([]table.Write, len(due))
 	for i, row := range due {
-		deletes[i] = kv.Write{
+		deletes[i] = table.Write{
 			Key: row.Key, Expect: row.Revision, Delete: true,
 			Flow: "expiry of " + table.FirstSegment(row.Key), Applied: r.store.Metrics().Expired.Inc,
 		}

@@ -40,9 +40,9 @@ func transactionsToExpire(t *testing.T, servers, objects int, over time.Duration
 
 		const groups = 100
 		for group := range groups {
-			writes := make([]kv.Write, objects/groups)
+			writes := make([]table.Write, objects/groups)
 			for i := range writes {
-				writes[i] = kv.Write{Key: fmt.Sprintf("/%03d/%d", group, i), TTL: 5 * time.Second}
+				writes[i] = table.Write{Key: fmt.Sprintf("/%03d/%d", group, i), TTL: 5 * time.Second}
 			}
 			running.Go(func() {
 				_, err := writer.WriteAll(ctx, writes)
@@ -83,7 +83,7 @@ func TestServerThatStandsByTakesOverWhatNobodyDeletes(t *testing.T) {
 	testkit.InVirtualTime(t, func(t *testing.T) {
 		store := kv.New(fakespanner.New(fakespanner.Production).Connect("a"), kv.Options{})
 		defer store.Close()
-		_, err := store.Write(t.Context(), kv.Write{Key: "/a", TTL: time.Second})
+		_, err := store.Write(t.Context(), table.Write{Key: "/a", TTL: time.Second})
 		require.NoError(t, err)
 		time.Sleep(2 * time.Second)
 
@@ -118,7 +118,7 @@ func TestFloodDoesNotHideANeglectedObjectFromAServerThatStandsBy(t *testing.T) {
 	testkit.InVirtualTime(t, func(t *testing.T) {
 		store := kv.New(fakespanner.New(fakespanner.Production).Connect("a"), kv.Options{})
 		defer store.Close()
-		written, err := store.Write(t.Context(), kv.Write{Key: "/quiet", TTL: time.Second})
+		written, err := store.Write(t.Context(), table.Write{Key: "/quiet", TTL: time.Second})
 		require.NoError(t, err)
 		quiet := table.Row{Key: "/quiet", Revision: written.Revision, TTL: time.Second}
 		flood := []table.Row{{Key: "/flood", Revision: written.Revision + 1, TTL: 2 * time.Second}}
@@ -126,7 +126,7 @@ func TestFloodDoesNotHideANeglectedObjectFromAServerThatStandsBy(t *testing.T) {
 			neglected, err := (&reaper{store: store, firstDue: quiet}).neglected(t.Context(), flood, true, flood[0].Deadline())
 			require.NoError(t, err)
 			require.Equal(t, stillThere, neglected)
-			_, err = store.Write(t.Context(), kv.Write{Key: "/quiet", Expect: kv.AnyRevision, Delete: true})
+			_, err = store.Write(t.Context(), table.Write{Key: "/quiet", Expect: table.AnyRevision, Delete: true})
 			require.NoError(t, err)
 		}
 	})
@@ -138,7 +138,7 @@ func TestOfServersThatRaceTheOneAheadStaysAtWork(t *testing.T) {
 		defer store.Close()
 		var due []table.Row
 		for _, key := range []string{"/a", "/b", "/c"} {
-			written, err := store.Write(t.Context(), kv.Write{Key: key})
+			written, err := store.Write(t.Context(), table.Write{Key: key})
 			require.NoError(t, err)
 			due = append(due, table.Row{Key: key, Revision: written.Revision})
 		}
@@ -158,9 +158,9 @@ func TestPollsSkipDeletedEntriesAndTheSweepFindsOldOnes(t *testing.T) {
 		fake := fakespanner.New(fakespanner.Production)
 		store := kv.New(fake.Connect("a"), kv.Options{})
 		defer store.Close()
-		var writes []kv.Write
+		var writes []table.Write
 		for i := range objects {
-			writes = append(writes, kv.Write{Key: fmt.Sprint("/", i), TTL: time.Second})
+			writes = append(writes, table.Write{Key: fmt.Sprint("/", i), TTL: time.Second})
 		}
 		_, err := store.WriteAll(t.Context(), writes)
 		require.NoError(t, err)
@@ -190,7 +190,7 @@ func TestDeletesThatOutlastTheirRoundAreCounted(t *testing.T) {
 		config.CommitLatency = 3 * interval
 		store := kv.New(fakespanner.New(config).Connect("server"), kv.Options{Database: t.Name(), Seed: 1})
 		defer store.Close()
-		_, err := store.WriteAll(t.Context(), []kv.Write{{Key: "/a", TTL: time.Second}, {Key: "/b", TTL: time.Second}})
+		_, err := store.WriteAll(t.Context(), []table.Write{{Key: "/a", TTL: time.Second}, {Key: "/b", TTL: time.Second}})
 		require.NoError(t, err)
 		time.Sleep(2 * time.Second)
 		before := testkit.Counted(t, store.Metrics().Expired)

@@ -96,13 +96,13 @@ func (e *ExternalWrites) rewrite(ctx context.Context, store *kv.Store, keys []st
 	if err != nil {
 		return 0, err
 	}
-	var writes []kv.Write
+	var writes []table.Write
 	for _, row := range rows {
 		bytes += len(row.Value)
 		if row.Revision.Timestamp() > writtenAt[row.Key] || len(row.Value) > table.MaxValueBytes {
 			continue
 		}
-		write := kv.Write{Key: row.Key, Expect: row.Revision, Value: row.Value, Replaces: len(row.Value)}
+		write := table.Write{Key: row.Key, Expect: row.Revision, Value: row.Value, Replaces: len(row.Value)}
 		if row.TTL > 0 {
 			write.TTL = max(row.Deadline().Sub(store.Now()), time.Second)
 		}

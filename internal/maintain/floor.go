@@ -23,12 +23,12 @@ func PrepareToWrite(ctx context.Context, store *kv.Store) error {
 	if err != nil {
 		return err
 	}
-	first := kv.Write{Key: table.OriginKey, Expect: heads.Origin, Value: []byte(store.Database())}
+	first := table.Write{Key: table.OriginKey, Expect: heads.Origin, Value: []byte(store.Database())}
 	switch {
 	case heads.Origin == 0:
 		// A new database has no clients to tell.
 	case sameDatabase(heads.OriginDatabase, store.Database()):
-		first = kv.Write{Key: table.PulseKey, Expect: kv.AnyRevision}
+		first = table.Write{Key: table.PulseKey, Expect: table.AnyRevision}
 		err = ResetIfLastRevisionExpired(ctx, store, heads)
 	default:
 		_, err = Reset(ctx, store, "the data was restored from "+heads.OriginDatabase)
@@ -71,7 +71,7 @@ func ResetIfLastRevisionExpired(ctx context.Context, store *kv.Store, heads *kv.
 // watch on every server ends with 410, so that clients list again.
 func Reset(ctx context.Context, store *kv.Store, reason string) (revision.Revision, error) {
 	store.Log().Info("Making every client list again", "reason", reason)
-	result, err := store.Write(ctx, kv.Write{Key: table.ResetKey, Expect: kv.AnyRevision, Value: []byte(reason)})
+	result, err := store.Write(ctx, table.Write{Key: table.ResetKey, Expect: table.AnyRevision, Value: []byte(reason)})
 	return result.Revision, err
 }
 
@@ -93,7 +93,7 @@ func Compact(ctx context.Context, store *kv.Store, rev revision.Revision) error 
 }
 
 func writeFloor(ctx context.Context, store *kv.Store, seen *kv.Heads, floor revision.Revision) error {
-	_, err := store.Write(ctx, kv.Write{Key: table.FloorKey, Expect: seen.LastCompaction, Value: table.EncodeNumber(int64(floor))})
+	_, err := store.Write(ctx, table.Write{Key: table.FloorKey, Expect: seen.LastCompaction, Value: table.EncodeNumber(int64(floor))})
 	return err
 }
 
@@ -111,7 +111,7 @@ func advanceFloor(ctx context.Context, store *kv.Store, compactionInterval time.
 	case compactionInterval > 0 && heads.ReadAt.Sub(max(heads.LastCompaction, heads.Origin).Timestamp()) >= compactionInterval:
 		err = writeFloor(ctx, store, heads, max(heads.Floor, heads.LastCompaction, heads.Origin))
 	case heads.ReadAt.Sub(heads.Lanes.LastChange().Timestamp()) >= pulseInterval:
-		_, err = store.Write(ctx, kv.Write{Key: table.PulseKey, Expect: kv.AnyRevision})
+		_, err = store.Write(ctx, table.Write{Key: table.PulseKey, Expect: table.AnyRevision})
 	}
 	return err
 }

@@ -14,7 +14,7 @@ import (
 const (
 	// Lanes is the number of lane rows. It is part of the stored format.
 	Lanes = 20
-	// Slots is the most changes that one commit holds. It is part of the stored format.
+	// Slots is the most changes that one commit contains. It is part of the stored format.
 	Slots = 50
 
 	perMicrosecond = Lanes * Slots

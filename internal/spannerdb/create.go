@@ -115,3 +115,15 @@ func createEmulatorInstance(ctx context.Context, name Name, options []option.Cli
 	}
 	return err
 }
+
+// InspectSchema returns the schema of a database, whether or not this code can serve it.
+func InspectSchema(ctx context.Context, name Name) (schema.State, error) {
+	ctx, cancel := context.WithTimeout(ctx, StartTimeout)
+	defer cancel()
+	client, err := Dial(ctx, name)
+	if err != nil {
+		return schema.State{}, err
+	}
+	defer client.Close()
+	return schema.Inspect(ctx, client.Spanner)
+}

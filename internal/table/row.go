@@ -3,6 +3,7 @@
 package table
 
 import (
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -22,6 +23,16 @@ const (
 	// rowOverhead is the memory of a row or a change, beside its bytes.
 	rowOverhead = 96
 )
+
+// Spanner's client buffers the rows between two resume tokens, up to 128 MiB,
+// so one long read is not a stream. These bound each read of a scan that has no limit.
+const (
+	PageRows  = 2000
+	PageBytes = 4 << 20
+)
+
+// ErrStop from a visit function ends a scan before that row, which then counts as one more.
+var ErrStop = errors.New("stop the scan")
 
 // EtcdRequestBytes bounds the size of an apiserver's update on etcd, which names its key three times.
 func EtcdRequestBytes(key string, value []byte) int64 {

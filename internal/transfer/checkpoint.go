@@ -29,7 +29,7 @@ type checkpoint struct {
 	Verified   Contents `json:"verified"`
 	VerifiedAt int64    `json:"verifiedAt,string"`
 	Kept       Kept     `json:"kept,omitzero"`
-	// Witness is the key that changed last, and Witnessed what it held at
+	// Witness is the key that changed last, and Witnessed is the fingerprint of its value at
 	// Revision, or zero. A source with another history disagrees.
 	Witness   []byte      `json:"witness"`
 	Witnessed fingerprint `json:"witnessed,string"`
@@ -82,11 +82,11 @@ func (c *checkpoint) checkHistory(ctx context.Context, now *etcdsource.Reader) (
 	if err != nil {
 		return false, err
 	}
-	var held fingerprint
+	var then fingerprint
 	if found {
-		held = fingerprintOf(string(c.Witness), value)
+		then = fingerprintOf(string(c.Witness), value)
 	}
-	if held != c.Witnessed {
+	if then != c.Witnessed {
 		return false, fmt.Errorf("%w: %q was different at revision %d", errCopyAgain, c.Witness, c.Revision)
 	}
 	return found, nil

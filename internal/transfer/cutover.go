@@ -78,7 +78,7 @@ func (j *importJob) checkNoApiserver(ctx context.Context, heartbeats []string) e
 				return err
 			}
 			if entry.TTL > 0 {
-				return fmt.Errorf("%w: an apiserver holds %q (the key of one that was killed expires within %s)", errStillWritten, entry.Key, entry.TTL)
+				return fmt.Errorf("%w: an apiserver has the key %q (the key of one that was killed expires within %s)", errStillWritten, entry.Key, entry.TTL)
 			}
 		}
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -118,15 +117,15 @@ func (d *destination) stage(ctx context.Context, entry, row *table.Row, reporter
 		return refusalError{fmt.Errorf("something else wrote %q, which differs from the source's and is never overwritten; "+
 			"stop whatever serves the prefix, and delete the key with `spannerstore rm` if the source's should win", row.Key)}
 	}
-	write := kv.Write{Delete: true}
+	write := table.Write{Delete: true}
 	if entry != nil {
-		write = kv.Write{Key: entry.Key, Value: entry.Value, TTL: entry.TTL}
+		write = table.Write{Key: entry.Key, Value: entry.Value, TTL: entry.TTL}
 		d.ledger.add(entry)
 	}
 	if row != nil {
 		write.Key, write.Expect, write.Replaces = row.Key, row.Revision, len(row.Value)
 	}
-	return d.batch.Add(ctx, write, func(result kv.Result) error {
+	return d.batch.Add(ctx, write, func(result table.Result) error {
 		if err := d.settle(ctx, write, result); err != nil {
 			return err
 		}
@@ -138,10 +137,10 @@ func (d *destination) stage(ctx context.Context, entry, row *table.Row, reporter
 	})
 }
 
-func (d *destination) settle(ctx context.Context, write kv.Write, result kv.Result) (err error) {
+func (d *destination) settle(ctx context.Context, write table.Write, result table.Result) (err error) {
 	// The row has just expired.
 	if !write.Delete && !result.Applied && result.Current == nil {
-		write.Expect = kv.Absent
+		write.Expect = table.Absent
 		result, err = d.Write(ctx, write)
 	}
 	switch {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kubekeys"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -121,7 +120,7 @@ func (p DropPlan) deleteRows(ctx context.Context, work *engine.Work, reporter pr
 	batch := work.NewBatch()
 	for row, err := range p.planned(present.All(ctx)) {
 		if err == nil {
-			err = batch.Add(ctx, kv.Write{Key: row.Key, Expect: row.Revision, Delete: true, Replaces: len(row.Value)}, func(kv.Result) error {
+			err = batch.Add(ctx, table.Write{Key: row.Key, Expect: row.Revision, Delete: true, Replaces: len(row.Value)}, func(table.Result) error {
 				reporter.Advance(1)
 				return nil
 			})

@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
@@ -58,7 +57,7 @@ func TestDropRefusesAClusterThatIsWritten(t *testing.T) {
 
 	// A writer that was silent for too long is refused, so it loses nothing that it was told is stored.
 	require.NoError(t, Drop(t.Context(), store.Engine, planDrop(t, store), 0, &hook{phase: "deleting", after: 1, run: func() {
-		_, err := store.Engine.Cluster("/registry/").Write(t.Context(), kv.Write{Key: "/registry/late"})
+		_, err := store.Engine.Cluster("/registry/").Write(t.Context(), table.Write{Key: "/registry/late"})
 		require.ErrorContains(t, err, "a drop of /registry/ is unfinished")
 	}}))
 	require.Empty(t, stored(t, store))

@@ -40,7 +40,7 @@ var ErrNothingToExport = errors.New("there are no objects")
 // ExportResult describes a finished export.
 type ExportResult struct {
 	Contents
-	// Time is when the database held these contents, on Spanner's clock.
+	// Time is when the database had these contents, on Spanner's clock.
 	Time time.Time `json:"time"`
 	// EtcdRevision is the revision at which an etcd restored from the file starts.
 	EtcdRevision revision.Revision `json:"etcdRevision,string"`

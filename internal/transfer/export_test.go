@@ -18,7 +18,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -32,7 +31,7 @@ func TestEtcdRestoresAnExport(t *testing.T) {
 	store := newStore(t)
 	imported, err := Import(t.Context(), store.Engine, sourceOf(t, want), registry)
 	require.NoError(t, err)
-	write(t, store, kv.Write{Key: "/other/a", Value: []byte("another cluster")})
+	write(t, store, table.Write{Key: "/other/a", Value: []byte("another cluster")})
 	first, err := store.Get(t.Context(), want[0].Key)
 	require.NoError(t, err)
 
@@ -40,7 +39,7 @@ func TestEtcdRestoresAnExport(t *testing.T) {
 	var issued revision.Revision
 	result, err := Export(t.Context(), store.Engine, path, ExportOptions{Prefix: "/registry/", Progress: &hook{phase: "exporting", run: func() {
 		require.NoFileExists(t, path)
-		issued = write(t, store, kv.Write{Key: want[59].Key, Value: []byte("too late")}).Revision
+		issued = write(t, store, table.Write{Key: want[59].Key, Value: []byte("too late")}).Revision
 	}}})
 	require.NoError(t, err)
 	require.Equal(t, imported.Contents, result.Contents)
@@ -73,9 +72,9 @@ func TestEtcdRestoresAnExport(t *testing.T) {
 
 func TestExportAtAPastTime(t *testing.T) {
 	store := newStore(t)
-	old := write(t, store, kv.Write{Key: "/registry/a", Value: []byte("old"), TTL: time.Hour}).Revision
+	old := write(t, store, table.Write{Key: "/registry/a", Value: []byte("old"), TTL: time.Hour}).Revision
 	then := heads(t, store).ReadAt
-	write(t, store, kv.Write{Key: "/registry/a", Delete: true})
+	write(t, store, table.Write{Key: "/registry/a", Delete: true})
 	issued, err := maintain.Reset(t.Context(), store.Store, "the floor hides nothing from an export")
 	require.NoError(t, err)
 
@@ -90,7 +89,7 @@ func TestExportAtAPastTime(t *testing.T) {
 
 func TestFailedExportKeepsTheLastBackup(t *testing.T) {
 	store := newStore(t)
-	write(t, store, kv.Write{Key: "/other/a"})
+	write(t, store, table.Write{Key: "/other/a"})
 	interrupt(t, store, sourceOf(t, etcdtest.Numbered("/registry/", engine.BatchWrites+1, 50)))
 	path := etcdtest.WriteFile(t, []byte("yesterday's backup"))
 	now := heads(t, store).ReadAt.Time()

@@ -21,17 +21,17 @@ const (
 	// mirrorInterval lets changes gather, so that they share commits.
 	mirrorInterval = 250 * time.Millisecond
 	retryInterval  = time.Second
-	// mirrorReads bounds the old values that are held at once.
+	// mirrorReads bounds the old values that are in memory at once.
 	mirrorReads = 100
 )
 
 // Lag is how far the database is behind the source.
 type Lag struct {
-	// Revision is the source's last one that the database holds.
+	// Revision is the source's last one that the database has.
 	Revision int64
 	// Revisions is how many more the source had at the last look.
 	Revisions int64
-	// Time is how long ago the source was last known to hold nothing more.
+	// Time is how long ago the source was last known to have nothing more.
 	Time time.Duration
 }
 
@@ -276,7 +276,7 @@ func (m *mirror) stage(ctx context.Context, keys []string, latest map[string]*ta
 
 // lagMeter turns revisions into time, by how long one of the source's takes to arrive.
 type lagMeter struct {
-	// current is when the source was last known to hold nothing that has not arrived.
+	// current is when the source was last known to have nothing that has not arrived.
 	current time.Time
 	// awaited was the source's revision at awaitedAt.
 	awaited   int64

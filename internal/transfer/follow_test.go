@@ -19,7 +19,6 @@ import (
 	"go.etcd.io/etcd/server/v3/embed"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
@@ -325,7 +324,7 @@ func TestFollowStopsAtWhatItMustNotWrite(t *testing.T) {
 	last = etcd.Set(t, "/registry/secret", "rewritten")
 	f = follow(t, store, etcd.URL, options)
 	f.await(t, last)
-	write(t, store, kv.Write{Key: "/team-a/a", Value: []byte("edited")})
+	write(t, store, table.Write{Key: "/team-a/a", Value: []byte("edited")})
 	etcd.Set(t, "/registry/a", "second")
 	require.ErrorContains(t, f.wait(), "is never overwritten")
 	require.Equal(t, []table.Row{{Key: "/team-a/a", Value: []byte("edited")}, {Key: "/team-a/secret", Value: []byte("rewritten")}}, stored(t, store))

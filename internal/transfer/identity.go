@@ -7,7 +7,7 @@ import (
 	"fmt"
 
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
-	"github.com/spannerstore/spannerstore/internal/kv"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // An address does not say which source answers at it, and nor does a cluster ID:
@@ -59,13 +59,13 @@ func (j *importJob) checkSource(ctx context.Context, now *etcdsource.Reader, fol
 	return history
 }
 
-// checkSample refuses a source that holds less than a quarter of the copy's first rows unchanged.
+// checkSample refuses a source that has less than a quarter of the copy's first rows unchanged.
 func (j *importJob) checkSample(ctx context.Context, now *etcdsource.Reader) error {
 	stored, err := j.database.Inspect(ctx, j.keys.to)
 	if err != nil {
 		return err
 	}
-	sample, err := stored.Present.Pages(clusterKeys).Next(ctx, sampleRows, kv.PageBytes)
+	sample, err := stored.Present.Pages(clusterKeys).Next(ctx, sampleRows, table.PageBytes)
 	if err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ type ImportResult struct {
 	Written int64 `json:"written"`
 	// Revision is the database's revision at the end.
 	Revision revision.Revision `json:"revision,string"`
-	// SourceRevision is the revision of the source that the database now holds.
+	// SourceRevision is the revision of the source that the database now has.
 	SourceRevision int64 `json:"sourceRevision,string"`
 	// VerifiedRevision is set after Follow, to the revision of the source that had Contents.
 	VerifiedRevision int64 `json:"verifiedRevision,string,omitzero"`
@@ -122,7 +122,7 @@ func Import(ctx context.Context, database *engine.Engine, source Source, options
 	return job.finish(ctx, d, result)
 }
 
-var errAlreadyImported = errors.New("the database already holds these objects, from an import that has finished")
+var errAlreadyImported = errors.New("the database already has these objects, from an import that has finished")
 
 type importJob struct {
 	ImportOptions
@@ -212,7 +212,7 @@ func (j *importJob) survey(ctx context.Context, source Source) (_ Contents, hear
 	if other != "" {
 		return Contents{}, nil, fmt.Errorf("the source has no keys under %s, but has others, such as %.200q; check --prefix", j.taken, other)
 	}
-	return Contents{}, nil, cmp.Or(err, errors.New("the source holds no Kubernetes keys"))
+	return Contents{}, nil, cmp.Or(err, errors.New("the source has no Kubernetes keys"))
 }
 
 // claim starts an import of a surveyed source, or takes over one that may be resumed with it.
@@ -262,7 +262,7 @@ func (j *importJob) checkNew(ctx context.Context, source Source, contents Conten
 	return j.confirm(ctx)
 }
 
-// checkEmpty returns errAlreadyImported if the prefix holds the source's objects.
+// checkEmpty returns errAlreadyImported if the prefix has the source's objects.
 func (j *importJob) checkEmpty(ctx context.Context, source Source, contents Contents) error {
 	now, err := j.database.Inspect(ctx, j.target.Prefix)
 	if err != nil {
@@ -281,7 +281,7 @@ func (j *importJob) checkEmpty(ctx context.Context, source Source, contents Cont
 		if j.Tenant != "" {
 			advice = "choose another tenant, drop this one first, or name a part of it that is empty with --prefix"
 		}
-		return fmt.Errorf("the database already holds other data under %s (%w); %s", j.target.Prefix, err, advice)
+		return fmt.Errorf("the database already has other data under %s (%w); %s", j.target.Prefix, err, advice)
 	}
 	return cmp.Or(err, errAlreadyImported)
 }

@@ -43,9 +43,9 @@ func storeOn(t testing.TB, database *fakespanner.Spanner) enginetest.Process {
 func fill(t testing.TB, store enginetest.Process, entries []table.Row) {
 	t.Helper()
 	require.NoError(t, maintain.PrepareToWrite(t.Context(), store.Store))
-	var writes []kv.Write
+	var writes []table.Write
 	for _, entry := range entries {
-		writes = append(writes, kv.Write{Key: entry.Key, Expect: kv.AnyRevision, Value: entry.Value, TTL: entry.TTL})
+		writes = append(writes, table.Write{Key: entry.Key, Expect: table.AnyRevision, Value: entry.Value, TTL: entry.TTL})
 	}
 	_, err := store.WriteAll(t.Context(), writes)
 	require.NoError(t, err)
@@ -58,9 +58,9 @@ func heads(t testing.TB, store enginetest.Process) *kv.Heads {
 	return state
 }
 
-func write(t testing.TB, store enginetest.Process, w kv.Write) kv.Result {
+func write(t testing.TB, store enginetest.Process, w table.Write) table.Result {
 	t.Helper()
-	w.Expect = kv.AnyRevision
+	w.Expect = table.AnyRevision
 	result, err := store.Write(t.Context(), w)
 	require.NoError(t, err)
 	require.True(t, result.Applied)
@@ -152,7 +152,7 @@ func TestImportKeepsKeysValuesAndTTLs(t *testing.T) {
 	source := etcdtest.OpenSnapshot(t, etcd.Save(t))
 	store := newStore(t)
 	neighbour := table.Row{Key: "/registry2/pods/default/web", Value: []byte("another cluster")}
-	write(t, store, kv.Write{Key: neighbour.Key, Value: neighbour.Value})
+	write(t, store, table.Write{Key: neighbour.Key, Value: neighbour.Value})
 
 	result, err := Import(t.Context(), store.Engine, source, registry)
 	require.NoError(t, err)
@@ -190,7 +190,7 @@ func TestRefusedImportWritesNothing(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			store := newStore(t)
 			for _, entry := range test.existing {
-				write(t, store, kv.Write{Key: entry.Key, Value: entry.Value})
+				write(t, store, table.Write{Key: entry.Key, Value: entry.Value})
 			}
 			before := heads(t, store).Revision
 			_, err := Import(t.Context(), store.Engine, sourceOf(t, test.source), registry)
@@ -248,7 +248,7 @@ func TestRestartReplacesAnUnfinishedImport(t *testing.T) {
 func TestAbortRemovesOnlyTheImportAndStopsIt(t *testing.T) {
 	store := newStore(t)
 	neighbour := table.Row{Key: "/other/a", Value: []byte("kept")}
-	write(t, store, kv.Write{Key: neighbour.Key, Value: neighbour.Value})
+	write(t, store, table.Write{Key: neighbour.Key, Value: neighbour.Value})
 	_, err := Import(t.Context(), store.Engine, sourceOf(t, etcdtest.Numbered("/registry/", engine.BatchWrites+1, 50)), onceWritten(1, func() {
 		aborted, err := Abort(t.Context(), store.Engine, "/", progress.Silent{})
 		require.NoError(t, err)
@@ -264,7 +264,7 @@ func TestAbortRemovesOnlyTheImportAndStopsIt(t *testing.T) {
 func TestVerificationCatchesWhatChangedUnderTheImport(t *testing.T) {
 	entries := etcdtest.Numbered("/registry/", 3, 50)
 	entries[1].TTL = time.Hour
-	for want, meddling := range map[string]kv.Write{
+	for want, meddling := range map[string]table.Write{
 		"differs":                  {Key: entries[0].Key, Value: []byte("changed")},
 		"is in the source but not": {Key: entries[1].Key, Delete: true},
 	} {
@@ -276,7 +276,7 @@ func TestVerificationCatchesWhatChangedUnderTheImport(t *testing.T) {
 
 		// A row that something else wrote is the operator's to delete.
 		if !meddling.Delete {
-			write(t, store, kv.Write{Key: meddling.Key, Delete: true})
+			write(t, store, table.Write{Key: meddling.Key, Delete: true})
 		}
 		_, err = Import(t.Context(), store.Engine, source, registry)
 		require.NoError(t, err)
@@ -294,7 +294,7 @@ func TestVerificationAllowsForExpiry(t *testing.T) {
 		for heads(t, store).ReadAt < row.Deadline() {
 			time.Sleep(100 * time.Millisecond)
 		}
-		write(t, store, kv.Write{Key: row.Key, Delete: true})
+		write(t, store, table.Write{Key: row.Key, Delete: true})
 	}))
 	require.NoError(t, err)
 	require.Equal(t, entries[1:], stored(t, store))

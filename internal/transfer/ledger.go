@@ -9,7 +9,6 @@ import (
 	"slices"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -80,7 +79,7 @@ func (l *ledger) store(ctx context.Context) error {
 	}
 	batch := l.work.NewBatch()
 	for page := range slices.Chunk(l.unstored, pageFingerprints) {
-		write := kv.Write{Key: l.work.Ledger().Start + rand.Text()}
+		write := table.Write{Key: l.work.Ledger().Start + rand.Text()}
 		for _, entry := range page {
 			write.Value = binary.BigEndian.AppendUint64(write.Value, uint64(entry))
 		}
@@ -94,7 +93,7 @@ func (l *ledger) store(ctx context.Context) error {
 	}
 	l.unstored = nil
 	for _, key := range old {
-		if err := batch.Add(ctx, kv.Write{Key: key, Expect: kv.AnyRevision, Delete: true}, nil); err != nil {
+		if err := batch.Add(ctx, table.Write{Key: key, Expect: table.AnyRevision, Delete: true}, nil); err != nil {
 			return err
 		}
 	}

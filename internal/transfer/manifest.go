@@ -10,7 +10,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/etcdfile"
 )
 
-// manifest is what an export holds beside its keys. Its JSON is part of the export's format.
+// manifest is what an export contains beside its keys. Its JSON is part of the export's format.
 type manifest struct {
 	// Exported is the stored prefix that was exported, and Named is what stands for it in the file's keys.
 	Exported string `json:"exported"`
@@ -53,7 +53,7 @@ func readManifest(source Source) (m manifest, err error) {
 	return m, nil
 }
 
-// fromEarlierRelease reports whether the source is an export that holds no settings.
+// fromEarlierRelease reports whether the source is an export that has no settings.
 func (m manifest) fromEarlierRelease() bool { return m.ours && !m.present }
 
 // asStored reports whether the file's keys have the names under which they were stored.

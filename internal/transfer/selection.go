@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -96,9 +95,9 @@ func (s selection) admit(entry table.Row) (table.Row, error) {
 	key := s.rename(entry.Key)
 	switch {
 	case len(key) > table.MaxKeyBytes:
-		return table.Row{}, refusalError{fmt.Errorf("cannot import the key of %d bytes that starts with %.200q: %w; delete it from etcd first", len(key), entry.Key, kv.ErrKeyTooLong)}
+		return table.Row{}, refusalError{fmt.Errorf("cannot import the key of %d bytes that starts with %.200q: %w; delete it from etcd first", len(key), entry.Key, table.ErrKeyTooLong)}
 	case len(entry.Value) > table.MaxValueBytes:
-		return table.Row{}, refusalError{fmt.Errorf("cannot import %q: %w; shrink or delete it in etcd first", entry.Key, kv.ErrValueTooLarge)}
+		return table.Row{}, refusalError{fmt.Errorf("cannot import %q: %w; shrink or delete it in etcd first", entry.Key, table.ErrValueTooLarge)}
 	}
 	if err := s.checkPortable(entry); err != nil {
 		return table.Row{}, err

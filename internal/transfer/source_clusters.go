@@ -77,9 +77,9 @@ func (c *sourceClusters) checkOne(prefix string) error {
 	}
 	switch {
 	case len(clusters) > 1:
-		return fmt.Errorf("the source holds several clusters: %s; choose one with --prefix", listed(clusters))
+		return fmt.Errorf("the source has several clusters: %s; choose one with --prefix", listed(clusters))
 	case c.ownKeys && len(prefix) <= len("/"):
-		return fmt.Errorf("the source holds the tenant %s, with own keys; choose it with --prefix", listed(clusters))
+		return fmt.Errorf("the source has the tenant %s, with own keys; choose it with --prefix", listed(clusters))
 	default:
 		return nil
 	}

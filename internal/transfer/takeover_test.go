@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
@@ -31,7 +30,7 @@ func TestSupersededImportWritesNothingAndSaysWhy(t *testing.T) {
 			require.NoError(t, err)
 			// The cluster deletes an object that the first import has yet to write.
 			deleted := len(entries) - 2
-			_, err = store.Engine.Cluster("/registry/").Write(t.Context(), kv.Write{Key: entries[deleted].Key, Expect: kv.AnyRevision, Delete: true})
+			_, err = store.Engine.Cluster("/registry/").Write(t.Context(), table.Write{Key: entries[deleted].Key, Expect: table.AnyRevision, Delete: true})
 			require.NoError(t, err)
 			return slices.Delete(slices.Clone(entries), deleted, deleted+1)
 		},

@@ -6,9 +6,9 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/progress"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
@@ -21,7 +21,7 @@ func TestUndoneDropKeepsEachKeysDeadline(t *testing.T) {
 			ctx, store := t.Context(), enginetest.On(t, fakespanner.New(fakespanner.Production).Connect("command"))
 			require.NoError(t, maintain.PrepareToWrite(ctx, store.Store))
 			for key, ttl := range map[string]time.Duration{"/a/lasting": 0, "/a/event": 3 * time.Hour, "/a/heartbeat": 15 * time.Second} {
-				_, err := store.Engine.Cluster("/a/").Write(ctx, kv.Write{Key: key, Value: []byte(key), TTL: ttl})
+				_, err := store.Engine.Cluster("/a/").Write(ctx, table.Write{Key: key, Value: []byte(key), TTL: ttl})
 				require.NoError(t, err)
 			}
 			drop, err := PlanDrop(ctx, store.Inspect("/a/"))

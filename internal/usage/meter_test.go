@@ -64,8 +64,8 @@ func (r replica) startMeter() (m *Meter, stop func()) {
 	}
 }
 
-func (r replica) write(w kv.Write) kv.Result {
-	w.Expect = kv.AnyRevision
+func (r replica) write(w table.Write) table.Result {
+	w.Expect = table.AnyRevision
 	result, err := r.store.Write(r.Context(), w)
 	require.NoError(r, err)
 	return result
@@ -74,7 +74,7 @@ func (r replica) write(w kv.Write) kv.Result {
 func (r replica) record(tenant Tenant) {
 	value, err := json.Marshal(tenant)
 	require.NoError(r, err)
-	r.write(kv.Write{Key: table.RecordPrefix + table.TenantPrefix(tenant.Name), Value: value})
+	r.write(table.Write{Key: table.RecordPrefix + table.TenantPrefix(tenant.Name), Value: value})
 }
 
 func TestCountAndChangesAddUpToWhatIsStored(t *testing.T) {
@@ -84,7 +84,7 @@ func TestCountAndChangesAddUpToWhatIsStored(t *testing.T) {
 			change := func(times int) {
 				for range times {
 					key, size := fmt.Sprint("/blue/pods/shop/", random.IntN(8)), testkit.Pick(random, absent, 0, 100, 40<<10)
-					last = max(last, r.write(kv.Write{Key: key, Delete: size == absent, Value: make([]byte, max(size, 0))}).Revision)
+					last = max(last, r.write(table.Write{Key: key, Delete: size == absent, Value: make([]byte, max(size, 0))}).Revision)
 					sizes[key] = size
 				}
 			}
@@ -136,7 +136,7 @@ func TestAccountIsFreedWhenItsTenantGoes(t *testing.T) {
 	simulate(t, func(r replica) {
 		m, stop := r.startMeter()
 		defer stop()
-		r.write(kv.Write{Key: "/gone/key"})
+		r.write(table.Write{Key: "/gone/key"})
 		for _, name := range []string{"stays", "gone"} {
 			r.record(Tenant{Name: name, InUse: true})
 		}

@@ -32,7 +32,7 @@ func (m *Meter) PublishReports(ctx context.Context, store *kv.Store) {
 			periodBegan = time.Now()
 		}
 		values := make(gauges, len(shown))
-		var writes []kv.Write
+		var writes []table.Write
 		for _, a := range m.tenantsInUse() {
 			report, counted := a.Report()
 			values.add(a.tenant, report)
@@ -76,8 +76,8 @@ func (m *Meter) tenantsInUse() (found []meteredAccount) {
 }
 
 // appendWrite adds the write that stores a report, if that is due.
-func (a *meteredAccount) appendWrite(writes []kv.Write, report Report, now revision.Timestamp) []kv.Write {
-	write := kv.Write{Key: table.UsagePrefix + a.tenant.Name, Flow: "usage reports"}
+func (a *meteredAccount) appendWrite(writes []table.Write, report Report, now revision.Timestamp) []table.Write {
+	write := table.Write{Key: table.UsagePrefix + a.tenant.Name, Flow: "usage reports"}
 	if len(a.stored.Value) > 0 {
 		write.Expect = a.stored.Revision
 	}

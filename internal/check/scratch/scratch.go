@@ -78,8 +78,8 @@ func (r *Row) PrepareToWrite(ctx context.Context) error {
 
 // Write replaces the row if it has the expected revision. A nil value deletes it.
 // afterRead, unless it is nil, runs between a transaction's read and its commit.
-func (r *Row) Write(ctx context.Context, expect revision.Revision, value []byte, afterRead func()) (kv.Result, error) {
-	write := kv.Write{Key: r.key, Expect: expect, Value: value, Delete: value == nil, TTL: Lifetime}
+func (r *Row) Write(ctx context.Context, expect revision.Revision, value []byte, afterRead func()) (table.Result, error) {
+	write := table.Write{Key: r.key, Expect: expect, Value: value, Delete: value == nil, TTL: Lifetime}
 	if afterRead != nil {
 		write.When = func(*table.Row) bool {
 			afterRead()

@@ -25,6 +25,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 )
 
@@ -167,10 +168,10 @@ func Encode(t testing.TB, name, payload string) []byte {
 // Fill writes pods 0 to count-1 under a path prefix in few commits, and returns their storage keys in order.
 func Fill(t testing.TB, store *kv.Store, prefix string, count int, payload string) []string {
 	t.Helper()
-	keys, writes := make([]string, count), make([]kv.Write, count)
+	keys, writes := make([]string, count), make([]table.Write, count)
 	for i := range count {
 		keys[i] = prefix + Key(NumberedName(i))
-		writes[i] = kv.Write{Key: keys[i], Value: Encode(t, NumberedName(i), payload)}
+		writes[i] = table.Write{Key: keys[i], Value: Encode(t, NumberedName(i), payload)}
 	}
 	for group := range slices.Chunk(writes, 1000) {
 		_, err := store.WriteAll(t.Context(), group)

@@ -18,6 +18,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/schema"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
@@ -79,9 +80,9 @@ func (o operator) store() *kv.Store {
 	return enginetest.Connect(o.t, o.database).Store
 }
 
-func put(t *testing.T, store *kv.Store, key, value string) kv.Result {
+func put(t *testing.T, store *kv.Store, key, value string) table.Result {
 	t.Helper()
-	result, err := store.Write(t.Context(), kv.Write{Key: key, Expect: kv.AnyRevision, Value: []byte(value)})
+	result, err := store.Write(t.Context(), table.Write{Key: key, Expect: table.AnyRevision, Value: []byte(value)})
 	require.NoError(t, err)
 	return result
 }
@@ -106,7 +107,7 @@ func newCluster(t *testing.T) (operator, *kv.Store) {
 	o := operator{t: t, database: spannertest.NewDatabase(t)}
 	store := o.store()
 	require.NoError(t, maintain.PrepareToWrite(t.Context(), store))
-	writes := []kv.Write{{Key: "/registry/events/default/started", Value: []byte("{}"), TTL: time.Hour}}
+	writes := []table.Write{{Key: "/registry/events/default/started", Value: []byte("{}"), TTL: time.Hour}}
 	for key, value := range map[string]string{
 		"/registry/pods/default/web":                podProtobuf(t, "web"),
 		"/registry/pods/jobs/batch":                 podProtobuf(t, "batch"),
@@ -119,7 +120,7 @@ func newCluster(t *testing.T) (operator, *kv.Store) {
 
 		"/registry/apiextensions.k8s.io/customresourcedefinitions/gadgets.example.com": "{}",
 	} {
-		writes = append(writes, kv.Write{Key: key, Value: []byte(value)})
+		writes = append(writes, table.Write{Key: key, Value: []byte(value)})
 	}
 	_, err := store.WriteAll(t.Context(), writes)
 	require.NoError(t, err)

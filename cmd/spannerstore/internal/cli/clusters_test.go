@@ -15,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
@@ -29,10 +28,10 @@ func newTeams(t *testing.T) (operator, enginetest.Process, string) {
 	o := operator{t: t, database: spannertest.NewDatabase(t)}
 	server := enginetest.Connect(t, o.database)
 	require.NoError(t, maintain.PrepareToWrite(t.Context(), server.Store))
-	var last kv.Result
+	var last table.Result
 	for _, prefix := range []string{"/team/a/", "/team/b/"} {
 		var err error
-		last, err = server.Engine.Cluster(prefix).Write(t.Context(), kv.Write{Key: prefix + "configmaps/shop/settings", Value: []byte(settings("blue"))})
+		last, err = server.Engine.Cluster(prefix).Write(t.Context(), table.Write{Key: prefix + "configmaps/shop/settings", Value: []byte(settings("blue"))})
 		require.NoError(t, err)
 	}
 	return o, server, fmt.Sprint(last.Revision)
@@ -70,7 +69,7 @@ func TestRestoreUndoesADropUntilTheNameIsUsedAgain(t *testing.T) {
 
 	o.run(drop...)
 	o.run("open", "--prefix", "/team/a", "--yes")
-	_, err := server.Engine.Cluster("/team/a/").Write(t.Context(), kv.Write{Key: "/team/a/another/cluster"})
+	_, err := server.Engine.Cluster("/team/a/").Write(t.Context(), table.Write{Key: "/team/a/another/cluster"})
 	require.NoError(t, err)
 	o.fails("the earliest usable time is", restore...)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 const settingsKey = "/registry/configmaps/shop/settings"
@@ -20,7 +21,7 @@ func settings(colour string) string {
 
 func deleteKey(t *testing.T, store *kv.Store, key string) revision.Revision {
 	t.Helper()
-	result, err := store.Write(t.Context(), kv.Write{Key: key, Expect: kv.AnyRevision, Delete: true})
+	result, err := store.Write(t.Context(), table.Write{Key: key, Expect: table.AnyRevision, Delete: true})
 	require.NoError(t, err)
 	require.True(t, result.Applied, key)
 	return result.Revision

@@ -149,7 +149,7 @@ func TestImportRefusesASourceThatIsInUse(t *testing.T) {
 
 	// An apiserver that is idle writes only every ten seconds.
 	etcd.Set(t, "/registry/masterleases/10.0.0.1", "", etcd.Expiring(t, time.Hour))
-	o.fails("an apiserver holds", "import", "--from-etcd", etcd.URL)
+	o.fails("an apiserver has the key", "import", "--from-etcd", etcd.URL)
 	_, err := etcd.Delete(t.Context(), "/registry/masterleases/10.0.0.1")
 	require.NoError(t, err)
 
@@ -180,7 +180,7 @@ func TestPartOfAClusterGoesToItsPlaceInATenant(t *testing.T) {
 		require.Equal(t, map[string]string{served + "namespaces/default": "kept", served + "events/default/a": "part"}, contentsOf(t, h.client(name), served))
 	}
 
-	h.fails("already holds other data", "import", snapshot, "--tenant", "own", "--prefix", "/old", "--yes")
+	h.fails("already has other data", "import", snapshot, "--tenant", "own", "--prefix", "/old", "--yes")
 
 	enginetest.Connect(t, h.database).Claim("/own//registry/pods/", engine.Importing)
 	h.put("own", "/registry/secrets/default/a", "the rest is served")

@@ -14,7 +14,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
@@ -195,7 +194,7 @@ func TestImportIntoAPartAffectsOnlyThatPart(t *testing.T) {
 	const part, imported = "/team/a/configmaps/team1/", "/team/a/configmaps/team1/imported"
 	snapshot := etcdtest.WriteSnapshot(t, []table.Row{{Key: imported, Value: []byte(`{"kind":"ConfigMap","apiVersion":"v1","metadata":{"name":"imported","namespace":"team1"}}`)}})
 	const later = "/team/a/configmaps/team2/later"
-	_, err := server.Engine.Cluster("/team/a/").Write(t.Context(), kv.Write{Key: later, Value: []byte(`{"kind":"ConfigMap","apiVersion":"v1","metadata":{"name":"later","namespace":"team2"}}`)})
+	_, err := server.Engine.Cluster("/team/a/").Write(t.Context(), table.Write{Key: later, Value: []byte(`{"kind":"ConfigMap","apiVersion":"v1","metadata":{"name":"later","namespace":"team2"}}`)})
 	require.NoError(t, err)
 
 	_, question, err := o.try("import", snapshot, "--prefix", part)

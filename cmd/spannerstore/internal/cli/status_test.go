@@ -12,9 +12,9 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/status"
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/schema"
+	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
@@ -33,7 +33,7 @@ func TestStatusCounts(t *testing.T) {
 	o, store := newCluster(t)
 	floor, err := maintain.Reset(t.Context(), store, "a test")
 	require.NoError(t, err)
-	last, err := store.Write(t.Context(), kv.Write{Key: "/registry/events/default/brief", TTL: time.Second})
+	last, err := store.Write(t.Context(), table.Write{Key: "/registry/events/default/brief", TTL: time.Second})
 	require.NoError(t, err)
 
 	var shown statusReport

@@ -26,7 +26,7 @@ func TestBackupOfEveryClusterRestoresOne(t *testing.T) {
 	require.Contains(t, stdout, "Exported 10 objects")
 	require.Contains(t, stderr, "exporting: 10 of 10\n")
 
-	o.fails("already holds other data under /", "import", path)
+	o.fails("already has other data under /", "import", path)
 	stdout, stderr, err = o.try("import", path, "--prefix", "registry2")
 	require.NoError(t, err)
 	require.Contains(t, stdout, "Imported 1 objects")

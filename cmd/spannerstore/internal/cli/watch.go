@@ -9,7 +9,6 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/feed"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
@@ -70,7 +69,7 @@ It reads the change stream as an apiserver does, and Spanner allows 20 readers.`
 				return err
 			}
 			queue := selected.NewQueue()
-			if err := database.Follow(cmd.Context(), queue, feed.Options{NoStandingQuery: g.connection.Emulated()}); err != nil {
+			if err := database.Follow(cmd.Context(), queue); err != nil {
 				return err
 			}
 			cmd.PrintErrln("Watching " + printable(selected.Start))

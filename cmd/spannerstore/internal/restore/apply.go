@@ -10,7 +10,6 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -89,10 +88,10 @@ func (a *application) add(ctx context.Context, write Write) error {
 }
 
 func (a *application) send(ctx context.Context, write Write) error {
-	conditional := kv.Write{
+	conditional := table.Write{
 		Key: write.Key, Expect: write.Expect, Delete: write.Action == rules.Delete, Value: write.After, TTL: write.TTL, Replaces: len(write.Before),
 	}
-	return a.batch.Add(ctx, conditional, func(result kv.Result) error { return a.count(ctx, write, result) })
+	return a.batch.Add(ctx, conditional, func(result table.Result) error { return a.count(ctx, write, result) })
 }
 
 // flush also makes the writes that refill queues during the first flush.
@@ -125,7 +124,7 @@ func (a *application) begin(ctx context.Context, in wave) error {
 	return nil
 }
 
-func (a *application) count(ctx context.Context, write Write, result kv.Result) error {
+func (a *application) count(ctx context.Context, write Write, result table.Result) error {
 	// Somebody else may have done just what the step would have.
 	done := result.Applied || write.Action == rules.Delete && result.Current == nil ||
 		write.Action != rules.Delete && result.Current != nil && bytes.Equal(result.Current.Value, write.After)

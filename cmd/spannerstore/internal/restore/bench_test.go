@@ -61,9 +61,9 @@ func benchmarkUndo(b *testing.B, changes int) {
 	writer := open(client)
 	require.NoError(b, maintain.PrepareToWrite(ctx, writer.Store))
 	value := []byte(object("1", func(pod *corev1.Pod) { pod.Annotations = map[string]string{"filler": strings.Repeat("x", 850)} }))
-	writeAll := func(write kv.Write) *kv.Heads {
+	writeAll := func(write table.Write) *kv.Heads {
 		for first := 0; first < changes; first += engine.BatchWrites {
-			writes := make([]kv.Write, engine.BatchWrites)
+			writes := make([]table.Write, engine.BatchWrites)
 			for i := range writes {
 				write.Key = fmt.Sprintf("%spods/shop/%06d", prefix, first+i)
 				writes[i] = write
@@ -75,8 +75,8 @@ func benchmarkUndo(b *testing.B, changes int) {
 		require.NoError(b, err)
 		return heads
 	}
-	request := everything(writeAll(kv.Write{Value: value}).Revision)
-	deleted := writeAll(kv.Write{Expect: kv.AnyRevision, Delete: true})
+	request := everything(writeAll(table.Write{Value: value}).Revision)
+	deleted := writeAll(table.Write{Expect: table.AnyRevision, Delete: true})
 
 	undo, err := open(forgetful{client, deleted.ReadAt}).Inspect(prefix).Undo(ctx)
 	require.NoError(b, err)

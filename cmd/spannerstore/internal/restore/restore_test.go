@@ -62,9 +62,9 @@ func simulate(t *testing.T, test func(t *testing.T, c cluster)) {
 
 // write returns a revision that includes the changes and no later one.
 func (c cluster) write(changes objects) revision.Revision {
-	var writes []kv.Write
+	var writes []table.Write
 	for _, key := range slices.Sorted(maps.Keys(changes)) {
-		writes = append(writes, kv.Write{Key: prefix + key, Expect: kv.AnyRevision, Delete: changes[key] == "", Value: []byte(changes[key])})
+		writes = append(writes, table.Write{Key: prefix + key, Expect: table.AnyRevision, Delete: changes[key] == "", Value: []byte(changes[key])})
 	}
 	_, err := c.store.WriteAll(c.t.Context(), writes)
 	require.NoError(c.t, err)
@@ -109,7 +109,7 @@ func (r Request) pruning() Request {
 func (c cluster) plan(request Request) *Plan {
 	time.Sleep(c.delay)
 	// An idle server does this. Without it, the next writer would make clients list again.
-	_, err := c.store.Write(c.t.Context(), kv.Write{Key: table.PulseKey, Expect: kv.AnyRevision})
+	_, err := c.store.Write(c.t.Context(), table.Write{Key: table.PulseKey, Expect: table.AnyRevision})
 	require.NoError(c.t, err)
 	request.LookAgain = c.lookAgain
 	plan, err := NewPlan(c.t.Context(), c.store.Inspect(prefix), request)
@@ -321,7 +321,7 @@ func TestAnOwnerAloneGetsANewUIDAndItsNamespace(t *testing.T) {
 func TestLiveStateStaysUnlessItIsNamed(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
 		const event = "events/shop/started"
-		_, err := c.store.Write(t.Context(), kv.Write{Key: prefix + event, Value: []byte(object("1")), TTL: time.Hour})
+		_, err := c.store.Write(t.Context(), table.Write{Key: prefix + event, Value: []byte(object("1")), TTL: time.Hour})
 		require.NoError(t, err)
 		before := c.write(objects{"leases/kube-system/leader": object("2"), "ranges/servicenodeports": "old", "ipaddresses/10.0.0.1": "old"})
 		c.write(objects{"leases/kube-system/leader": object("2", renamed), "ranges/servicenodeports": "new", "ipaddresses/10.0.0.1": "", "masterleases/10.1.0.1": "new", event: ""})

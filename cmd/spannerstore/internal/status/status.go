@@ -22,16 +22,8 @@ const backlogLimit = 10000
 
 // ReadSchema begins the observations with those that need no usable schema.
 func ReadSchema(ctx context.Context, name spannerdb.Name) (*Observations, error) {
-	ctx, cancel := context.WithTimeout(ctx, spannerdb.StartTimeout)
-	defer cancel()
-	client, err := spannerdb.Dial(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	defer client.Close()
-	o := &Observations{database: name}
-	o.Schema, err = schema.Inspect(ctx, client.Spanner)
-	return o, err
+	state, err := spannerdb.InspectSchema(ctx, name)
+	return &Observations{database: name, Schema: state}, err
 }
 
 // Contents are the objects in a database.
@@ -93,7 +85,7 @@ func (c *Contents) measureClusters(ctx context.Context, all *engine.Inspection) 
 	}
 	for _, record := range records {
 		cluster := Cluster{Prefix: record.Prefix, State: engine.State(record.Shown())}
-		if cluster.Objects, cluster.Bytes, err = all.Measure(ctx, table.Prefix(record.Prefix)); err != nil {
+		if cluster.Objects, cluster.Bytes, err = measure(ctx, all, table.Prefix(record.Prefix)); err != nil {
 			return err
 		}
 		c.Elsewhere += cluster.Objects
@@ -117,13 +109,21 @@ func (c *Contents) measureResources(ctx context.Context, all *engine.Inspection)
 	}
 	for _, stored := range found {
 		resource := Resource{Resource: stored.Name}
-		if resource.Objects, resource.Bytes, err = all.Measure(ctx, stored.Keys); err != nil {
+		if resource.Objects, resource.Bytes, err = measure(ctx, all, stored.Keys); err != nil {
 			return err
 		}
 		c.Resources = append(c.Resources, resource)
 		c.Elsewhere -= resource.Objects
 	}
 	return nil
+}
+
+func measure(ctx context.Context, all *engine.Inspection, keys table.Range) (objects, bytes int64, err error) {
+	if objects, err = all.Present.Count(ctx, keys); err != nil {
+		return 0, 0, err
+	}
+	bytes, err = all.Size(ctx, keys)
+	return objects, bytes, err
 }
 
 // Check fills the report of `spannerstore check`. It returns an error only if it could not get at the database.
@@ -152,14 +152,5 @@ func Check(ctx context.Context, report *check.Report, name spannerdb.Name, minRe
 	o.Revisions = database.LastRevisions()
 	database.Close()
 	report.Record(check.StreamRetention, o.StreamRetention(), o.streamRetentionProblem())
-
-	var clients [2]*spannerdb.Client
-	for i := range clients {
-		if clients[i], err = spannerdb.Dial(ctx, name); err != nil {
-			return err
-		}
-		defer clients[i].Close()
-	}
-	check.Probe(ctx, report, clients[0], clients[1], limits)
-	return nil
+	return check.ConnectAndProbe(ctx, report, name, limits)
 }
