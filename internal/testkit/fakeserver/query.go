@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -23,13 +25,16 @@ func (s *Server) ExecuteStreamingSql(request *spannerpb.ExecuteSqlRequest, strea
 		case "changes":
 			err = changes(ctx, session, parameters, out)
 		case "schema":
-			err = inventory(out)
+			err = session.database.describeSchema(request.GetSql(), out)
 		case "count", "size":
 			err = aggregate(ctx, session, scanOf(request), out)
 		case "sizes":
 			err = sizes(ctx, session, scanOf(request), out)
 		default:
-			err = unknown(request.GetSql())
+			if !strings.HasPrefix(request.GetSql(), selectAll) {
+				return unknown(request.GetSql())
+			}
+			err = allRows(session, out)
 		}
 		if err != nil {
 			return err
@@ -70,23 +75,6 @@ func aggregate(ctx context.Context, session *session, read table.Read, out *resu
 	return out.add(number(int64(totals[read.Tag])))
 }
 
-// inventory describes a complete schema.
-func inventory(out *results) error {
-	out.describe(nil, scalar("", spannerpb.TypeCode_STRING), scalar("", spannerpb.TypeCode_STRING), scalar("", spannerpb.TypeCode_STRING))
-	cells := []*value{
-		text("watched"), text(schema.Table), text(""),
-		text("stream"), text("value_capture_type"), text(table.CaptureType),
-	}
-	for _, statement := range schema.Statements() {
-		for word := range strings.FieldsSeq(statement) {
-			if strings.HasPrefix(word, "spannerstore_") {
-				cells = append(cells, text("object"), text(word), text(""))
-			}
-		}
-	}
-	return out.add(cells...)
-}
-
 func textColumns(names ...string) (columns []*column) {
 	for _, name := range names {
 		columns = append(columns, scalar(name, spannerpb.TypeCode_STRING))
@@ -106,6 +94,9 @@ var (
 )
 
 func changes(ctx context.Context, session *session, parameters map[string]*value, out *results) error {
+	if !session.database.has(schema.ChangeStream) {
+		return status.Error(codes.InvalidArgument, "Table-valued function not found: READ_"+schema.ChangeStream)
+	}
 	query := table.StreamQuery{
 		Partition: parameters["token"].GetStringValue(), Start: max(timestampOf(parameters["first"]), out.resumed.at), End: timestampOf(parameters["last"]),
 	}

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/structpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -97,6 +99,8 @@ func (s *Server) read(ctx context.Context, session *session, request *spannerpb.
 	switch {
 	case request.GetTable() != schema.Table:
 		return found, unknown("table", request.GetTable())
+	case !session.database.has(schema.Table):
+		return found, status.Error(codes.NotFound, "Table not found: "+schema.Table)
 	case request.GetTransaction().GetBegin() != nil:
 		return s.begin(ctx, session, read.Keys)
 	case request.GetIndex() == schema.ExpiryIndex:

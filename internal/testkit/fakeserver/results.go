@@ -48,6 +48,11 @@ func (s *Server) newResults(stream grpc.ServerStreamingServer[spannerpb.PartialR
 	}
 	s.count(func(stats *Stats) { stats.ResumedStreams++ })
 	_, err := fmt.Sscan(string(token), &r.resumed.at, &r.resumed.rows)
+	if err != nil && s.emulating {
+		// A client of the emulator makes up tokens of its own, which the emulator ignores.
+		r.resumed = position{}
+		return r, nil
+	}
 	return r, err
 }
 

@@ -2,7 +2,7 @@
 // only. Through it the real client meets what the emulator never does: concurrent
 // transactions, ties, splits, chunked values, resumed streams and documented errors.
 //
-// It knows only the calls and statements that this library makes, and has no admin API.
+// It knows only the calls and statements that this library and its tests make.
 package fakeserver
 
 import (
@@ -23,6 +23,8 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
+	"github.com/spannerstore/spannerstore/internal/pause"
+	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 )
@@ -37,10 +39,12 @@ type Server struct {
 	// Host is its address.
 	Host string
 
+	// emulating is whether clients take the server for Google's emulator.
+	emulating    bool
 	deferCommits atomic.Bool
 
 	mu        sync.Mutex
-	databases map[string]*fakespanner.Spanner
+	databases map[string]*database
 	sessions  map[string]*session
 	serial    int
 	refusal   error
@@ -70,7 +74,8 @@ func (s Stats) Plus(other Stats) Stats {
 
 type session struct {
 	*fakespanner.Client
-	database     string
+	database     *database
+	databaseName string
 	transactions sync.Map
 	// lost ends the session's calls in flight.
 	lost context.Context
@@ -92,28 +97,57 @@ func Serve(t testing.TB, listener net.Listener) *Server {
 	return s
 }
 
-// New serves on listener until stop. It closes a connection that pings more often than Google's client does.
+// New serves on listener until stop.
 func New(listener net.Listener) (s *Server, stop func()) {
-	s = &Server{Host: listener.Addr().String(), databases: map[string]*fakespanner.Spanner{}, sessions: map[string]*session{}}
-	s.extraReaders = status.Error(codes.ResourceExhausted, fakespanner.ErrRefused.Error())
+	s = newServer(listener)
+	return s, s.serve(listener, func(*grpc.Server) {})
+}
+
+func newServer(listener net.Listener) *Server {
+	return &Server{
+		Host: listener.Addr().String(), databases: map[string]*database{}, sessions: map[string]*session{},
+		extraReaders: status.Error(codes.ResourceExhausted, fakespanner.ErrRefused.Error()),
+	}
+}
+
+// serve closes a connection that pings more often than Google's client does.
+func (s *Server) serve(listener net.Listener, registerMore func(*grpc.Server)) (stop func()) {
 	server := grpc.NewServer(grpc.MaxRecvMsgSize(256<<20), grpc.MaxConcurrentStreams(callsAConnection), grpc.WaitForHandlers(true),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 119 * time.Second}))
 	spannerpb.RegisterSpannerServer(server, s)
+	registerMore(server)
 	var serving sync.WaitGroup
 	serving.Go(func() { _ = server.Serve(listener) }) // It ends only by Stop.
-	return s, func() {
+	return func() {
 		server.Stop()
 		serving.Wait()
 	}
 }
 
 // Create adds a database that has the schema, under one name or more.
-func (s *Server) Create(database *fakespanner.Spanner, names ...string) {
+func (s *Server) Create(spanner *fakespanner.Spanner, names ...string) {
+	created := newDatabase(spanner)
+	for _, statement := range schema.Statements() {
+		if err := created.applyDDL(statement); err != nil {
+			panic(err)
+		}
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, name := range names {
-		s.databases[name] = database
+		s.databases[name] = created
 	}
+}
+
+// find needs the lock.
+func (s *Server) find(name string) (*database, error) {
+	if s.refusal != nil {
+		return nil, s.refusal
+	}
+	if s.databases[name] == nil {
+		return nil, status.Error(codes.NotFound, "Database not found: "+name)
+	}
+	return s.databases[name], nil
 }
 
 var databases atomic.Int64
@@ -129,16 +163,20 @@ func (s *Server) NewDatabase(t testing.TB) (name string, database *fakespanner.S
 	var reshaping sync.WaitGroup
 	t.Cleanup(reshaping.Wait)
 	reshaping.Go(func() {
-		for n := 0; ; n++ {
-			select {
-			case <-t.Context().Done():
-				return
-			case <-time.After(700 * ms):
-			}
-			[]func(int){database.Split, database.Merge}[n%2](n)
+		for n := 0; pause.For(t.Context(), 700*ms); n++ {
+			reshape(database, n)
 		}
 	})
 	return name, database
+}
+
+// reshape splits a partition on even turns, and merges two on odd ones.
+func reshape(database *fakespanner.Spanner, turn int) {
+	if turn%2 == 0 {
+		database.Split(turn)
+	} else {
+		database.Merge(turn)
+	}
 }
 
 // Drop removes a database, and its sessions.
@@ -154,7 +192,7 @@ func (s *Server) LoseSessions(database string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for name, session := range s.sessions {
-		if session.database == database {
+		if session.databaseName == database {
 			session.lose()
 			delete(s.sessions, name)
 		}
@@ -201,16 +239,13 @@ func (s *Server) count(change func(*Stats)) {
 func (s *Server) CreateSession(_ context.Context, request *spannerpb.CreateSessionRequest) (*spannerpb.Session, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	database := s.databases[request.GetDatabase()]
-	if s.refusal != nil {
-		return nil, s.refusal
-	}
-	if database == nil {
-		return nil, status.Error(codes.NotFound, "Database not found: "+request.GetDatabase())
+	found, err := s.find(request.GetDatabase())
+	if err != nil {
+		return nil, err
 	}
 	s.serial++
 	name := fmt.Sprint(request.GetDatabase(), "/sessions/", s.serial)
-	created := &session{Client: database.Connect(fmt.Sprint("session ", s.serial)), database: request.GetDatabase()}
+	created := &session{Client: found.Connect(fmt.Sprint("session ", s.serial)), database: found, databaseName: request.GetDatabase()}
 	created.lost, created.lose = context.WithCancel(context.Background())
 	s.sessions[name] = created
 	return &spannerpb.Session{Name: name, Multiplexed: true}, nil

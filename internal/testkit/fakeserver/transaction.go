@@ -2,6 +2,7 @@ package fakeserver
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -59,6 +60,10 @@ func (s *Server) Commit(ctx context.Context, request *spannerpb.CommitRequest) (
 		if !ok || !bytes.Equal(request.GetPrecommitToken().GetPrecommitToken(), request.GetTransactionId()) {
 			return unknown("this transaction, or its precommit token")
 		}
+		if write, external := found.(*externalWrite); external {
+			response = write.commit(session, request.GetMutations())
+			return nil
+		}
 		if s.deferCommits.Load() {
 			retry := &spannerpb.CommitResponse_PrecommitToken{PrecommitToken: request.GetPrecommitToken()}
 			response = &spannerpb.CommitResponse{MultiplexedSessionRetry: retry}
@@ -92,32 +97,33 @@ func (s *Server) commit(ctx context.Context, t *transaction, mutations []*spanne
 		stats.MostTransactions = max(stats.MostTransactions, stats.committing)
 	})
 	defer s.count(func(stats *Stats) { stats.committing-- })
-	at, err := t.Commit(ctx, decodeMutations(mutations))
+	at, err := t.Commit(ctx, fakespanner.MutationsOf(decodeRows(mutations)))
 	if t.tried, t.at = true, fakespanner.CommittedAt(t.Transaction); errors.Is(err, fakespanner.ErrInjected) {
 		err = lostReplies[t.serial%len(lostReplies)]
 	}
 	return at, err
 }
 
-func decodeMutations(encoded []*spannerpb.Mutation) (mutations []table.Mutation) {
+// decodeRows gives a row that asks for the commit's timestamp a CommitTime that is not positive.
+func decodeRows(encoded []*spannerpb.Mutation) (rows []fakespanner.StoredRow) {
 	for _, mutation := range encoded {
 		for _, key := range mutation.GetDelete().GetKeySet().GetKeys() {
-			mutations = append(mutations, table.Mutation{Key: keyOf(key), Delete: true})
+			rows = append(rows, fakespanner.StoredRow{Mutation: table.Mutation{Key: keyOf(key), Delete: true}})
 		}
-		write := mutation.GetInsertOrUpdate()
+		write := cmp.Or(mutation.GetInsertOrUpdate(), mutation.GetInsert())
 		for _, row := range write.GetValues() {
 			cells := map[string]*value{}
 			for i, name := range write.GetColumns() {
 				cells[name] = row.GetValues()[i]
 			}
-			mutations = append(mutations, table.Mutation{
+			rows = append(rows, fakespanner.StoredRow{CommitTime: timestampOf(cells["commit_time"]), Mutation: table.Mutation{
 				Key: string(bytesOf(cells["key"])), Value: bytesOf(cells["value"]), Position: int(numberOf(cells["position"])),
 				Manifest: bytesOf(cells["manifest"]), TTL: time.Duration(numberOf(cells["ttl_seconds"])) * time.Second,
 				ExpiryHint: revision.Timestamp(numberOf(cells["expiry_hint"])),
-			})
+			}})
 		}
 	}
-	return mutations
+	return rows
 }
 
 // Rollback implements spannerpb.SpannerServer.

@@ -190,7 +190,7 @@ func (c *Client) ExpiringBetween(ctx context.Context, from, by revision.Timestam
 			s.stats.ExpiryEntriesRead++
 			if found, ok := s.at(key, read.At); ok && found.TTL > 0 {
 				found.Value = nil
-				rows = append(rows, found.row())
+				rows = append(rows, found.Row())
 			}
 		}
 		return rows

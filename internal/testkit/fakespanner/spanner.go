@@ -77,7 +77,7 @@ type Spanner struct {
 
 	mu     sync.Mutex
 	faults Faults
-	// keys is sorted, and holds every key that was ever written.
+	// keys is sorted, and has every key that was ever written.
 	keys     []string
 	versions map[string][]version
 	// expiring has the last hint of each key that has had a TTL. Like the index, it keeps deleted ones.
@@ -119,9 +119,10 @@ func (s Stats) Plus(other Stats) Stats {
 	}
 }
 
+// version is a row as the commit at a time left it.
 type version struct {
 	at revision.Timestamp
-	table.Mutation
+	StoredRow
 }
 
 // New returns an empty database.
@@ -165,7 +166,7 @@ func (s *Spanner) LastWritten(key string) revision.Revision {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if found, ok := s.at(key, never); ok {
-		return found.row().Revision
+		return found.Row().Revision
 	}
 	return 0
 }
@@ -215,15 +216,6 @@ func (s *Spanner) logOf(wanted func(logged) bool) (log []table.Change) {
 	return log
 }
 
-// WriteExternally commits mutations as they are, as SQL would.
-func (s *Spanner) WriteExternally(mutations ...table.Mutation) {
-	s.mu.Lock()
-	at := s.Now() + 1
-	s.apply(at, mutations, nil)
-	s.mu.Unlock()
-	time.Sleep(at.Sub(s.Now()))
-}
-
 // random returns a number in [0, 1) that depends only on the seed, the time and the labels.
 func (s *Spanner) random(labels ...string) float64 {
 	hash := fnv.New64a()
@@ -242,10 +234,6 @@ func (s *Spanner) at(key string, at revision.Timestamp) (version, bool) {
 		return version{}, false
 	}
 	return versions[i-1], true
-}
-
-func (v version) row() table.Row {
-	return table.Row{Key: v.Key, Value: v.Value, Revision: revision.OfRow(v.at, int64(v.Position)), TTL: v.TTL}
 }
 
 // rows needs the lock.
@@ -268,7 +256,7 @@ func (s *Spanner) rows(read table.Read) []table.Row {
 			break
 		}
 		if found, ok := s.at(key, read.At); ok {
-			row := found.row()
+			row := found.Row()
 			if read.Manifests {
 				row.Manifest = found.Manifest
 			}
@@ -314,7 +302,7 @@ func (s *Spanner) apply(at revision.Timestamp, mutations []table.Mutation, by *C
 		if s.versions[m.Key] == nil {
 			s.keys = slices.Insert(s.keys, sort.SearchStrings(s.keys, m.Key), m.Key)
 		}
-		s.versions[m.Key] = append(s.versions[m.Key], version{at, m})
+		s.versions[m.Key] = append(s.versions[m.Key], version{at, StoredRow{m, at}})
 		if m.TTL > 0 {
 			s.expiring[m.Key] = m.ExpiryHint
 		}
