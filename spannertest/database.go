@@ -22,7 +22,11 @@ import (
 // and drop only databases of their own, named test-*.
 const InstanceVariable = "SPANNERSTORE_TEST_INSTANCE"
 
-const emulatorInstance = "projects/test-project/instances/test-instance"
+const (
+	emulatorInstance = "projects/test-project/instances/test-instance"
+	// unusedKept is far below the emulator's limit of 100 databases.
+	unusedKept = 20
+)
 
 // Run runs a package's tests against the emulator, and returns the exit code for
 // TestMain. Without an emulator the tests fail.
@@ -76,15 +80,32 @@ func newName(t testing.TB) spannerdb.Name {
 		t.Fatalf("%s: %v", InstanceVariable, err)
 	}
 	t.Cleanup(func() {
-		due, found := spent.add(os.Getenv(hostVariable), name)
-		if !found {
-			return
-		}
-		if err := drop(due); err != nil && status.Code(err) != codes.NotFound {
-			t.Errorf("dropping %s: %v", due, err)
+		for _, old := range toDrop(os.Getenv(hostVariable), name) {
+			if err := drop(old); err != nil && status.Code(err) != codes.NotFound {
+				t.Errorf("dropping %s: %v", old, err)
+			}
 		}
 	})
 	return name
+}
+
+// toDrop returns the databases to drop when the test of name has ended. On a host that outlives this process, that is name.
+// The emulator goes on with a call after its client has gone, and can hang or crash if the
+// database is dropped meanwhile. So one that this process launched keeps the latest few.
+func toDrop(host string, name spannerdb.Name) (old []spannerdb.Name) {
+	emulator, ours := launched.Load(host)
+	if !ours {
+		return []spannerdb.Name{name}
+	}
+	unused := emulator.(*Emulator).unused
+	for {
+		select {
+		case unused <- name:
+			return old
+		default:
+			old = append(old, <-unused)
+		}
+	}
 }
 
 func drop(name spannerdb.Name) error {

@@ -4,6 +4,7 @@ package spannertest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,15 +12,20 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
+
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
 )
 
 const (
 	hostVariable = "SPANNER_EMULATOR_HOST"
-	dockerImage  = "gcr.io/cloud-spanner-emulator/emulator"
+	// programVariable names a program to launch in place of the emulator. This project's own tests name their fake in it.
+	programVariable = "SPANNERSTORE_TEST_EMULATOR"
+	dockerImage     = "gcr.io/cloud-spanner-emulator/emulator"
 	// startTimeout allows for Docker's pull of the image.
 	startTimeout = 5 * time.Minute
 )
@@ -35,7 +41,12 @@ type Emulator struct {
 
 	process *os.Process
 	exited  chan struct{}
+	// unused is the databases whose tests have ended, oldest first.
+	unused chan spannerdb.Name
 }
+
+// launched maps each host to its *Emulator, for those that this process has launched and not stopped.
+var launched sync.Map
 
 // Start returns the emulator that SPANNER_EMULATOR_HOST names, which ignores
 // flags, or else launches one.
@@ -63,7 +74,7 @@ func Launch(ctx context.Context, flags ...string) (*Emulator, error) {
 	if err := command.Start(); err != nil {
 		return nil, fmt.Errorf("starting the Spanner emulator: %w", err)
 	}
-	emulator := &Emulator{Host: host, process: command.Process, exited: make(chan struct{})}
+	emulator := &Emulator{Host: host, process: command.Process, exited: make(chan struct{}), unused: make(chan spannerdb.Name, unusedKept)}
 	go func() {
 		defer close(emulator.exited)
 		_ = command.Wait() // Stop ends it with a signal.
@@ -81,22 +92,22 @@ func Launch(ctx context.Context, flags ...string) (*Emulator, error) {
 		emulator.Stop()
 		return nil, fmt.Errorf("starting the Spanner emulator: %w", err)
 	}
-	spent.open(host)
+	launched.Store(host, emulator)
 	return emulator, nil
 }
 
 // Stop ends an emulator that this process launched, and leaves any other alone.
 func (e *Emulator) Stop() {
 	if e.process != nil {
-		spent.close(e.Host)
+		launched.Delete(e.Host)
 		_ = e.process.Signal(syscall.SIGTERM) // It may have exited already.
 		<-e.exited
 	}
 }
 
 func emulatorCommand(host string, flags []string) (*exec.Cmd, error) {
-	if binary, ok := sdkEmulator(); ok {
-		return exec.Command(binary, append([]string{"--host_port=" + host}, flags...)...), nil
+	if program := cmp.Or(os.Getenv(programVariable), sdkEmulator()); program != "" {
+		return exec.Command(program, append([]string{"--host_port=" + host}, flags...)...), nil
 	}
 	if docker, err := exec.LookPath("docker"); err == nil && exec.Command(docker, "info").Run() == nil {
 		arguments := []string{"run", "--rm", "--init", "--publish", host + ":9010", dockerImage, "./emulator_main", "--host_port=0.0.0.0:9010"}
@@ -105,17 +116,17 @@ func emulatorCommand(host string, flags []string) (*exec.Cmd, error) {
 	return nil, ErrNoEmulator
 }
 
-// sdkEmulator looks beside the real gcloud, which is quicker than asking it.
-func sdkEmulator() (string, bool) {
+// sdkEmulator returns the path of the Cloud SDK's emulator, or "". It looks beside gcloud, which is quicker than asking it.
+func sdkEmulator() string {
 	gcloud, err := exec.LookPath("gcloud")
 	if err == nil {
 		gcloud, err = filepath.EvalSymlinks(gcloud)
 	}
 	if err != nil {
-		return "", false
+		return ""
 	}
-	binary, err := exec.LookPath(filepath.Join(filepath.Dir(gcloud), "cloud_spanner_emulator", "emulator_main"))
-	return binary, err == nil
+	program, _ := exec.LookPath(filepath.Join(filepath.Dir(gcloud), "cloud_spanner_emulator", "emulator_main"))
+	return program
 }
 
 func freeLoopbackAddress() (string, error) {

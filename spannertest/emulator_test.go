@@ -1,10 +1,13 @@
 package spannertest
 
 import (
+	"fmt"
 	"net"
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
 )
 
 func TestStartPrefersTheNamedEmulator(t *testing.T) {
@@ -17,6 +20,7 @@ func TestStartPrefersTheNamedEmulator(t *testing.T) {
 
 func TestMissingEmulatorIsAnErrorWithTheInstallCommand(t *testing.T) {
 	t.Setenv(hostVariable, "")
+	t.Setenv(programVariable, "")
 	t.Setenv("PATH", t.TempDir())
 	_, err := Start(t.Context())
 	require.ErrorContains(t, err, "gcloud components install cloud-spanner-emulator")
@@ -34,4 +38,22 @@ func TestStopFreesThePort(t *testing.T) {
 	listener, err := net.Listen("tcp", emulator.Host)
 	require.NoError(t, err)
 	require.NoError(t, listener.Close())
+}
+
+func TestOnlyOurOwnEmulatorKeepsUnusedDatabases(t *testing.T) {
+	emulator, err := Launch(t.Context())
+	require.NoError(t, err)
+	defer emulator.Stop()
+	var names, dropped []spannerdb.Name
+	for i := range unusedKept + 2 {
+		name := spannerdb.Name{Database: fmt.Sprint("test-", i)}
+		names = append(names, name)
+		dropped = append(dropped, toDrop(emulator.Host, name)...)
+	}
+	require.Equal(t, names[:2], dropped)
+
+	emulator.Stop()
+	for _, host := range []string{emulator.Host, "another's", ""} {
+		require.Equal(t, names[5:6], toDrop(host, names[5]))
+	}
 }
