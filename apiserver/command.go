@@ -7,7 +7,11 @@
 package apiserver
 
 import (
+	"context"
 	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
 	_ "time/tzdata" // CronJobs name time zones, and images often lack the files.
 
 	"github.com/spf13/cobra"
@@ -65,7 +69,10 @@ func NewCommandWith(configure func(*options.Options)) *cobra.Command {
 			return run(cmd.Context(), kube, spanner)
 		},
 	}
-	cmd.SetContext(untilSignal())
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal ends the process at once.
+	context.AfterFunc(ctx, stop)
+	cmd.SetContext(ctx)
 
 	sections := kube.Flags()
 	spanner.AddFlags(sections.FlagSet("etcd"))

@@ -2,13 +2,6 @@
 
 package apiserver
 
-import (
-	"context"
-
-	genericapiserver "k8s.io/apiserver/pkg/server"
-	utilfeature "k8s.io/apiserver/pkg/util/feature"
-)
-
-func untilSignal() context.Context { return genericapiserver.SetupSignalContext() }
+import utilfeature "k8s.io/apiserver/pkg/util/feature"
 
 func addFeatureMetrics() { utilfeature.DefaultMutableFeatureGate.AddMetrics() }

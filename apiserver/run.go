@@ -50,8 +50,8 @@ func validateStorageFlags(kube *kubeoptions.ServerRunOptions, spanner *options.O
 	if err := spanner.Validate(); err != nil || !spanner.Enabled() {
 		return err
 	}
-	// Upstream would send its connections to the in-process endpoint down the
-	// tunnel, and the Spanner client would bypass it.
+	// A proxy for etcd would get upstream's calls to the endpoint inside this
+	// process, and none of the calls to Spanner.
 	egress, err := egressselector.ReadEgressSelectorConfiguration(kube.EgressSelector.ConfigFile)
 	if err != nil || egress == nil {
 		return err
@@ -64,8 +64,7 @@ func validateStorageFlags(kube *kubeoptions.ServerRunOptions, spanner *options.O
 	return nil
 }
 
-// runOnSpanner takes the steps of app.Run, and swaps the storage between the
-// first and the second.
+// runOnSpanner is app.Run, but replaces the storage before it completes the configuration.
 func runOnSpanner(ctx context.Context, opts kubeoptions.CompletedOptions, storage *options.Storage) error {
 	var err error
 	if opts.InformerName, err = cache.NewInformerName("kube-apiserver"); err != nil {
