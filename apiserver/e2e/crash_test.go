@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// soakVariable holds how long to go on, such as 20m. Unset, there is one
+	// soakVariable says how long to go on, such as 20m. Unset, there is one
 	// kill and one freeze.
 	soakVariable = "SPANNERSTORE_SOAK"
 	// roundLength limits one database's history, all of which the emulator scans

@@ -9,7 +9,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// storedRows reads what a database holds under prefix, behind the servers' backs.
+// storedRows reads what a database has under prefix, behind the servers' backs.
 func storedRows(t *testing.T, database, prefix string) map[string]table.Row {
 	t.Helper()
 	name, err := spannerdb.ParseName(database)

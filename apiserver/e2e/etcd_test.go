@@ -25,7 +25,7 @@ type etcd struct {
 	stop func()
 }
 
-// startEtcd serves dataDir, which may be empty or hold a restored snapshot. With
+// startEtcd serves dataDir, which may be empty or contain a restored snapshot. With
 // tls it uses that certificate, and requires clients to present it too.
 func startEtcd(t *testing.T, dataDir string, tls *transport.TLSInfo) *etcd {
 	t.Helper()

@@ -23,7 +23,7 @@ import (
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
-var lastStepObjects = flag.Int("objects", 1000, "how many objects of 2 KB the source of TestLastStep holds")
+var lastStepObjects = flag.Int("objects", 1000, "how many objects of 2 KB the source of TestLastStep has")
 
 // The load runs from before the copy until after the apiserver is back on Spanner.
 func TestLiveMigration(t *testing.T) {

@@ -139,7 +139,7 @@ func (m migration) awaitAPIService(t *testing.T) {
 	})
 }
 
-// departure is what a server held when it stopped.
+// departure is what a server had when it stopped.
 type departure struct {
 	objects         map[string]unstructured.Unstructured
 	resourceVersion string
@@ -216,7 +216,7 @@ func (m migration) everything(t *testing.T) map[string]unstructured.Unstructured
 	return objects
 }
 
-// awaitInformer waits until the informer holds the named widgets, as the server has them.
+// awaitInformer waits until the informer has the named widgets, as the server has them.
 func (m migration) awaitInformer(t *testing.T, names ...string) {
 	t.Helper()
 	var want []*unstructured.Unstructured

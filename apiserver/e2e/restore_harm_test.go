@@ -99,7 +99,7 @@ func (s *site) restoreHarmlessly(t *testing.T, args ...string) (report string) {
 		}
 	}
 	assert.True(t, before.token == "" || s.accepts(t, before.token), "harm: a working token was broken")
-	assert.Equal(t, s.token(t), after.token, "harm: the Secret holds a dead token")
+	assert.Equal(t, s.token(t), after.token, "harm: the Secret contains a dead token")
 	s.requireClaimsBoundOrExplained(t, report)
 	s.requireDistinctPorts(t)
 	return report

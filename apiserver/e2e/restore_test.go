@@ -38,7 +38,7 @@ func TestRestoreUnderControllers(t *testing.T) {
 	t.Run("the owner of an encrypted secret", c.testEncryptedDependent)
 }
 
-// testNames holds the command's table of built-in resources against discovery.
+// testNames compares the command's table of built-in resources with discovery.
 func (c *incident) testNames(t *testing.T) {
 	lists, err := c.client.ServerPreferredResources()
 	require.NoError(t, err)

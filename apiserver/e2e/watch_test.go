@@ -37,7 +37,7 @@ func requireEvent(t *testing.T, changes watch.Interface, kind watch.EventType, n
 	return object
 }
 
-// awaitObject waits until informer holds exactly this version of the ConfigMap.
+// awaitObject waits until informer has exactly this version of the ConfigMap.
 func awaitObject(t *testing.T, informer cache.SharedInformer, want *corev1.ConfigMap) {
 	t.Helper()
 	eventually(t, func(t *assert.CollectT) {

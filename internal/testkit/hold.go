@@ -9,21 +9,21 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-// Forever is a hold that turns direct reads off.
+// Forever is an age that turns direct reads off.
 const Forever = 1000 * time.Hour
 
 // HoldDirectReads returns a client that answers no direct read until its commit is
 // so old by this machine's clock, so that tests of the change stream prove something.
 func HoldDirectReads(client table.Client, age time.Duration) table.Client {
-	return holdingClient{client, age}
+	return delayingClient{client, age}
 }
 
-type holdingClient struct {
+type delayingClient struct {
 	table.Client
 	age time.Duration
 }
 
-func (c holdingClient) Read(ctx context.Context, read table.Read, visit func(table.Row) error) (revision.Timestamp, error) {
+func (c delayingClient) Read(ctx context.Context, read table.Read, visit func(table.Row) error) (revision.Timestamp, error) {
 	if read.Tag == table.DirectReadTag && !pause.For(ctx, time.Until(read.At.Add(c.age).Time())) {
 		return 0, ctx.Err()
 	}

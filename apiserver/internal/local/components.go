@@ -61,7 +61,7 @@ func (c *Components) start(on *APIServer, name string, flags []string) error {
 	return nil
 }
 
-// Kill ends all of them. They hold no state that a graceful exit would save.
+// Kill ends all of them. They have no state that a graceful exit would save.
 func (c *Components) Kill() {
 	c.lose(nil)
 	for _, process := range c.processes {

@@ -12,7 +12,7 @@ import (
 // fewestCalls is how many a kind needs for its 99th percentile to be more than its slowest.
 const fewestCalls = 100
 
-// callKind is what upstream's objective holds for one by one: each verb of each resource.
+// callKind is what upstream's objective applies to, one by one: each verb of each resource.
 type callKind struct {
 	server                             *server
 	verb, group, resource, subresource string

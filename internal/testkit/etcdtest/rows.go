@@ -62,7 +62,7 @@ type Source interface {
 	Entries(ctx context.Context, prefix string) iter.Seq2[table.Row, error]
 }
 
-// Collect returns what a source holds under prefix.
+// Collect returns what a source has under prefix.
 func Collect(t testing.TB, source Source, prefix string) []table.Row {
 	t.Helper()
 	var entries []table.Row

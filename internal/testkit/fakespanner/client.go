@@ -23,7 +23,7 @@ type Client struct {
 
 	spanner *Spanner
 	name    string
-	// frozenUntil holds up every request and reply, as if the process were stopped.
+	// frozenUntil delays every request and reply, as if the process were stopped.
 	frozenUntil atomic.Int64
 	// freezeAtWrite is how long the next transaction freezes the client before it begins.
 	freezeAtWrite atomic.Int64

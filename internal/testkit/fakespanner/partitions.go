@@ -22,7 +22,7 @@ const MaxPartitions = 64
 
 const never = revision.Timestamp(math.MaxInt64 / 2)
 
-// partition holds the records of the buckets [low, high) over the times [start, end).
+// partition has the records of the buckets [low, high) over the times [start, end).
 type partition struct {
 	token        string
 	low, high    int
