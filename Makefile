@@ -34,6 +34,12 @@ KUBE_LDFLAGS := -s -w \
 APISERVER_TOOLS := bin/local-cluster bin/conformance
 LOOPBACK_ONLY := $(CURDIR)/apiserver/hack/loopback-only
 
+comma := ,
+commas = $(subst $() ,$(comma),$(strip $(1)))
+# go vet checks the files of every build tag that golangci-lint does, which therefore need not repeat its checks.
+VET = vet -tags $(call commas,$(KUBE_TAG) $(shell awk '$$1 == "build-tags:"' .golangci.yml | cut -d : -f 2 | tr -d '[],'))
+GOLANGCI_LINT := golangci-lint run --disable govet
+
 .DEFAULT_GOAL := build
 # Go decides what is out of date, so the binaries are phony too.
 .PHONY: build run lint clean help bin/kube-apiserver bin/kube-apiserver-$(KUBERNETES) $(APISERVER_TOOLS)
@@ -46,16 +52,17 @@ bin/kube-apiserver bin/kube-apiserver-$(KUBERNETES):
 $(APISERVER_TOOLS): bin/%:
 	$(GO) -C apiserver build -buildvcs=false -ldflags '$(KUBE_LDFLAGS)' -o ../$@ ./tools/$*
 
-run: bin/kube-apiserver bin/local-cluster ## Run an apiserver on the emulator; FLAGS adds apiserver flags
+run: bin/kube-apiserver bin/local-cluster ## Run an apiserver on the emulator, or else the fake; FLAGS adds apiserver flags
 	@exec bin/local-cluster -- $(FLAGS)
 
-lint: ## Run go vet, golangci-lint and apidiff on both modules
-	$(GO) vet ./...
-	$(GO) -C apiserver vet ./...
+lint: ## Run go vet, golangci-lint, apidiff, promtool and actionlint
+	actionlint .github/workflows/*.yml
+	$(GO) $(VET) ./...
+	$(GO) -C apiserver $(VET) ./...
 	$(PLAIN_GO) -C tools/image vet ./...
-	golangci-lint run ./...
-	cd apiserver && golangci-lint run ./...
-	cd tools/image && golangci-lint run ./...
+	$(GOLANGCI_LINT) ./...
+	cd apiserver && $(GOLANGCI_LINT) ./...
+	cd tools/image && $(GOLANGCI_LINT) ./...
 
 clean: ## Remove what the other targets wrote
 	rm -rf bin dist .run

@@ -1,4 +1,4 @@
-# The exported API, held against the last release's. That is kept in testdata/api
+# The exported API, compared with the last release's. That is kept in testdata/api
 # in apidiff's own format, so a shallow clone or an archive can be checked too.
 
 APIDIFF := $(GO) run golang.org/x/exp/cmd/apidiff@v0.0.0-20260410095643-746e56fc9e2f

@@ -36,7 +36,7 @@ dist: ## Build archives of both binaries into dist/, for PLATFORMS
 		rm -r "$$dist/$$name"; \
 		archives="$$archives $$name.tar.gz"; \
 	done; \
-	cd "$$dist" && sha256sum $$archives >SHA256SUMS
+	cd "$$dist" && $$(command -v sha256sum || echo shasum -a 256) $$archives >SHA256SUMS
 
 lint: lint-alerts
 

@@ -46,6 +46,6 @@ bin/endpoint:
 	$(GO) -C apiserver build -buildvcs=false -o ../$@/kube-apiserver ./tools/through-endpoint
 	ln -sf ../kube-controller-manager ../e2e.test $@
 
-test-tenants: bin/spannerstore ## Flood a real replica as tenants would, and hold its memory to the limits
+test-tenants: bin/spannerstore ## Flood a real replica as tenants would, and check that its memory stays within the limits
 	$(GO) test -vet=off -count=1 -timeout 30m -v -tags floods -run '^TestFlood' ./test -command $(CURDIR)/bin/spannerstore $(FLAGS)
 	$(GO) test -vet=off -count=1 -timeout 30m -run '^TestHostile' ./internal/etcdapi -hostile-seeds 200

@@ -6,7 +6,7 @@ FUZZ_TIME ?= 30s
 
 .PHONY: soak fuzz test-lives
 
-test-lives: ## Hold 300 random sequences of life-cycle commands to their model
+test-lives: ## Compare 300 random sequences of life-cycle commands with their model
 	$(GO) test -vet=off -count=1 -timeout 0 -v -run '^TestRandomLives$$' ./cmd/spannerstore/internal/cli -life-seeds 300
 
 soak: bin/kube-apiserver ## Run the simulation and the fault tests for SOAK_MINUTES

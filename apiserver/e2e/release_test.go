@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -21,7 +23,11 @@ func unpackRelease(t *testing.T) release {
 	name := "spannerstore-" + version + "-" + runtime.GOOS + "-" + runtime.GOARCH
 	dist, elsewhere := t.TempDir(), t.TempDir()
 	runIn(t, checkout, "make", "dist", "DIST="+dist, "VERSION="+version, "GZIP_LEVEL=1")
-	require.Equal(t, name+".tar.gz: OK\n", runIn(t, dist, "sha256sum", "--check", "SHA256SUMS"))
+	archive, err := os.ReadFile(filepath.Join(dist, name+".tar.gz"))
+	require.NoError(t, err)
+	sums, err := os.ReadFile(filepath.Join(dist, "SHA256SUMS"))
+	require.NoError(t, err)
+	require.Equal(t, fmt.Sprintf("%x  %s.tar.gz\n", sha256.Sum256(archive), name), string(sums))
 	runIn(t, elsewhere, "tar", "-xzf", filepath.Join(dist, name+".tar.gz"))
 
 	r := release(filepath.Join(elsewhere, name))
