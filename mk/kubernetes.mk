@@ -4,7 +4,7 @@
 KUBE_PACKAGES := . ./options ./examples/... ./internal/testkit/pods $(if $(KUBE_TAG),./$(KUBE_MODULE))
 KUBE_LINTER := bin/lint-$(KUBERNETES)/golangci-lint
 
-.PHONY: test-kubernetes lint-kubernetes
+.PHONY: test-kubernetes lint-kubernetes download-kubernetes
 
 test-kubernetes: ## Run the storage suite and the end-to-end tests against the minor that KUBERNETES names
 	$(MAKE) bin/kube-apiserver-$(DEFAULT_KUBERNETES) KUBERNETES=$(DEFAULT_KUBERNETES)
@@ -12,9 +12,13 @@ test-kubernetes: ## Run the storage suite and the end-to-end tests against the m
 	$(GO) test -vet=off -run '^TestEveryUpstreamTestIsRun$$' ./test
 	$(MAKE) test-apiserver
 
+# golangci-lint compiles the packages, and has the checks of go vet.
 lint-kubernetes: $(KUBE_LINTER) ## Compile and lint the library, and its tests, for the minor that KUBERNETES names
-	$(GO) vet $(KUBE_PACKAGES)
 	$(KUBE_ENV) $(KUBE_LINTER) run --build-tags '$(KUBE_TAG)' $(KUBE_PACKAGES)
+
+# This fetches the toolchain and the modules that lint-kubernetes compiles.
+download-kubernetes:
+	$(GO) list -deps -test $(KUBE_PACKAGES) >/dev/null
 
 # golangci-lint reads no Go that is newer than the one that built it.
 $(KUBE_LINTER):
