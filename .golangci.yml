@@ -2,7 +2,7 @@ version: "2"
 
 run:
   timeout: 20m
-  build-tags: [compatibility, deploy, floods, migration, restore]
+  build-tags: [compatibility, deploy, floods, git, migration, openssl, restore]
 
 linters:
   default: standard

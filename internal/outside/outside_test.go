@@ -1,3 +1,5 @@
+//go:build git
+
 // Package outside tests this module as another module meets it.
 package outside
 

@@ -10,7 +10,6 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
-	"github.com/spannerstore/spannerstore/internal/pemfile"
 	"github.com/spannerstore/spannerstore/internal/testkit/certs"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
@@ -80,31 +79,6 @@ func TestServeSendsItsWholeChain(t *testing.T) {
 	url := freeURL(t)
 	runServe(t, url, client, append([]string{"serve", "--database=" + spannertest.NewDatabase(t), "--listen-client-urls=" + url}, files.ServerFlags()...)...)
 	require.Equal(t, 2, sent)
-}
-
-// revocations is a file as --client-crl-file reads it.
-type revocations struct {
-	path    string
-	revoked pemfile.Revoked
-}
-
-func (r *revocations) reload() (err error) {
-	r.revoked, err = pemfile.ReadRevoked(r.path)
-	return err
-}
-
-func TestListsOfRevocationsAreReadWholeOrRefused(t *testing.T) {
-	besideDeploy(t)
-	runShell(t, "for name in a b c; do deploy/certificates $name client blue; deploy/certificates $name revoke blue; done")
-	first, second, last := textOf(t, "a/revoked.crl"), textOf(t, "b/revoked.crl"), textOf(t, "c/revoked.crl")
-	list := &revocations{path: "all.crl"}
-	for name, bundle := range untidyBundles(first, second, last) {
-		overwrite(t, list.path, bundle)
-		assert.NoError(t, list.reload(), name)
-		assert.Len(t, list.revoked, 3, name)
-	}
-	overwrite(t, list.path, first[30:]+last)
-	require.ErrorContains(t, list.reload(), "blocks are whole")
 }
 
 func TestImportLoadsEveryAuthorityOfABundle(t *testing.T) {

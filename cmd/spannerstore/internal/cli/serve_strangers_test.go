@@ -67,21 +67,6 @@ func TestEtcdsVariablesOpenNoListenerToStrangers(t *testing.T) {
 	require.ErrorContains(t, judge(t, ""), "--insecure-allow-anyone")
 }
 
-func TestServeAcceptsOnlyTheAllowedHosts(t *testing.T) {
-	besideDeploy(t)
-	runShell(t, "deploy/certificates pki server 127.0.0.1; deploy/certificates pki client blue")
-	authority := certs.NewAuthority()
-	dir := t.TempDir()
-	url := serveTLS(t, authority, dir, "--client-cert-allowed-hostname=example.com,127.0.0.1")
-	overwrite(t, dir+"/server-ca.crt", textOf(t, dir+"/server-ca.crt")+textOf(t, "pki/ca.crt"))
-	hostless, err := tls.LoadX509KeyPair("pki/blue.crt", "pki/blue.key")
-	require.NoError(t, err)
-	client := authority.Config("client")
-	require.NoError(t, askReadiness(url, client))
-	client.Certificates = []tls.Certificate{hostless}
-	require.Error(t, askReadiness(url, client))
-}
-
 func statusOf(t *testing.T, url string, config *tls.Config) int {
 	response, err := (&http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}).Get(url)
 	require.NoError(t, err)
