@@ -21,6 +21,7 @@ import (
 	"k8s.io/apiserver/pkg/storage/storagebackend/factory"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -80,7 +81,7 @@ func Open(ctx context.Context, config Config) (*Backend, error) {
 }
 
 func (b *Backend) start(ctx context.Context) error {
-	b.broadcaster = newBroadcaster(b.config, b.engine.Metrics(), b.engine.Await)
+	b.broadcaster = newBroadcaster(b.config, metrics.For(b.config.Database), b.engine.Await)
 	ctx, cancel := context.WithTimeout(ctx, spannerdb.StartTimeout)
 	defer cancel()
 	return b.engine.Serve(ctx, b.broadcaster, engine.ServeOptions{

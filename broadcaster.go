@@ -103,7 +103,7 @@ func (b *broadcaster) announce(change *engine.Change) {
 			}
 		}
 	}
-	if change.EndsWatches() {
+	if change.EndsWatches {
 		for _, candidates := range b.everyone() {
 			offer(candidates)
 		}

@@ -222,7 +222,7 @@ func getAndRetryBehindTheCache(t *testing.T, connect func(*Backend) storage.Inte
 	elsewhere := newStore(t, there.backend, storagebackend.Config{Prefix: "/other"}, "/pods/", Hooks{})
 	pods.Create(t, there, "a", "")
 	cache := pods.NewCache(t, here, pods.Codec, pods.CacheOptions{})
-	streamed := testkit.Counted(t, backend.engine.Metrics().StreamedCommits)
+	streamed := testkit.Counted(t, backend.kv().Metrics().StreamedCommits)
 	// The last commit is of another resource, so no event brings the cache to the current revision.
 	writeBehindTheCache := func(round int) *example.Pod {
 		defer pods.Create(t, elsewhere, pods.NumberedName(round), "")
@@ -250,7 +250,7 @@ func getAndRetryBehindTheCache(t *testing.T, connect func(*Backend) storage.Inte
 	}
 	require.Equal(t, 2*rounds, tries)
 	require.Zero(t, here.fallbacks.Load(), "gets that the cache gave up on")
-	require.Equal(t, streamed, testkit.Counted(t, backend.engine.Metrics().StreamedCommits), "commits that the stream brought")
+	require.Equal(t, streamed, testkit.Counted(t, backend.kv().Metrics().StreamedCommits), "commits that the stream brought")
 	return slowest
 }
 

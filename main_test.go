@@ -63,7 +63,7 @@ const fakeDatabase = "projects/test-project/instances/fake/databases/fake"
 func startCanned(t testing.TB, bytes, perCommit int) (*pods.CannedStream, *store) {
 	stream := pods.NewCannedStream(t, "/registry", bytes, perCommit)
 	// The stream keeps no versions, so direct reads must never race it.
-	tuned := tuning.Tuning{Client: testkit.HoldDirectReads(stream, testkit.Forever)}
+	tuned := tuning.Tuning{Client: testkit.DelayDirectReads(stream, testkit.Forever)}
 	return stream, podStore(t, openBackend(t, Config{Database: fakeDatabase, Poller: PollerFollow}, tuned))
 }
 

@@ -14,7 +14,7 @@ import (
 func TestLinksOfTheManualLeadSomewhere(t *testing.T) {
 	pages, err := filepath.Glob("../docs/*.md")
 	require.NoError(t, err)
-	for _, page := range append(pages, "../README.md", "../CHANGELOG.md", "../CONTRIBUTING.md") {
+	for _, page := range append(pages, "../README.md", "../CHANGELOG.md", "../CONTRIBUTING.md", "../SECURITY.md") {
 		for _, link := range namesIn(t, `\]\(([^):]+)\)`, page) {
 			path, anchor, _ := strings.Cut(link, "#")
 			target := page

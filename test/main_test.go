@@ -60,8 +60,8 @@ func open(t testing.TB, config spannerstore.Config, tuned tuning.Tuning) server 
 	return s
 }
 
-// holdingDirectReads returns tuned with a connection of its own, on which direct reads wait for a commit's age.
-func holdingDirectReads(t testing.TB, config spannerstore.Config, tuned tuning.Tuning, age time.Duration) (tuning.Tuning, error) {
+// delayingDirectReads returns tuned with a connection of its own, on which direct reads wait for a commit's age.
+func delayingDirectReads(t testing.TB, config spannerstore.Config, tuned tuning.Tuning, age time.Duration) (tuning.Tuning, error) {
 	name, err := spannerdb.ParseName(config.Database)
 	require.NoError(t, err)
 	name.Connection = spannerdb.Connection(config.Connection)
@@ -70,7 +70,7 @@ func holdingDirectReads(t testing.TB, config spannerstore.Config, tuned tuning.T
 		return tuned, err
 	}
 	t.Cleanup(client.Close)
-	tuned.Client = testkit.HoldDirectReads(client, age)
+	tuned.Client = testkit.DelayDirectReads(client, age)
 	return tuned, nil
 }
 

@@ -109,7 +109,7 @@ func (s *simulated) tryStart(config spannerstore.Config, tuned tuning.Tuning) (s
 		config.ClientOptions, tuned.KV.Seed = s.network.ClientOptions(), s.seed<<8+s.started
 		if s.directReadDelay > 0 {
 			var err error
-			if tuned, err = holdingDirectReads(s.t, config, tuned, s.directReadDelay); err != nil {
+			if tuned, err = delayingDirectReads(s.t, config, tuned, s.directReadDelay); err != nil {
 				return simulatedServer{}, err
 			}
 			tuned.KV.Transactions = kv.ProductionTransactions
@@ -121,7 +121,7 @@ func (s *simulated) tryStart(config spannerstore.Config, tuned tuning.Tuning) (s
 	client.Distance = s.distance
 	tuned.Client, tuned.KV = client, kv.Options{Transactions: kv.ProductionTransactions, Seed: s.seed<<8 + s.started}
 	if s.directReadDelay > 0 {
-		tuned.Client = testkit.HoldDirectReads(client, s.directReadDelay)
+		tuned.Client = testkit.DelayDirectReads(client, s.directReadDelay)
 	}
 	opened, err := tryOpen(s.t, config, tuned)
 	return simulatedServer{opened, client}, err

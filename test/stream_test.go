@@ -40,7 +40,7 @@ var churnFlags = []string{
 
 // openWithLateDirectReads opens a server on the emulator whose direct reads wait for a commit's age.
 func openWithLateDirectReads(t *testing.T, config spannerstore.Config, age time.Duration) server {
-	tuned, err := holdingDirectReads(t, config, tuning.Tuning{Feed: feed.Options{SweepInterval: 50 * ms}}, age)
+	tuned, err := delayingDirectReads(t, config, tuning.Tuning{Feed: feed.Options{SweepInterval: 50 * ms}}, age)
 	require.NoError(t, err)
 	return open(t, config, tuned)
 }

@@ -25,7 +25,7 @@ func (i *Inspection) Open(ctx context.Context) (Record, error) {
 // AddTenant makes the inspected prefix a tenant's, with the keys that it has. If it is dropped or
 // damaged, that begins a new life. It changes nothing if the tenant has these settings already.
 func (i *Inspection) AddTenant(ctx context.Context, settings Settings) (Record, error) {
-	if err := i.OtherWork(); err != nil {
+	if err := i.otherWork(); err != nil {
 		return i.Record(), err
 	}
 	if err := i.checkKeysFit(ctx, settings.OwnKeys); err != nil {
@@ -114,7 +114,7 @@ func (i *Inspection) remove(ctx context.Context) error {
 // change stores what follows an event, but only over the record that was inspected.
 func (i *Inspection) change(ctx context.Context, e event) (Record, error) {
 	seen := i.Record()
-	if err := i.others().above(i.Prefix).refusal(Record.Unfinished); err != nil {
+	if err := i.records.except(i.Prefix).above(i.Prefix).refusal(Record.Unfinished); err != nil {
 		return seen, err
 	}
 	after, err := next(seen, e)
@@ -132,7 +132,7 @@ func (i *Inspection) change(ctx context.Context, e event) (Record, error) {
 // makeRoom refuses a new record that would overlap another cluster. A tenant may take in one
 // cluster, as apiservers with the prefix /blue/registry can become the tenant blue.
 func (i *Inspection) makeRoom(ctx context.Context, r Record) error {
-	others := i.others().reserving()
+	others := records(i.Reserved()).except(i.Prefix)
 	if r.Tenant && len(others) == 1 && others[0].State == Serving && r.keys().Covers(others[0].keys()) {
 		_, err := i.engine.apply(ctx, others[0], joinTenant{})
 		return err

@@ -15,14 +15,14 @@ func (e *ClosedError) Error() string {
 	case Importing:
 		return fmt.Sprintf("an import into %s is unfinished; %s, or remove it with %s", e.Prefix, e.howToFinish(), AbortCommand(e.Prefix))
 	case Dropping:
-		return fmt.Sprintf("a drop of %s is unfinished; finish it with `spannerstore drop --prefix %[1]s`, or undo it with `spannerstore restore %s`", e.Prefix, e.Flag())
+		return fmt.Sprintf("a drop of %s is unfinished; finish it with `spannerstore drop --prefix %[1]s`, or undo it with `spannerstore restore %s`", e.Prefix, e.flag())
 	case Restoring:
-		return fmt.Sprintf("the undoing of the drop of %s is unfinished; finish it with `spannerstore restore %s`, or give it up with `spannerstore drop %[2]s`", e.Prefix, e.Flag())
+		return fmt.Sprintf("the undoing of the drop of %s is unfinished; finish it with `spannerstore restore %s`, or give it up with `spannerstore drop %[2]s`", e.Prefix, e.flag())
 	case Dropped:
 		if !e.Undoable() {
-			return fmt.Sprintf("%s has been dropped; begin a new cluster there with `spannerstore open %s`", e.Prefix, e.Flag())
+			return fmt.Sprintf("%s has been dropped; begin a new cluster there with `spannerstore open %s`", e.Prefix, e.flag())
 		}
-		return fmt.Sprintf("%s has been dropped; undo that with `spannerstore restore %s`, or begin a new cluster there with `spannerstore open %[2]s`", e.Prefix, e.Flag())
+		return fmt.Sprintf("%s has been dropped; undo that with `spannerstore restore %s`, or begin a new cluster there with `spannerstore open %[2]s`", e.Prefix, e.flag())
 	case Damaged:
 		return fmt.Sprintf("the record of %s is damaged, so no client is served there; replace it with `spannerstore open --prefix %[1]s`, "+
 			"or for a tenant with `spannerstore tenant add` and its settings", e.Prefix)
@@ -36,7 +36,7 @@ func (r Record) howToFinish() string {
 	case r.CloneOf != "":
 		return fmt.Sprintf("run `spannerstore tenant clone %s %s` again to finish it", r.CloneOf, r.TenantName())
 	case r.Tenant && r.From != r.Prefix:
-		return fmt.Sprintf("run `spannerstore import` again with %s to finish it", r.Flag())
+		return fmt.Sprintf("run `spannerstore import` again with %s to finish it", r.flag())
 	case isWithinOwnKeys(r.Prefix):
 		return fmt.Sprintf("run `spannerstore import` again to finish it with --tenant %s --prefix %s", table.FirstSegment(r.Prefix), r.From)
 	case r.From != "" && r.From != r.Prefix:
@@ -57,8 +57,8 @@ func AbortCommand(prefix string) string {
 	return "`spannerstore import --abort --prefix " + prefix + "`"
 }
 
-// Flag returns how a command is told of the record's prefix.
-func (r Record) Flag() string {
+// flag returns how a command is told of the record's prefix.
+func (r Record) flag() string {
 	if r.Tenant {
 		return "--tenant " + r.TenantName()
 	}

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/spannerstore/spannerstore/internal/kv"
@@ -48,15 +49,15 @@ func (c *Cluster) mayRead(found records) error {
 		return c.commandRule(found)
 	case c.administers:
 		return found.refusal(Record.Unfinished)
-	case c.tenant != "" && found.at(c.prefix).Keyspace() != c.keyspace:
+	case c.tenant != "" && found.at(c.prefix).keyspace() != c.keyspace:
 		return ErrKeysMoved
 	}
 	return found.refusal(func(r Record) error {
 		switch {
 		case r.Grant != Granted:
-			return &GrantError{r}
+			return fmt.Errorf("the tenant %s is %s, %w", r.TenantName(), r.Grant, ErrGrant)
 		case !r.Access.allowsReads():
-			return &AccessError{r}
+			return r.errAccess()
 		default:
 			return r.Closed()
 		}

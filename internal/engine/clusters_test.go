@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer/json"
 	"k8s.io/apimachinery/pkg/runtime/serializer/protobuf"
 
+	"github.com/spannerstore/spannerstore/internal/clusters"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -48,8 +49,8 @@ func TestNoObjectChangesWhatAClusterIs(t *testing.T) {
 					require.NoError(d, d.create(d.Engine.Cluster(""), "/registry/configmaps/namespaces/"+name, configMapValue))
 				}
 				require.Equal(d, []string{"/registry/ serving"}, d.states())
-				require.NoError(d, d.Inspect("/registry/").CheckWhole(d.Context()))
-				require.ErrorContains(d, d.Inspect("/registry/configmaps/").CheckWhole(d.Context()), "only a part of the cluster /registry/")
+				require.NoError(d, clusters.CheckWhole(d.Context(), d.Inspect("/registry/")))
+				require.ErrorContains(d, clusters.CheckWhole(d.Context(), d.Inspect("/registry/configmaps/")), "only a part of the cluster /registry/")
 			})
 		})
 	}
@@ -64,20 +65,18 @@ func TestNamespaceIsKnownInBothOfKubernetesEncodings(t *testing.T) {
 	}
 }
 
-func TestUndoTakesThePrefixOfOneClustersApiservers(t *testing.T) {
+func TestRestoreTakesThePrefixOfOneClustersApiservers(t *testing.T) {
 	simulate(t, func(d database) {
 		d.put(d.Engine.Cluster("/team/a/"), "/team/a/key")
 		d.put(d.Engine.Cluster("/team/b/"), "/team/b/key")
 		d.put(d.Engine.Tenant("blue"), "/blue/key")
 		d.putUnguarded("/blue/registry/namespaces/default", namespaceValue)
-		d.Claim("/busy/", engine.Importing)
 		for prefix, want := range map[string]string{
 			"/team/a/": "", "/blue/registry/": "",
 			"/team/":        `contains the cluster "/team/a/"`,
 			"/team/a/pods/": "only a part of the cluster /team/a/",
-			"/busy/":        "an import into /busy/ is unfinished",
 		} {
-			if _, err := d.Inspect(prefix).Undo(d.Context()); want == "" {
+			if err := clusters.CheckServed(d.Context(), d.Inspect(prefix)); want == "" {
 				require.NoError(d, err, prefix)
 			} else {
 				require.ErrorContains(d, err, want, prefix)
@@ -142,7 +141,7 @@ func TestServersWithinATenantOrAGroupBelongToTheClusterAround(t *testing.T) {
 				// The last of them then moves behind the endpoint, as a tenant.
 				d.put(d.Engine.Tenant("green"), "/green/registry/later")
 				require.Equal(d, []string{"/blue/ serving", "/green/ serving", "/registry/ serving"}, d.states())
-				require.NoError(d, d.Inspect("/green/").CheckWhole(d.Context()))
+				require.NoError(d, clusters.CheckWhole(d.Context(), d.Inspect("/green/")))
 			})
 		})
 	}
@@ -163,10 +162,10 @@ func TestClustersThatOverlapAlreadyStillOpen(t *testing.T) {
 						require.NoError(d, begin(d, prefix))
 					}
 					require.Equal(d, []string{"/outer/ serving", "/outer/inner/ serving"}, d.states())
-					require.ErrorContains(d, d.Inspect("/outer/").CheckWhole(d.Context()), `contains the cluster "/outer/inner/"`)
-					require.NoError(d, d.Inspect("/outer/inner/").CheckWhole(d.Context()))
+					require.ErrorContains(d, clusters.CheckWhole(d.Context(), d.Inspect("/outer/")), `contains the cluster "/outer/inner/"`)
+					require.NoError(d, clusters.CheckWhole(d.Context(), d.Inspect("/outer/inner/")))
 					d.drop("/outer/inner/")
-					require.NoError(d, d.Inspect("/outer/").CheckWhole(d.Context()))
+					require.NoError(d, clusters.CheckWhole(d.Context(), d.Inspect("/outer/")))
 				})
 			})
 		}

@@ -27,7 +27,6 @@ import (
 	"github.com/spannerstore/spannerstore/internal/feed"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/maintain"
-	"github.com/spannerstore/spannerstore/internal/metrics"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -96,9 +95,6 @@ func (e *Engine) Database() string { return e.store.Database() }
 
 // Log returns the database's log.
 func (e *Engine) Log() *dblog.Log { return e.store.Log() }
-
-// Metrics returns the database's metrics.
-func (e *Engine) Metrics() *metrics.Set { return e.store.Metrics() }
 
 // Revisions are those that bear on the whole database, as one read saw them.
 type Revisions struct {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/spannerstore/spannerstore/internal/clusters"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -84,9 +85,9 @@ func (d database) open(prefix string) {
 // states describes the clusters as `status` lists them.
 func (d database) states() (found []string) {
 	d.Helper()
-	clusters, err := d.Inspect("/").Clusters(d.Context())
+	listed, err := clusters.List(d.Context(), d.Inspect("/"))
 	require.NoError(d, err)
-	for _, cluster := range clusters {
+	for _, cluster := range listed {
 		found = append(found, fmt.Sprint(cluster.Prefix, " ", cluster.State))
 	}
 	return found
@@ -215,10 +216,9 @@ func TestUndoWritesOnlyInTheLifeOfItsPlan(t *testing.T) {
 	} {
 		simulate(t, func(d database) {
 			d.put(d.Engine.Cluster("/a/"), "/a/key")
-			stale, err := d.Inspect("/a/").Undo(d.Context())
-			require.NoError(d, err)
+			stale := d.Inspect("/a/")
 			interfere(d)
-			_, batch, err := stale.Begin(d.Context())
+			_, batch, err := stale.BeginRestore(d.Context())
 			require.NoError(d, err)
 			require.NoError(d, batch.Add(d.Context(), putOf("/a/part/key"), nil))
 			require.ErrorContains(d, batch.Flush(d.Context()), "since the plan was made", name)
@@ -366,5 +366,15 @@ func TestNewDatabaseStaysAtRevisionOneUntilAClientWrites(t *testing.T) {
 		require.EqualValues(d, 1, d.Inspect("/").Revision)
 		d.put(cluster, "/a/key")
 		require.Equal(d, []string{"/a/ serving"}, d.states())
+	})
+}
+
+func TestRestoreWritesNothingIntoAnUnfinishedImport(t *testing.T) {
+	simulate(t, func(d database) {
+		d.Claim("/busy/", engine.Importing)
+		_, batch, err := d.Inspect("/busy/").BeginRestore(d.Context())
+		require.NoError(d, err)
+		require.NoError(d, batch.Add(d.Context(), putOf("/busy/key"), nil))
+		require.ErrorContains(d, batch.Flush(d.Context()), "an import into /busy/ is unfinished")
 	})
 }

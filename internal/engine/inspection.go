@@ -83,11 +83,6 @@ func (i *Inspection) Records() []Record { return i.records }
 // above returns the records that cover the whole prefix, the widest first.
 func (i *Inspection) above() records { return i.records.above(i.Prefix) }
 
-// others returns all but the prefix's own.
-func (i *Inspection) others() records {
-	return i.records.where(func(r Record) bool { return r.Prefix != i.Prefix })
-}
-
 // Closed returns the widest record that keeps clients away from the whole prefix, or nil.
 func (i *Inspection) Closed() *Record {
 	for _, r := range i.above() {
@@ -98,23 +93,17 @@ func (i *Inspection) Closed() *Record {
 	return nil
 }
 
-// OtherWork returns the error of unfinished work that overlaps the prefix, and is not on the prefix itself.
-func (i *Inspection) OtherWork() error { return i.others().refusal(Record.Unfinished) }
+// otherWork returns the error of unfinished work that overlaps the prefix, and is not on the prefix itself.
+func (i *Inspection) otherWork() error { return i.records.except(i.Prefix).refusal(Record.Unfinished) }
 
 // Keyspace is that of the tenant within which the prefix lies, if there is one.
 func (i *Inspection) Keyspace() table.Keyspace {
 	for _, r := range i.above() {
 		if r.OwnKeys {
-			return r.Keyspace()
+			return r.keyspace()
 		}
 	}
 	return ""
-}
-
-// Exists reports whether the prefix has objects, or is or was a cluster's.
-func (i *Inspection) Exists(ctx context.Context) (bool, error) {
-	first, err := i.Present.First(ctx, table.Prefix(i.Prefix))
-	return first != nil || i.Record().State != Vacant, err
 }
 
 // Unfinished returns those of Records that wait for a command.

@@ -40,12 +40,9 @@ func (rs records) above(key string) records {
 	return rs.where(func(r Record) bool { return r.keys().Contains(key) })
 }
 
-// reserving returns the records that keep other clusters off their prefix: those
-// in use, and those dropped. A dropped one gives way to a cluster that is around it already.
-func (rs records) reserving() records {
-	return rs.where(func(r Record) bool {
-		return r.IsCluster() || r.State == Dropped && !slices.ContainsFunc(rs.above(r.Prefix), Record.IsCluster)
-	})
+// except leaves out the record of a prefix.
+func (rs records) except(prefix string) records {
+	return rs.where(func(r Record) bool { return r.Prefix != prefix })
 }
 
 // at returns the record of a prefix, which is vacant if there is none.

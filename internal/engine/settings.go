@@ -10,8 +10,14 @@ import (
 	"github.com/spannerstore/spannerstore/internal/usage"
 )
 
-// ErrKeysMoved refuses a call of a tenant's Cluster that is wrong about own keys. LookUpTenant gives the right one.
-var ErrKeysMoved = errors.New("the tenant has been set up anew")
+var (
+	// ErrKeysMoved refuses a call of a tenant's Cluster that is wrong about own keys. LookUpTenant gives the right one.
+	ErrKeysMoved = errors.New("the tenant has been set up anew")
+	// ErrAccess refuses a call that an operator has forbidden.
+	ErrAccess = errors.New("as its operator has chosen")
+	// ErrGrant refuses a tenant that its manager has not let in.
+	ErrGrant = errors.New("as its manager has chosen")
+)
 
 // Settings are what an operator has chosen for a tenant. They outlast every import,
 // drop and call of a manager. Their JSON is part of the stored format.
@@ -114,24 +120,14 @@ func (r Record) TakesWrites() bool {
 	return r.Closed() == nil && r.Access == Full && r.Grant == Granted
 }
 
-// Keyspace turns the keys that the prefix's clients name into stored ones, and back.
-func (r Record) Keyspace() table.Keyspace {
+// keyspace turns the keys that the prefix's clients name into stored ones, and back.
+func (r Record) keyspace() table.Keyspace {
 	if r.OwnKeys {
 		return table.Keyspace(r.Prefix)
 	}
 	return ""
 }
 
-// AccessError refuses a call that an operator has forbidden.
-type AccessError struct{ Record }
-
-func (e *AccessError) Error() string {
-	return fmt.Sprintf("the tenant %s is %s", e.TenantName(), e.Access)
-}
-
-// GrantError refuses a tenant that its manager has not let in.
-type GrantError struct{ Record }
-
-func (e *GrantError) Error() string {
-	return fmt.Sprintf("the tenant %s is %s", e.TenantName(), e.Grant)
+func (r Record) errAccess() error {
+	return fmt.Errorf("the tenant %s is %s, %w", r.TenantName(), r.Access, ErrAccess)
 }

@@ -45,7 +45,7 @@ func (e *Engine) LookUpTenant(ctx context.Context, name string) (*Cluster, error
 		return nil, found.Record().Closed()
 	}
 	c := e.Tenant(name)
-	c.keyspace = found.Record().Keyspace()
+	c.keyspace = found.Record().keyspace()
 	return c, nil
 }
 

@@ -12,44 +12,19 @@ import (
 
 var errAnotherLife = errors.New("the cluster has been dropped, imported or used again since the plan was made")
 
-// Undo is the past of one whole cluster that is open, which may be written back.
-type Undo struct{ *Inspection }
-
-// Undo refuses a prefix that is not that of one cluster's apiservers, or is closed.
-func (i *Inspection) Undo(ctx context.Context) (Undo, error) {
-	if err := i.above().refusal(Record.Closed); err != nil {
-		return Undo{}, err
-	}
-	return Undo{i}, i.CheckServed(ctx)
-}
-
-// PartsOutOfReach returns the prefixes within the cluster that cannot go back to a
-// revision, as they are closed or have been imported since.
-func (u Undo) PartsOutOfReach(at revision.Revision) (prefixes []string) {
-	for _, r := range u.records {
-		if len(r.Prefix) > len(u.Prefix) && (r.Closed() != nil || r.Began > at) {
-			prefixes = append(prefixes, r.Prefix)
-		}
-	}
-	return prefixes
-}
-
-// Begin returns the revision before the undo's first write, and the batch to write
-// with. That writes only for as long as the life lasts in which the plan was made.
-func (u Undo) Begin(ctx context.Context) (before revision.Revision, batch *Batch, err error) {
-	if err := u.engine.prepareToWrite(ctx); err != nil {
+// BeginRestore returns the revision before a restore's first write, and the batch to write with.
+// That writes only while the cluster is open, and in the life in which it was inspected.
+func (i *Inspection) BeginRestore(ctx context.Context) (before revision.Revision, batch *Batch, err error) {
+	if err := i.engine.prepareToWrite(ctx); err != nil {
 		return 0, nil, err
 	}
-	heads, err := u.engine.store.Heads(ctx)
-	if err != nil {
-		return 0, nil, err
-	}
-	return heads.Revision, &Batch{cluster: u.guardedBy(u.sameLife)}, nil
+	now, err := i.engine.ReadRevisions(ctx)
+	return now.Revision, &Batch{cluster: i.guardedBy(i.sameLife)}, err
 }
 
-func (u Undo) sameLife(above records) error {
+func (i *Inspection) sameLife(above records) error {
 	for _, r := range above {
-		if r.floor() > u.Revision {
+		if r.floor() > i.Revision {
 			return errAnotherLife
 		}
 	}
@@ -65,7 +40,7 @@ func (i *Inspection) BeforeDrop(ctx context.Context, at revision.Revision) (*his
 		return nil, 0, fmt.Errorf("the drop of %s cannot be undone, as an import has used the prefix since; `spannerstore import` brings back an export", r.Prefix)
 	case at == 0 && r.DroppedAt == 0:
 		return nil, 0, fmt.Errorf("%s was emptied by its manager or dropped by an earlier release, so give --at with a time before that; "+
-			"`spannerstore history %s` shows when it was", r.Prefix, r.Flag())
+			"`spannerstore history %s` shows when it was", r.Prefix, r.flag())
 	case at == 0:
 		at = r.DroppedAt - 1
 	}

@@ -33,7 +33,7 @@ type Filter struct {
 // Wants reports whether the watch is sent a change above Since. If the change
 // ends the watch, it returns table.ErrBelowFloor, so that the client lists again.
 func (f *Filter) Wants(change *Change) (bool, error) {
-	if change.endsWatches && f.isUnder(change.Key) {
+	if change.EndsWatches && f.isUnder(change.Key) {
 		return false, table.ErrBelowFloor
 	}
 	return change.Revision > f.After && f.Keys.Contains(change.Key), nil
@@ -48,7 +48,8 @@ func (f *Filter) isUnder(recordKey string) bool {
 // Change is a change that has been prepared for any number of filters.
 type Change struct {
 	table.Change
-	endsWatches bool
+	// EndsWatches means that the change matters to watches of other keys than its own.
+	EndsWatches bool
 }
 
 // NewChange decodes a change to a record, so that no filter has to. The change ends the watches under the
@@ -67,9 +68,6 @@ func NewChange(change table.Change) Change {
 	forbidsReads := before.allowsReads() && !after.allowsReads()
 	return Change{change, closesOrOpens || forbidsReads || after.OwnKeys != before.OwnKeys}
 }
-
-// EndsWatches reports whether the change matters to watches of other keys than its own.
-func (c *Change) EndsWatches() bool { return c.endsWatches }
 
 func (r Record) allowsReads() bool { return r.Access.allowsReads() && r.Grant == Granted }
 

@@ -29,7 +29,7 @@ type Work struct {
 // Claim begins work on the prefix, or takes over that which the inspection saw. It fails with ErrTakenOver
 // if the prefix has changed hands since. saved is nil unless an import's file describes the prefix.
 func (i *Inspection) Claim(ctx context.Context, work State, notes Notes, saved *Saved) (*Work, error) {
-	if err := i.OtherWork(); err != nil {
+	if err := i.otherWork(); err != nil {
 		return nil, err
 	}
 	seen := i.Record()
@@ -53,7 +53,7 @@ func (i *Inspection) Claim(ctx context.Context, work State, notes Notes, saved *
 	if err != nil {
 		return nil, err
 	}
-	if err := now.OtherWork(); err != nil {
+	if err := now.otherWork(); err != nil {
 		return nil, errors.Join(err, w.Withdraw(ctx))
 	}
 	return w, nil
@@ -83,17 +83,6 @@ func superseded(now Record) error {
 		Serving: "has opened it to apiservers", Dropped: "has dropped it", Vacant: "has ended the work",
 	}[now.State]
 	return fmt.Errorf("%w %s, and %s, so this one writes nothing more", ErrTakenOver, now.Prefix, cmp.Or(outcome, "has changed its record"))
-}
-
-// Check returns an error that wraps ErrTakenOver if the work has been superseded.
-func (w *Work) Check(ctx context.Context) error {
-	_, _, err := w.look(ctx, table.Single(w.prefix))
-	return err
-}
-
-// Present returns the prefix's rows as they are now.
-func (w *Work) Present(ctx context.Context) (Snapshot, error) {
-	return w.Snapshot(ctx, w.record.keys(), 0)
 }
 
 // GetAll returns those of the prefix's keys that exist now, in order.

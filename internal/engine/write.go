@@ -87,7 +87,7 @@ func (c *Cluster) mayWrite(above records, cluster string) error {
 	for _, r := range above {
 		switch {
 		case r.Access != Full:
-			return &AccessError{r}
+			return r.errAccess()
 		case r.State == Dropped:
 			// Only an administrator comes this far.
 			return &recordDueError{r.Prefix}

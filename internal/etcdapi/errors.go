@@ -71,9 +71,9 @@ func (c *call) classify(err error) (reason, error) {
 	switch {
 	case errors.Is(err, engine.ErrOutside):
 		return reasonPermission, c.outside()
-	case errors.Is(err, errNotAdministrator), errors.As(err, &badNameError{}), errors.As(err, new(*engine.GrantError)):
+	case errors.Is(err, errNotAdministrator), errors.As(err, &badNameError{}), errors.Is(err, engine.ErrGrant):
 		return reasonPermission, rpctypes.ErrGRPCPermissionDenied
-	case errors.As(err, new(*engine.AccessError)), errors.As(err, new(*engine.ClosedError)), errors.Is(err, engine.ErrKeysMoved), errors.Is(err, engine.ErrOverlap):
+	case errors.Is(err, engine.ErrAccess), errors.As(err, new(*engine.ClosedError)), errors.Is(err, engine.ErrKeysMoved), errors.Is(err, engine.ErrOverlap):
 		return reasonState, status.Error(codes.FailedPrecondition, err.Error())
 	case errors.Is(err, usage.ErrNoSpace):
 		return reasonSpace, rpctypes.ErrGRPCNoSpace

@@ -12,9 +12,9 @@ import (
 // Forever is an age that turns direct reads off.
 const Forever = 1000 * time.Hour
 
-// HoldDirectReads returns a client that answers no direct read until its commit is
+// DelayDirectReads returns a client that answers no direct read until its commit is
 // so old by this machine's clock, so that tests of the change stream prove something.
-func HoldDirectReads(client table.Client, age time.Duration) table.Client {
+func DelayDirectReads(client table.Client, age time.Duration) table.Client {
 	return delayingClient{client, age}
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/spannerstore/spannerstore/internal/clusters"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -65,7 +66,7 @@ func (j *importJob) takesRecordAt(ctx context.Context, there *engine.Inspection)
 	case strings.HasPrefix(j.target.Prefix, there.Prefix):
 		return there.Record().State == engine.Vacant, nil
 	default:
-		exists, err := there.Exists(ctx)
+		exists, err := clusters.Exists(ctx, there)
 		return !exists, err
 	}
 }

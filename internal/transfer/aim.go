@@ -8,6 +8,7 @@ import (
 
 	"github.com/dustin/go-humanize/english"
 
+	"github.com/spannerstore/spannerstore/internal/clusters"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
 	"github.com/spannerstore/spannerstore/internal/kubekeys"
@@ -33,8 +34,10 @@ func newImportJob(ctx context.Context, database *engine.Engine, source Source, o
 	if err != nil {
 		return nil, err
 	}
-	if err := j.target.OtherWork(); err != nil {
-		return nil, err
+	for _, work := range j.target.Unfinished() {
+		if work.Prefix != j.target.Prefix {
+			return nil, work.Unfinished()
+		}
 	}
 	if err := j.checkLeftOut(ctx, source); err != nil {
 		return nil, err
@@ -216,7 +219,7 @@ func (j *importJob) underTenantsPrefix(ctx context.Context, source Source) (sele
 	if err != nil || part == "" {
 		return moving(from, own), err
 	}
-	served, err := j.target.ServedPrefix(ctx)
+	served, err := clusters.ServedPrefix(ctx, j.target)
 	return moving(from, served+part), err
 }
 

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spannerstore/spannerstore/internal/clusters"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -52,7 +53,7 @@ func Clone(ctx context.Context, database *engine.Engine, options CloneOptions) (
 	if err != nil {
 		return CloneResult{}, err
 	}
-	served, err := original.ServedPrefix(ctx)
+	served, err := clusters.ServedPrefix(ctx, original)
 	if err != nil {
 		return CloneResult{}, err
 	}

@@ -23,7 +23,7 @@ func unfinished(ctx context.Context, work *engine.Work, err error, advice string
 	if err == nil {
 		return nil
 	}
-	if superseded := work.Check(ctx); errors.Is(superseded, engine.ErrTakenOver) {
+	if _, superseded := present(ctx, work); errors.Is(superseded, engine.ErrTakenOver) {
 		return superseded
 	}
 	return fmt.Errorf("%w; %s", err, advice)
@@ -158,11 +158,11 @@ func (d *destination) settle(ctx context.Context, write table.Write, result tabl
 // synchronize makes the import's rows equal to source. It keeps no cursor: what
 // is already there shows how far an earlier run came.
 func (d *destination) synchronize(ctx context.Context, source entries, reporter progress.Reporter) error {
-	present, err := d.Present(ctx)
+	now, err := present(ctx, d.Work)
 	if err != nil {
 		return err
 	}
-	for pair, err := range table.Join(source, present.All(ctx)) {
+	for pair, err := range table.Join(source, now.All(ctx)) {
 		if err == nil {
 			err = d.stage(ctx, pair.Left, pair.Right, reporter)
 		}
@@ -175,13 +175,13 @@ func (d *destination) synchronize(ctx context.Context, source entries, reporter 
 
 // verify reads the rows back, and returns their contents and the keys that something else added.
 func (d *destination) verify(ctx context.Context, source entries, reporter progress.Reporter) (Contents, Kept, error) {
-	present, err := d.Present(ctx)
+	now, err := present(ctx, d.Work)
 	if err != nil {
 		return Contents{}, Kept{}, err
 	}
 	var kept Kept
-	elapsed := present.Timestamp().Sub(d.opened)
-	found, err := compare(source, present.All(ctx), reporter, func(entry, row *table.Row) bool {
+	elapsed := now.Timestamp().Sub(d.opened)
+	found, err := compare(source, now.All(ctx), reporter, func(entry, row *table.Row) bool {
 		if entry != nil {
 			return entry.TTL > 0 && entry.TTL <= elapsed
 		}
@@ -220,4 +220,9 @@ func (k *Kept) add(key string) {
 	if k.Objects == 1 {
 		k.First = key
 	}
+}
+
+// present returns a work's rows as they are now, unless another command has taken over.
+func present(ctx context.Context, work *engine.Work) (engine.Snapshot, error) {
+	return work.Snapshot(ctx, table.Prefix(work.Prefix()), 0)
 }

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/spannerstore/spannerstore/internal/clusters"
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -31,17 +31,16 @@ func PlanDrop(ctx context.Context, target *engine.Inspection) (DropPlan, error) 
 			return DropPlan{}, work.Unfinished()
 		}
 	}
-	if err := target.CheckWhole(ctx); err != nil {
+	if err := clusters.CheckWhole(ctx, target); err != nil {
 		return DropPlan{}, err
 	}
 	plan := DropPlan{Prefix: target.Prefix, target: target}
 	for row, err := range target.Present.All(ctx) {
+		if err == nil {
+			err = clusters.CheckOwn(target, &row)
+		}
 		if err != nil {
 			return DropPlan{}, err
-		}
-		// A cluster that was stored inside this one, and has no record, shows only by its keys.
-		if inner := kubekeys.ClusterByNamespace(row.Key, row.Value); len(inner) > len(target.Prefix) && !target.Record().Tenant {
-			return DropPlan{}, engine.ErrContains(target.Prefix, inner)
 		}
 		plan.Objects++
 		plan.Bytes += int64(len(row.Key) + len(row.Value))
@@ -113,12 +112,12 @@ func (p DropPlan) planned(rows entries) entries {
 }
 
 func (p DropPlan) deleteRows(ctx context.Context, work *engine.Work, reporter progress.Reporter) error {
-	present, err := work.Present(ctx)
+	now, err := present(ctx, work)
 	if err != nil {
 		return err
 	}
 	batch := work.NewBatch()
-	for row, err := range p.planned(present.All(ctx)) {
+	for row, err := range p.planned(now.All(ctx)) {
 		if err == nil {
 			err = batch.Add(ctx, table.Write{Key: row.Key, Expect: row.Revision, Delete: true, Replaces: len(row.Value)}, func(table.Result) error {
 				reporter.Advance(1)

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spannerstore/spannerstore/internal/clusters"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdfile"
 	"github.com/spannerstore/spannerstore/internal/progress"
@@ -168,7 +169,7 @@ func TenantNames(ctx context.Context, database *engine.Engine, at time.Time) (na
 	if err != nil {
 		return nil, "", err
 	}
-	return all.TenantNames(ctx)
+	return clusters.TenantNames(ctx, all)
 }
 
 // timeLeft returns the TTL that a row had left when it was inspected, or zero if it has none.

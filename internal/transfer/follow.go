@@ -239,7 +239,8 @@ func (m *mirror) apply(ctx context.Context, events []*mvccpb.Event, upTo int64) 
 	}
 	if next.Revision == upTo {
 		// With nothing to write, only a look shows that another command has taken over.
-		return m.d.Check(ctx)
+		_, err := present(ctx, m.d.Work)
+		return err
 	}
 	next.Revision = upTo
 	m.d.follow = &next

@@ -288,11 +288,11 @@ func (j *importJob) checkEmpty(ctx context.Context, source Source, contents Cont
 
 // checkStillEmpty withdraws a new claim if an apiserver has written since the prefix was found empty.
 func (j *importJob) checkStillEmpty(ctx context.Context, d *destination) error {
-	present, err := d.Present(ctx)
+	now, err := present(ctx, d.Work)
 	if err != nil {
 		return err
 	}
-	if first, err := present.First(ctx, clusterKeys); first == nil {
+	if first, err := now.First(ctx, clusterKeys); first == nil {
 		return err
 	}
 	return errors.Join(fmt.Errorf("something began to write under %s as the import started; stop its apiservers, and import into a new database", j.keys.to), d.Withdraw(ctx))

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/objects"
+	"github.com/spannerstore/spannerstore/internal/clusters"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -37,14 +38,14 @@ func (s *selector) inspect(cmd *cobra.Command, database *engine.Engine, query ob
 	if mayBeAbsent {
 		return cluster, nil
 	}
-	exists, err := cluster.Exists(ctx)
+	exists, err := clusters.Exists(ctx, cluster)
 	if err == nil && !exists {
 		err = s.explainAbsence(cmd, database, cluster)
 	}
 	// Under a wrong prefix, a search of the past by resource or namespace would find nothing.
 	searchesByName := exists && s.from.given() && (len(query.Args) > 0 || s.namespace != "")
 	if err == nil && (s.wholeCluster || searchesByName) {
-		err = cluster.CheckServed(ctx)
+		err = clusters.CheckServed(ctx, cluster)
 	}
 	return cluster, err
 }
@@ -57,7 +58,7 @@ func (s *selector) explainAbsence(cmd *cobra.Command, database *engine.Engine, c
 	if err != nil {
 		return err
 	}
-	others, err := all.Clusters(ctx)
+	others, err := clusters.List(ctx, all)
 	if err != nil || len(others) == 0 && !s.from.given() {
 		return err
 	}

@@ -92,18 +92,14 @@ func (c *restoreCommand) restoreObjects(s session, args []string) error {
 	if err != nil {
 		return err
 	}
-	undo, err := selected.Cluster.Undo(s.Context())
-	if err != nil {
-		return err
-	}
 	request, err := c.request(s, selected)
 	if err != nil {
 		return err
 	}
-	if err := leaveOutParts(s, &request, undo.PartsOutOfReach(request.At)); err != nil {
+	if err := leaveOutParts(s, &request, selected.Cluster); err != nil {
 		return err
 	}
-	plan, err := restore.NewPlan(s.Context(), undo.Inspection, request)
+	plan, err := restore.NewPlan(s.Context(), selected.Cluster, request)
 	if err != nil {
 		return err
 	}
@@ -117,7 +113,7 @@ func (c *restoreCommand) restoreObjects(s session, args []string) error {
 	if err := s.confirm("Restore?", "restored"); err != nil {
 		return err
 	}
-	return c.apply(s, undo, plan, request.At)
+	return c.apply(s, selected.Cluster, plan, request.At)
 }
 
 func (c *restoreCommand) request(s session, selected *objects.Selection) (restore.Request, error) {
@@ -141,9 +137,12 @@ func (c *restoreCommand) request(s session, selected *objects.Selection) (restor
 }
 
 // leaveOutParts keeps a restore away from the parts of a cluster that were imported or dropped since its time.
-func leaveOutParts(s session, request *restore.Request, parts []string) error {
-	for _, part := range parts {
-		keys := table.Prefix(part)
+func leaveOutParts(s session, request *restore.Request, cluster *engine.Inspection) error {
+	for _, record := range cluster.Records() {
+		part, keys := record.Prefix, table.Prefix(record.Prefix)
+		if len(part) <= len(cluster.Prefix) || record.Closed() == nil && record.Began <= request.At {
+			continue
+		}
 		if keys.Covers(request.Keys) {
 			return fmt.Errorf("%s has been imported or dropped since that time, so it cannot go back to it", printable(part))
 		}
@@ -157,8 +156,8 @@ func leaveOutParts(s session, request *restore.Request, parts []string) error {
 	return nil
 }
 
-func (c *restoreCommand) apply(s session, undo engine.Undo, plan *restore.Plan, at revision.Revision) error {
-	before, batch, err := undo.Begin(s.Context())
+func (c *restoreCommand) apply(s session, cluster *engine.Inspection, plan *restore.Plan, at revision.Revision) error {
+	before, batch, err := cluster.BeginRestore(s.Context())
 	if err != nil {
 		return err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/clusters"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/usage"
@@ -158,7 +159,7 @@ read-only or suspended. A suspended one cannot read or watch either.`,
 		if changed("write-quota") {
 			r.Quota.WritesPerSecond = given.Quota.WritesPerSecond
 		}
-		exists, err := tenant.Exists(cmd.Context())
+		exists, err := clusters.Exists(cmd.Context(), tenant)
 		if err != nil {
 			return r, err
 		}

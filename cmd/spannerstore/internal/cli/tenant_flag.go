@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/spannerstore/spannerstore/internal/clusters"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -38,7 +39,7 @@ func inspectTenant(cmd *cobra.Command, database *engine.Engine, name string) (*e
 	if err != nil {
 		return nil, err
 	}
-	exists, err := tenant.Exists(cmd.Context())
+	exists, err := clusters.Exists(cmd.Context(), tenant)
 	if err == nil && !exists {
 		err = fmt.Errorf("there is no tenant %s; `spannerstore tenant ls` lists them, and `spannerstore tenant add` adds one", name)
 	}
@@ -66,7 +67,7 @@ func locate(cmd *cobra.Command, database *engine.Engine, prefix keyPrefix, whole
 	if cmd.Flags().Changed("prefix") {
 		found, err = p.storedKey(string(prefix))
 	} else if !whole {
-		found, err = p.tenant.ServedPrefix(cmd.Context())
+		found, err = clusters.ServedPrefix(cmd.Context(), p.tenant)
 	}
 	p.prefix = keyPrefix(found)
 	return p, err

@@ -78,9 +78,7 @@ func benchmarkUndo(b *testing.B, changes int) {
 	request := everything(writeAll(table.Write{Value: value}).Revision)
 	deleted := writeAll(table.Write{Expect: table.AnyRevision, Delete: true})
 
-	undo, err := open(forgetful{client, deleted.ReadAt}).Inspect(prefix).Undo(ctx)
-	require.NoError(b, err)
-	past := undo.Inspection
+	past := open(forgetful{client, deleted.ReadAt}).Inspect(prefix)
 	report := func(task string, count func() int) {
 		elapsed, heap := testkit.Measure(func() { require.Equal(b, changes, count(), task) })
 		b.ReportMetric(elapsed.Seconds(), task+"-s")
@@ -104,7 +102,7 @@ func benchmarkUndo(b *testing.B, changes int) {
 		plan, err := NewPlan(ctx, past, request)
 		require.NoError(b, err)
 		defer plan.Close()
-		_, batch, err := undo.Begin(ctx)
+		_, batch, err := past.BeginRestore(ctx)
 		require.NoError(b, err)
 		outcome, err := plan.Apply(ctx, batch, nil)
 		require.NoError(b, err)

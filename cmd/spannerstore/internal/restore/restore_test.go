@@ -123,9 +123,7 @@ func (c cluster) lookAgain(context.Context) (*engine.Inspection, error) {
 }
 
 func (c cluster) batch() *engine.Batch {
-	undo, err := c.store.Inspect(prefix).Undo(c.t.Context())
-	require.NoError(c.t, err)
-	_, batch, err := undo.Begin(c.t.Context())
+	_, batch, err := c.store.Inspect(prefix).BeginRestore(c.t.Context())
 	require.NoError(c.t, err)
 	return batch
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/objects"
 	"github.com/spannerstore/spannerstore/internal/check"
+	"github.com/spannerstore/spannerstore/internal/clusters"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/schema"
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
@@ -79,7 +80,7 @@ func (o *Observations) ReadContents(ctx context.Context, database *engine.Engine
 
 // measureClusters counts each object under the narrowest prefix, as keys of no cluster may lie around one.
 func (c *Contents) measureClusters(ctx context.Context, all *engine.Inspection) error {
-	records, err := all.Clusters(ctx)
+	records, err := clusters.List(ctx, all)
 	if err != nil {
 		return err
 	}
