@@ -34,10 +34,16 @@ func (revealingTransformer) TransformFromStorage(_ context.Context, stored []byt
 }
 
 func TestKeysAndBytesAreThoseOfEtcd3(t *testing.T) {
+	// A cluster with the empty prefix has every key, and so a database to itself.
+	requireKeysAndBytesOfEtcd3(t, "")
+	requireKeysAndBytesOfEtcd3(t, "no-slash", "/registry", "/trailing/", "//a/../odd//")
+}
+
+func requireKeysAndBytesOfEtcd3(t *testing.T, prefixes ...string) {
 	etcd, backend := etcdtest.Start(t), openBackend(t, Config{}, tuning.Tuning{})
 	names := []string{"plain", "with space", "ünïcödé", `quote'"; --`, "not-utf8-\xff\xfe", "100%_"}
 	written := 0
-	for i, prefix := range []string{"", "/registry", "no-slash", "/trailing/", "//a/../odd//"} {
+	for i, prefix := range prefixes {
 		config := storagebackend.Config{
 			Prefix: prefix, Transformer: revealingTransformer{},
 			Codec: []runtime.Codec{pods.Codec, pods.Codecs.LegacyCodec(examplev1.SchemeGroupVersion)}[i%2],

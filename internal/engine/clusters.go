@@ -14,7 +14,7 @@ import (
 
 // This file says which cluster a key belongs to, and keeps clusters from overlapping.
 //
-// A cluster gets its record when a server starts on it, or when its Namespace "default" is written.
+// A cluster gets its record when a server starts on it, or when one of its Namespaces is written.
 // Data may be older than that, or come from a file, so a prefix with a built-in Namespace counts too.
 
 // ErrOverlap refuses what would make one cluster inside another.

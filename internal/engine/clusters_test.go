@@ -95,7 +95,7 @@ var waysIn = map[string]func(d database, prefix string) error{
 	"start": func(d database, prefix string) error { return d.Engine.Cluster(prefix).Enter(d.Context()) },
 	"write": func(d database, prefix string) error { return d.create(d.Engine.Cluster(prefix), prefix+"key", "") },
 	"endpoint": func(d database, prefix string) error {
-		return d.create(d.Engine.Cluster(""), prefix+"namespaces/kube-system", namespaceValue)
+		return d.create(d.Engine.Cluster(""), prefix+"namespaces/shop", namespaceValue)
 	},
 }
 

@@ -62,7 +62,7 @@ func (c *Cluster) guarded(w table.Write, account *usage.Account) (table.Write, e
 	governed, err := c.confine(table.Single(w.Key))
 	w.Flow = cmp.Or(c.flow, w.Flow)
 	w.Guard.Keys = c.recordKeys(governed.Start)
-	// A client that names no prefix shows it by writing a built-in Namespace.
+	// A client that names no prefix shows it by writing a Namespace.
 	cluster := c.prefix
 	if shown := kubekeys.ClusterByNamespace(w.Key, w.Value); cluster == "" && slices.Contains(w.Guard.Keys, table.RecordPrefix+shown) {
 		cluster = shown

@@ -30,11 +30,13 @@ func ClusterByKey(key string) string {
 	return ""
 }
 
-// ClusterByNamespace is ClusterByKey, if the value is a Namespace too. The key alone
-// proves nothing, as a ConfigMap "default" in a namespace "namespaces" has one like it.
+// ClusterByNamespace returns the prefix of the cluster whose Namespace a row is, or "". The key
+// alone proves nothing, as a ConfigMap in a namespace "namespaces" has one like it.
 func ClusterByNamespace(key string, value []byte) string {
-	if slices.ContainsFunc(namespaceStarts, func(start string) bool { return bytes.HasPrefix(value, []byte(start)) }) {
-		return ClusterByKey(key)
+	directory, _ := cutLastSegment(key)
+	prefix, found := strings.CutSuffix(directory, "/namespaces")
+	if found && slices.ContainsFunc(namespaceStarts, func(start string) bool { return bytes.HasPrefix(value, []byte(start)) }) {
+		return prefix + "/"
 	}
 	return ""
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -140,7 +141,7 @@ type importJob struct {
 	// saved are the file's records that the import brings, in order.
 	saved    []engine.Saved
 	affected []engine.Affected
-	// clusters are the stored prefixes under which the source has a built-in Namespace.
+	// clusters are the stored prefixes under which the source has Namespaces.
 	clusters []string
 }
 
@@ -197,7 +198,7 @@ func (j *importJob) survey(ctx context.Context, source Source) (_ Contents, hear
 		}
 		found.add(entry.Key, entry.Value)
 		seen.noteHeartbeat(j.keys.original(entry.Key), &entry)
-		if cluster := kubekeys.ClusterByNamespace(entry.Key, entry.Value); cluster != "" {
+		if cluster := kubekeys.ClusterByNamespace(entry.Key, entry.Value); cluster != "" && !slices.Contains(j.clusters, cluster) {
 			j.clusters = append(j.clusters, cluster)
 		}
 		if mustBeOne {
