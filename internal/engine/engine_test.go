@@ -58,11 +58,10 @@ func (d database) put(cluster *engine.Cluster, key string) revision.Revision {
 }
 
 // putUnguarded writes past the records.
-func (d database) putUnguarded(key, value string) revision.Revision {
+func (d database) putUnguarded(key, value string) {
 	d.Helper()
-	result, err := d.Write(d.Context(), table.Write{Key: key, Expect: table.AnyRevision, Value: []byte(value)})
+	_, err := d.Write(d.Context(), table.Write{Key: key, Expect: table.AnyRevision, Value: []byte(value)})
 	require.NoError(d, err)
-	return result.Revision
 }
 
 func (d database) drop(prefix string) {

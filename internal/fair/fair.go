@@ -63,8 +63,8 @@ type Choice int
 const (
 	// Take removes the item.
 	Take Choice = iota
-	// Skip leaves the item in its place.
-	Skip
+	// PassOver leaves the item in its place.
+	PassOver
 	// Stop leaves the item and all after it.
 	Stop
 )
@@ -77,7 +77,7 @@ func (q *Queue[Owner, Item]) Serve(choose func(Item) Choice) (taken []Item) {
 		if choice == Stop {
 			break
 		}
-		if choice == Skip {
+		if choice == PassOver {
 			skipped = append(skipped, e)
 			continue
 		}

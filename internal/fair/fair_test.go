@@ -36,7 +36,7 @@ func TestIdleOwnerNeitherWaitsForABacklogNorSavesUpTurns(t *testing.T) {
 func TestSkippedItemsKeepTheirPlace(t *testing.T) {
 	var q letters
 	q.push(1, "a1 a2 a3 a4 a5 a6")
-	choices := map[string]Choice{"a1": Skip, "a3": Skip, "a5": Stop}
+	choices := map[string]Choice{"a1": PassOver, "a3": PassOver, "a5": Stop}
 	require.Equal(t, []string{"a2", "a4"}, q.Serve(func(item string) Choice { return choices[item] }))
 	require.Equal(t, "a1 a3 a5 a6", q.take(q.Len()))
 }

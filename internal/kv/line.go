@@ -77,13 +77,13 @@ func (l *line) nextBatch(busy map[string]bool, shrink bool) *batch {
 			return fair.Stop
 		}
 		if w.ctx.Err() != nil {
-			return fair.Skip // Its caller is about to withdraw it.
+			return fair.PassOver // Its caller is about to withdraw it.
 		}
 		if busy[w.Key] {
 			if slices.Contains(next.keys, w.Key) {
 				return fair.Take
 			}
-			return fair.Skip
+			return fair.PassOver
 		}
 		if shrink && len(next.keys) == 0 {
 			mostKeys = max(mostKeys>>w.reruns, 1)

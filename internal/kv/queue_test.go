@@ -190,8 +190,8 @@ func TestAbandonedWriteLeavesNothingBehind(t *testing.T) {
 	withQueue(t, 1, func(q *manualQueue) {
 		ctx, giveUp := context.WithCancel(q.Context())
 		writes := q.writes(2, table.Write{Flow: "a"})
+		writes[0].ctx, writes[1].ctx = ctx, ctx
 		for _, w := range writes {
-			w.ctx = ctx
 			_, err := q.add(w)
 			require.NoError(q, err)
 		}

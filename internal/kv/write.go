@@ -113,25 +113,25 @@ func (s *Store) wait(w *pendingWrite) (table.Result, error) {
 	}
 }
 
-func (w *pendingWrite) checkGuard(read map[string]*table.Row, current *table.Row) error {
-	if w.Guard.Check == nil {
+func (p *pendingWrite) checkGuard(read map[string]*table.Row, current *table.Row) error {
+	if p.Guard.Check == nil {
 		return nil
 	}
 	var rows []table.Row
-	for _, key := range w.Guard.Keys {
+	for _, key := range p.Guard.Keys {
 		if row := read[key]; row != nil {
 			rows = append(rows, *row)
 		}
 	}
-	return w.Guard.Check(rows, current)
+	return p.Guard.Check(rows, current)
 }
 
-func (w *pendingWrite) matches(row *table.Row) bool {
-	if w.When != nil && !w.When(row) {
+func (p *pendingWrite) matches(row *table.Row) bool {
+	if p.When != nil && !p.When(row) {
 		return false
 	}
 	if row == nil {
-		return !w.Delete && w.Expect <= table.Absent
+		return !p.Delete && p.Expect <= table.Absent
 	}
-	return w.Expect == table.AnyRevision || w.Expect == row.Revision
+	return p.Expect == table.AnyRevision || p.Expect == row.Revision
 }

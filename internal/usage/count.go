@@ -94,7 +94,7 @@ func (m *Meter) beginCount() (*meteredAccount, revision.Timestamp) {
 	for _, a := range m.accounts {
 		if a.countDue {
 			a.countDue = false
-			a.Account.beginCount(m.applied.Timestamp())
+			a.beginCount(m.applied.Timestamp())
 			return a, m.applied.Timestamp()
 		}
 	}
