@@ -1,6 +1,7 @@
 package spannerstore
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math"
@@ -9,6 +10,7 @@ import (
 	"sort"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
@@ -54,19 +56,41 @@ type broadcaster struct {
 
 	// A watch of several keys is filed under a directory that contains them all: a prefix that is empty or ends
 	// in a slash. So a change costs one lookup for each slash in its key, however many subscriptions there are.
-	byKey, byDirectory map[string]subscriptions
+	byKey, byDirectory index
 	// unread subscriptions may have changes to take. The others have had every published one.
 	unread subscriptions
 	// awaitingProgress subscriptions are woken whenever published rises.
 	awaitingProgress subscriptions
+
+	// caches has the subscriptions of watch caches, by their resource's directory. Gets and updates
+	// look there, so it has a lock of its own, which is taken before mu.
+	cachesMu sync.RWMutex
+	caches   index
 }
 
 type subscriptions map[*subscription]struct{}
 
+// index files subscriptions under a key or a directory.
+type index map[string]subscriptions
+
+func (x index) add(name string, sub *subscription) {
+	if x[name] == nil {
+		x[name] = subscriptions{}
+	}
+	x[name][sub] = struct{}{}
+}
+
+func (x index) remove(name string, sub *subscription) {
+	delete(x[name], sub)
+	if len(x[name]) == 0 {
+		delete(x, name)
+	}
+}
+
 func newBroadcaster(config Config, m *metrics.Set, await func(revision.Revision)) *broadcaster {
 	return &broadcaster{
 		limit: config.HistoryBytes, progressInterval: config.ProgressInterval, metrics: m, await: await,
-		byKey: map[string]subscriptions{}, byDirectory: map[string]subscriptions{},
+		byKey: index{}, byDirectory: index{}, caches: index{},
 		unread: subscriptions{}, awaitingProgress: subscriptions{},
 	}
 }
@@ -195,7 +219,7 @@ func (b *broadcaster) reserve(least, most int64) int64 {
 func (b *broadcaster) HurryCaches(directory string, current revision.Revision) {
 	behind := false
 	b.eachCache(directory, func(sub *subscription) {
-		if sub.reported < current {
+		if revision.Revision(sub.reported.Load()) < current {
 			behind = true
 			sub.awaitProgress(current, false)
 		}
@@ -211,14 +235,11 @@ func (b *broadcaster) HasCache(directory string, client net.Conn) (found bool) {
 	return found
 }
 
-// eachCache holds the lock while it visits.
 func (b *broadcaster) eachCache(directory string, visit func(*subscription)) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	for sub := range b.byDirectory[directory] {
-		if sub.forCache() {
-			visit(sub)
-		}
+	b.cachesMu.RLock()
+	defer b.cachesMu.RUnlock()
+	for sub := range b.caches[directory] {
+		visit(sub)
 	}
 }
 
@@ -227,27 +248,23 @@ func (b *broadcaster) Subscribe(watch engine.Watch, forCache bool, client net.Co
 	return b.subscribe(watch, forCache, "", client)
 }
 
-// subscribe takes the directory of the watch's resource, if that is known. A watch cache is filed
-// there, where HurryCaches looks for it, even if it watches only a part of the resource.
+// subscribe takes the directory of the watch's resource, if that is known.
 func (b *broadcaster) subscribe(watch engine.Watch, forCache bool, resource string, client net.Conn) *subscription {
-	sub := &subscription{broadcaster: b, watch: watch, client: client, reported: watch.After, woken: make(chan struct{}, 1)}
-	switch {
-	case forCache && resource != "" && table.Prefix(resource).Covers(watch.Keys):
-		sub.index, sub.filedAs = b.byDirectory, resource
-	case watch.Keys == table.Single(watch.Keys.Start):
+	sub := &subscription{broadcaster: b, watch: watch, client: client, woken: make(chan struct{}, 1)}
+	sub.reported.Store(int64(watch.After))
+	sub.index, sub.filedAs = b.byDirectory, directoryOf(watch.Keys)
+	if watch.Keys == table.Single(watch.Keys.Start) {
 		sub.index, sub.filedAs = b.byKey, watch.Keys.Start
-	default:
-		sub.index, sub.filedAs = b.byDirectory, directoryOf(watch.Keys)
 	}
 	if forCache {
-		sub.ticks = time.Tick(b.progressInterval)
+		sub.ticks, sub.resource = time.Tick(b.progressInterval), cmp.Or(resource, sub.filedAs)
+		b.cachesMu.Lock()
+		defer b.cachesMu.Unlock()
+		b.caches.add(sub.resource, sub)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if sub.index[sub.filedAs] == nil {
-		sub.index[sub.filedAs] = subscriptions{}
-	}
-	sub.index[sub.filedAs][sub] = struct{}{}
+	sub.index.add(sub.filedAs, sub)
 	sub.moveTo(watch.Since)
 	return sub
 }
@@ -269,12 +286,16 @@ type subscription struct {
 	watch       engine.Watch
 	// client is the watch's connection to the endpoint, or nil in the library.
 	client  net.Conn
-	index   map[string]subscriptions
+	index   index
 	filedAs string
 	// woken has a value whenever take may have something to return.
 	woken chan struct{}
 	// ticks is nil unless the watch wants regular progress, which only a watch cache does.
 	ticks <-chan time.Time
+	// resource is where a watch cache is filed among the caches.
+	resource string
+	// reported is the revision of the last change or progress that was taken. It is written under the broadcaster's lock.
+	reported atomic.Int64
 
 	// These belong to the goroutine that calls Next. replay is nil unless the watch is behind the history.
 	buffer [takeLimit]table.Change
@@ -286,8 +307,6 @@ type subscription struct {
 	// Unless unread is set, so has every one that has been published.
 	position revision.Revision
 	unread   bool
-	// reported is the revision of the last change or progress that was taken.
-	reported revision.Revision
 	// Progress is reported until it has reached goal. If it was requested, the last report comes even if it is no news.
 	goal      revision.Revision
 	requested bool
@@ -349,7 +368,8 @@ func (s *subscription) takeChanges() ([]table.Change, error) {
 		}
 		s.position = change.Revision
 		if wanted {
-			changes, s.reported = append(changes, change.Change), change.Revision
+			changes = append(changes, change.Change)
+			s.reported.Store(int64(change.Revision))
 		}
 	}
 	if i < len(b.history) {
@@ -367,7 +387,7 @@ func (s *subscription) takeProgress() revision.Revision {
 	if s.goal == 0 && !s.requested || b.published < s.watch.After {
 		return 0
 	}
-	due := b.published > s.reported
+	due := int64(b.published) > s.reported.Load()
 	if b.published >= s.goal {
 		due = due || s.requested
 		s.goal, s.requested = 0, false
@@ -376,7 +396,7 @@ func (s *subscription) takeProgress() revision.Revision {
 	if !due {
 		return 0
 	}
-	s.reported = b.published
+	s.reported.Store(int64(b.published))
 	return b.published
 }
 
@@ -399,26 +419,24 @@ func (s *subscription) PutBack(first revision.Revision) {
 	clear(s.buffer[slices.IndexFunc(s.buffer[:], func(change table.Change) bool { return change.Revision == first }):])
 	s.broadcaster.mu.Lock()
 	defer s.broadcaster.mu.Unlock()
-	s.reported = min(s.reported, first-1)
+	s.reported.Store(min(s.reported.Load(), int64(first-1)))
 	s.moveTo(first - 1)
 }
 
 // RequestProgress asks for progress up to goal, or with zero for one report.
-func (s *subscription) RequestProgress(goal revision.Revision) {
-	s.broadcaster.mu.Lock()
-	defer s.broadcaster.mu.Unlock()
-	s.awaitProgress(goal, true)
-}
+func (s *subscription) RequestProgress(goal revision.Revision) { s.awaitProgress(goal, true) }
 
 // Close must be the last call.
 func (s *subscription) Close() {
 	b := s.broadcaster
+	if s.forCache() {
+		b.cachesMu.Lock()
+		defer b.cachesMu.Unlock()
+		b.caches.remove(s.resource, s)
+	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	delete(s.index[s.filedAs], s)
-	if len(s.index[s.filedAs]) == 0 {
-		delete(s.index, s.filedAs)
-	}
+	s.index.remove(s.filedAs, s)
 	delete(b.unread, s)
 	delete(b.awaitingProgress, s)
 }
@@ -430,8 +448,9 @@ func (s *subscription) moveTo(position revision.Revision) {
 	s.wake()
 }
 
-// awaitProgress needs the lock.
 func (s *subscription) awaitProgress(goal revision.Revision, requested bool) {
+	s.broadcaster.mu.Lock()
+	defer s.broadcaster.mu.Unlock()
 	s.goal, s.requested = max(s.goal, goal), s.requested || requested
 	s.broadcaster.awaitingProgress[s] = struct{}{}
 	s.wake()

@@ -54,7 +54,7 @@ func (s *store) GetCurrentResourceVersion(ctx context.Context) (uint64, error) {
 }
 
 func (s *store) RequestWatchProgress(context.Context) error {
-	s.backend.broadcaster.eachCache(s.directory, func(sub *subscription) { sub.awaitProgress(0, true) })
+	s.backend.broadcaster.eachCache(s.directory, func(sub *subscription) { sub.RequestProgress(0) })
 	return nil
 }
 

@@ -60,7 +60,7 @@ func skipLooseKeys(ctx context.Context, i *engine.Inspection, key string) (segme
 	if table.FirstSegment(key) == "" {
 		return "/", table.Single(key).End, nil
 	}
-	segment = "/" + table.FirstSegment(key) + "/"
+	segment = table.TenantPrefix(table.FirstSegment(key))
 	rest := table.Prefix(segment).After(key)
 	for row, err := range i.Present.Rows(ctx, rest) {
 		if err != nil || kubekeys.ClusterByKey(row.Key) != "" {
@@ -147,7 +147,7 @@ func checkWhole(ctx context.Context, i *engine.Inspection, recorded []engine.Rec
 
 // CheckOwn refuses a row which shows that a cluster without a record was stored inside the inspected one.
 func CheckOwn(i *engine.Inspection, row *table.Row) error {
-	if inner := kubekeys.ClusterByNamespace(row.Key, row.Value); len(inner) > len(i.Prefix) && !i.Record().Tenant {
+	if inner := kubekeys.ClusterProvenBy(row.Key, row.Value); len(inner) > len(i.Prefix) && !i.Record().Tenant {
 		return errContains(i.Prefix, inner)
 	}
 	return nil

@@ -25,7 +25,7 @@ func (i *Inspection) Open(ctx context.Context) (Record, error) {
 // AddTenant makes the inspected prefix a tenant's, with the keys that it has. If it is dropped or
 // damaged, that begins a new life. It changes nothing if the tenant has these settings already.
 func (i *Inspection) AddTenant(ctx context.Context, settings Settings) (Record, error) {
-	if err := i.otherWork(); err != nil {
+	if err := i.OtherWork(); err != nil {
 		return i.Record(), err
 	}
 	if err := i.checkKeysFit(ctx, settings.OwnKeys); err != nil {
@@ -122,22 +122,11 @@ func (i *Inspection) change(ctx context.Context, e event) (Record, error) {
 		return seen, err
 	}
 	if seen.State == Vacant && after.State != Vacant || after.Tenant && !seen.Tenant {
-		if err := i.makeRoom(ctx, after); err != nil {
+		if err := i.checkNewRecord(ctx, after); err != nil {
 			return seen, err
 		}
 	}
 	return i.engine.apply(ctx, seen, e)
-}
-
-// makeRoom refuses a new record that would overlap another cluster. A tenant may take in one
-// cluster, as apiservers with the prefix /blue/registry can become the tenant blue.
-func (i *Inspection) makeRoom(ctx context.Context, r Record) error {
-	others := records(i.Reserved()).except(i.Prefix)
-	if r.Tenant && len(others) == 1 && others[0].State == Serving && r.keys().Covers(others[0].keys()) {
-		_, err := i.engine.apply(ctx, others[0], joinTenant{})
-		return err
-	}
-	return i.CheckApart(ctx, i.Prefix)
 }
 
 // apply stores the record that follows an event, unless the row has changed since seen was read.

@@ -15,7 +15,7 @@ import (
 // This file says which cluster a key belongs to, and keeps clusters from overlapping.
 //
 // A cluster gets its record when a server starts on it, or when one of its Namespaces is written.
-// Data may be older than that, or come from a file, so a prefix with a built-in Namespace counts too.
+// Data may be older than that, or come from a file, so a prefix with the built-in keys counts too.
 
 // ErrOverlap refuses what would make one cluster inside another.
 var ErrOverlap = errors.New("the prefixes of two clusters cannot overlap")
@@ -29,56 +29,94 @@ func (i *Inspection) ClusterOf(ctx context.Context, recorded []Record, key strin
 		}
 		found = r.Prefix
 	}
-	var namespaces []string
+	var builtIn []string
 	for _, directory := range directoriesOf(key, 0) {
 		if len(directory) > len(found) {
-			namespaces = append(namespaces, kubekeys.BuiltInNamespaces(directory)...)
+			builtIn = append(builtIn, kubekeys.BuiltInKeys(directory)...)
 		}
 	}
-	if namespaces == nil {
+	if builtIn == nil {
 		return found, nil
 	}
-	rows, err := i.engine.store.RowsAt(ctx, i.Present.Timestamp(), slices.Clone(namespaces), "clusters")
-	for _, key := range namespaces {
+	rows, err := i.engine.store.RowsAt(ctx, i.Present.Timestamp(), slices.Clone(builtIn), "clusters")
+	for _, key := range builtIn {
 		if row := rowOf(rows, key); row != nil {
 			// A Namespace may be encrypted. Then only its key tells, and the widest prefix wins.
-			found = cmp.Or(kubekeys.ClusterByNamespace(key, row.Value), found, kubekeys.ClusterByKey(key))
+			found = cmp.Or(kubekeys.ClusterProvenBy(key, row.Value), found, kubekeys.ClusterByKey(key))
 		}
 	}
 	return found, err
 }
 
 // Around returns the cluster that contains the prefix, or "". It ignores the prefix's own
-// record, so it returns the prefix itself only if that has a built-in Namespace.
+// record, so it returns the prefix itself only if that has the built-in keys.
 func (i *Inspection) Around(ctx context.Context) (string, error) {
 	return i.ClusterOf(ctx, i.records.except(i.Prefix).where(Record.IsCluster), i.Prefix)
 }
 
-// Reserved returns the records that keep other clusters off their prefix: those in use, and
-// those dropped, which can come back. A dropped one gives way to a cluster that is around it already.
-func (i *Inspection) Reserved() []Record {
-	return i.records.where(func(r Record) bool {
-		return r.IsCluster() || r.State == Dropped && !slices.ContainsFunc(i.records.above(r.Prefix), Record.IsCluster)
-	})
+// Reserved returns the records that keep other clusters off their prefix: those in use, and those
+// dropped, which can come back. It leaves out those that are only a part of a cluster around them.
+func (i *Inspection) Reserved() (reserved []Record) {
+	var outer *Record
+	for _, r := range i.records {
+		inside := outer != nil && strings.HasPrefix(r.Prefix, outer.Prefix)
+		switch {
+		case r.State == Vacant:
+		case !inside:
+			reserved, outer = append(reserved, r), &r
+		case r.State == Serving && outer.includes(r.Prefix), r.State == Dropped && outer.IsCluster():
+		default:
+			reserved = append(reserved, r)
+		}
+	}
+	return reserved
+}
+
+// overlapping returns the other clusters around and within the prefix, unless that is a cluster already.
+// Of those within it that have no record, it finds only the one with the first key.
+func (i *Inspection) overlapping(ctx context.Context) (records, error) {
+	around, err := i.Around(ctx)
+	if err != nil || around == i.Prefix {
+		return nil, err
+	}
+	first, err := i.Present.First(ctx, table.Prefix(i.Prefix))
+	within := ""
+	if first != nil {
+		within, err = i.ClusterOf(ctx, nil, first.Key)
+	}
+	others := records(i.Reserved()).except(i.Prefix)
+	for _, prefix := range []string{around, within} {
+		// A tenant named "namespaces" could make the root look like a cluster.
+		if len(prefix) > len("/") && prefix != i.Prefix && others.at(prefix).State == Vacant {
+			others = append(others, Record{Prefix: prefix, State: Serving})
+		}
+	}
+	return others, err
 }
 
 // CheckApart refuses new clusters, at the prefix or within it, that would overlap one which is there.
-// Whatever lies within a tenant is the tenant's own.
 func (i *Inspection) CheckApart(ctx context.Context, clusters ...string) error {
-	around, err := i.Around(ctx)
-	if err != nil || around == i.Prefix {
+	others, err := i.overlapping(ctx)
+	return cmp.Or(err, others.refuseOverlap(clusters...))
+}
+
+// checkNewRecord is CheckApart for the prefix's own next record. A tenant may take in one
+// cluster, as apiservers with the prefix /blue/registry can become the tenant blue.
+func (i *Inspection) checkNewRecord(ctx context.Context, r Record) error {
+	others, err := i.overlapping(ctx)
+	if r.Tenant && len(others) == 1 && others[0].State == Serving && strings.HasPrefix(others[0].Prefix, r.Prefix) {
 		return err
 	}
-	existing := records(i.Reserved()).except(i.Prefix)
-	if around != "" && existing.at(around).State == Vacant {
-		existing = append(existing, Record{Prefix: around, State: Serving})
-	}
-	for _, other := range existing {
+	return cmp.Or(err, others.refuseOverlap(r.Prefix))
+}
+
+func (rs records) refuseOverlap(clusters ...string) error {
+	for _, other := range rs {
 		for _, cluster := range clusters {
-			inside := strings.HasPrefix(cluster, other.Prefix)
+			inside, around := strings.HasPrefix(cluster, other.Prefix), strings.HasPrefix(other.Prefix, cluster)
 			switch {
-			case !other.keys().Overlaps(table.Prefix(cluster)), slices.Contains(clusters, other.Prefix):
-			case inside && other.includes(cluster):
+			case !inside && !around, slices.Contains(clusters, other.Prefix):
+			case inside && other.includes(cluster), other.State == Serving && kubekeys.IsGroupIn(cluster, other.Prefix):
 			case inside:
 				return fmt.Errorf("%w, and %s lies inside the cluster %s; choose another prefix", ErrOverlap, cluster, other.Prefix)
 			default:
@@ -89,7 +127,7 @@ func (i *Inspection) CheckApart(ctx context.Context, clusters ...string) error {
 	return nil
 }
 
-// includes reports whether a server with a prefix, at the record's or within it, is this cluster's client and not another cluster.
+// includes reports whether a prefix, at the record's or within it, is a part of this cluster and never one of its own.
 func (r Record) includes(prefix string) bool {
 	return prefix == r.Prefix || r.Tenant || kubekeys.IsGroupIn(r.Prefix, prefix)
 }

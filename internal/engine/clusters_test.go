@@ -61,7 +61,7 @@ func TestNamespaceIsKnownInBothOfKubernetesEncodings(t *testing.T) {
 	for _, encoder := range []runtime.Encoder{protobuf.NewSerializer(nil, nil), json.NewSerializerWithOptions(json.DefaultMetaFactory, nil, nil, json.SerializerOptions{})} {
 		value, err := runtime.Encode(encoder, namespace)
 		require.NoError(t, err)
-		require.Equal(t, "/outer/inner/", kubekeys.ClusterByNamespace("/outer/inner/namespaces/default", value))
+		require.Equal(t, "/outer/inner/", kubekeys.ClusterProvenBy("/outer/inner/namespaces/default", value))
 	}
 }
 
@@ -97,6 +97,9 @@ var waysIn = map[string]func(d database, prefix string) error{
 	"endpoint": func(d database, prefix string) error {
 		return d.create(d.Engine.Cluster(""), prefix+"namespaces/shop", namespaceValue)
 	},
+	"encrypted": func(d database, prefix string) error {
+		return d.create(d.Engine.Cluster(""), prefix+"services/specs/default/kubernetes", "k8s:enc:")
+	},
 }
 
 func TestNoClusterBeginsInsideOrAroundAnother(t *testing.T) {
@@ -109,10 +112,12 @@ func TestNoClusterBeginsInsideOrAroundAnother(t *testing.T) {
 					require.Equal(d, engine.Serving, d.Inspect(prefix).Record().State)
 				}
 				d.drop("/gone/a/")
+				d.putUnguarded("/imported/a/namespaces/default", "k8s:enc:")
 				written := len(d.fake.Log())
 				for prefix, want := range map[string]string{
 					"/team/a/inner/": "/team/a/inner/ lies inside the cluster /team/a/",
 					"/old/inner/":    "/old/inner/ lies inside the cluster /old/",
+					"/imported/":     "/imported/ contains the cluster /imported/a/",
 					"/team/":         "/team/ contains the cluster /team/a/",
 					"/gone/":         "/gone/ contains the cluster /gone/a/, which is dropped",
 				} {
@@ -135,13 +140,15 @@ func TestServersWithinATenantOrAGroupBelongToTheClusterAround(t *testing.T) {
 			simulate(t, func(d database) {
 				d.put(d.Engine.Cluster("/registry/"), "/registry/key")
 				d.put(d.Engine.Tenant("blue"), "/blue/key")
-				for _, prefix := range []string{"/registry/wardle.example.com/", "/blue/registry/", "/green/registry/"} {
+				for _, prefix := range []string{"/registry/wardle.example.com/", "/blue/registry/", "/green/registry/wardle.example.com/", "/green/registry/"} {
 					require.NoError(d, begin(d, prefix))
 				}
 				// The last of them then moves behind the endpoint, as a tenant.
 				d.put(d.Engine.Tenant("green"), "/green/registry/later")
 				require.Equal(d, []string{"/blue/ serving", "/green/ serving", "/registry/ serving"}, d.states())
-				require.NoError(d, clusters.CheckWhole(d.Context(), d.Inspect("/green/")))
+				for _, prefix := range []string{"/blue/", "/green/", "/registry/"} {
+					require.NoError(d, clusters.CheckWhole(d.Context(), d.Inspect(prefix)))
+				}
 			})
 		})
 	}
@@ -190,4 +197,12 @@ func TestProcessThatFreezesWhileItMigratesClosesNoFinishedImport(t *testing.T) {
 			require.False(d, d.Busy("/a/"), delay)
 		})
 	}
+}
+
+func TestNoTenantsKeysKeepAnotherFromBeginning(t *testing.T) {
+	simulate(t, func(d database) {
+		require.NoError(d, d.create(d.Engine.Tenant("namespaces"), "/namespaces/default", namespaceValue))
+		require.NoError(d, d.create(d.Engine.Tenant("services"), "/services/specs/default/kubernetes", ""))
+		d.put(d.Engine.Tenant("blue"), "/blue/key")
+	})
 }

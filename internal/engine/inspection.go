@@ -93,8 +93,8 @@ func (i *Inspection) Closed() *Record {
 	return nil
 }
 
-// otherWork returns the error of unfinished work that overlaps the prefix, and is not on the prefix itself.
-func (i *Inspection) otherWork() error { return i.records.except(i.Prefix).refusal(Record.Unfinished) }
+// OtherWork returns the error of unfinished work that overlaps the prefix, and is not on the prefix itself.
+func (i *Inspection) OtherWork() error { return i.records.except(i.Prefix).refusal(Record.Unfinished) }
 
 // Keyspace is that of the tenant within which the prefix lies, if there is one.
 func (i *Inspection) Keyspace() table.Keyspace {

@@ -122,16 +122,6 @@ func (e clientWrite) follow(r Record) (Record, error) {
 	return r, nil
 }
 
-// joinTenant makes a cluster a part of the tenant that is being added around it.
-type joinTenant struct{}
-
-func (joinTenant) meets(s State) bool { return s == Serving }
-
-func (joinTenant) follow(r Record) (Record, error) {
-	r.State = Vacant
-	return r, nil
-}
-
 // open is the operator's command.
 type open struct{ repairing }
 

@@ -50,7 +50,6 @@ var outcomes = []struct {
 	{clientWrite{tenant: true}, byClient, "S  S  -  -  -  -  -  -  -  -  -"},
 	{clientWrite{}, byClient, "S  S  -  -  -  -  -  -  -  -  -"},
 	{clientWrite{administers: true}, byClient, "S  S  -  -  -  -  -  -  -  -  S*?"},
-	{joinTenant{}, byClient, "-  V  -  -  -  -  -  -  -  -  -"},
 	{setGrant{grant: Granted}, byManager, "S  S  -  -  -  -  -  -  -  -  S*?"},
 	{setGrant{grant: Ungranted}, byManager, "S  S  -  -  -  -  -  -  -  -  S*?"},
 	{setGrant{grant: Removed}, byManager, "S  S  -  -  -  -  -  -  -  -  S*?"},

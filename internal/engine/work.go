@@ -29,7 +29,7 @@ type Work struct {
 // Claim begins work on the prefix, or takes over that which the inspection saw. It fails with ErrTakenOver
 // if the prefix has changed hands since. saved is nil unless an import's file describes the prefix.
 func (i *Inspection) Claim(ctx context.Context, work State, notes Notes, saved *Saved) (*Work, error) {
-	if err := i.otherWork(); err != nil {
+	if err := i.OtherWork(); err != nil {
 		return nil, err
 	}
 	seen := i.Record()
@@ -53,7 +53,7 @@ func (i *Inspection) Claim(ctx context.Context, work State, notes Notes, saved *
 	if err != nil {
 		return nil, err
 	}
-	if err := now.otherWork(); err != nil {
+	if err := now.OtherWork(); err != nil {
 		return nil, errors.Join(err, w.Withdraw(ctx))
 	}
 	return w, nil

@@ -62,9 +62,9 @@ func (c *Cluster) guarded(w table.Write, account *usage.Account) (table.Write, e
 	governed, err := c.confine(table.Single(w.Key))
 	w.Flow = cmp.Or(c.flow, w.Flow)
 	w.Guard.Keys = c.recordKeys(governed.Start)
-	// A client that names no prefix shows it by writing a Namespace.
+	// A client that names no prefix shows it by writing a Namespace, or the Service "kubernetes".
 	cluster := c.prefix
-	if shown := kubekeys.ClusterByNamespace(w.Key, w.Value); cluster == "" && slices.Contains(w.Guard.Keys, table.RecordPrefix+shown) {
+	if shown := kubekeys.ClusterProvenBy(w.Key, w.Value); cluster == "" && slices.Contains(w.Guard.Keys, table.RecordPrefix+shown) {
 		cluster = shown
 	}
 	w.Guard.Check = func(rows []table.Row, current *table.Row) error {

@@ -42,12 +42,12 @@ func ResourceOf(relativeKey string) Resource {
 			return resource
 		}
 	}
-	segments := strings.SplitN(relativeKey, "/", 3)
+	first, rest, _ := strings.Cut(relativeKey, "/")
 	// The group of a custom resource always has a dot.
-	if len(segments) == 3 && strings.Contains(segments[0], ".") {
-		return Resource{Name: segments[1] + "." + segments[0], Path: segments[0] + "/" + segments[1]}
+	if plural, _, nested := strings.Cut(rest, "/"); nested && strings.Contains(first, ".") {
+		return Resource{Name: plural + "." + first, Path: relativeKey[:len(first)+1+len(plural)]}
 	}
-	return Resource{Name: segments[0], Path: segments[0]}
+	return Resource{Name: first, Path: first}
 }
 
 // Split is ResourceOf, and also returns the object's namespace, if it has one, and its name.

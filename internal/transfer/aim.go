@@ -34,10 +34,8 @@ func newImportJob(ctx context.Context, database *engine.Engine, source Source, o
 	if err != nil {
 		return nil, err
 	}
-	for _, work := range j.target.Unfinished() {
-		if work.Prefix != j.target.Prefix {
-			return nil, work.Unfinished()
-		}
+	if err := j.target.OtherWork(); err != nil {
+		return nil, err
 	}
 	if err := j.checkLeftOut(ctx, source); err != nil {
 		return nil, err
@@ -235,8 +233,8 @@ func partOfCluster(ctx context.Context, source Source, prefix string) (string, e
 		if cluster == defaultPrefix {
 			return part, nil
 		}
-		for _, namespace := range kubekeys.BuiltInNamespaces(cluster) {
-			count, err := source.Count(ctx, table.Single(namespace))
+		for _, key := range kubekeys.BuiltInKeys(cluster) {
+			count, err := source.Count(ctx, table.Single(key))
 			if count > 0 || err != nil {
 				return part, err
 			}

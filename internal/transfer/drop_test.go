@@ -82,3 +82,10 @@ func TestDropTakesOnlyOneWholeCluster(t *testing.T) {
 	_, err = PlanDrop(t.Context(), store.Inspect("/"))
 	require.ErrorContains(t, err, "one cluster at a time")
 }
+
+func TestDropSparesAnEncryptedClusterThatWasStoredInside(t *testing.T) {
+	store := newFakeStore(t)
+	fill(t, store, append(cluster("/registry/", 1), table.Row{Key: "/registry/inner/services/specs/default/kubernetes", Value: []byte("k8s:enc:")}))
+	_, err := PlanDrop(t.Context(), store.Inspect("/registry/"))
+	require.ErrorContains(t, err, `contains the cluster "/registry/inner/"`)
+}

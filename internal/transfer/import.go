@@ -198,7 +198,7 @@ func (j *importJob) survey(ctx context.Context, source Source) (_ Contents, hear
 		}
 		found.add(entry.Key, entry.Value)
 		seen.noteHeartbeat(j.keys.original(entry.Key), &entry)
-		if cluster := kubekeys.ClusterByNamespace(entry.Key, entry.Value); cluster != "" && !slices.Contains(j.clusters, cluster) {
+		if cluster := kubekeys.ClusterProvenBy(entry.Key, entry.Value); cluster != "" && !slices.Contains(j.clusters, cluster) {
 			j.clusters = append(j.clusters, cluster)
 		}
 		if mustBeOne {

@@ -141,6 +141,7 @@ func TestAccountIsFreedWhenItsTenantGoes(t *testing.T) {
 			r.record(Tenant{Name: name, InUse: true})
 		}
 		m.Account("never-added")
+		time.Sleep(reportPeriod)
 		r.record(Tenant{Name: "gone"})
 		time.Sleep(3 * reportPeriod)
 		m.mu.Lock()
@@ -150,6 +151,11 @@ func TestAccountIsFreedWhenItsTenantGoes(t *testing.T) {
 
 		r.record(Tenant{Name: "gone", InUse: true})
 		require.EqualValues(r, 1, m.Report(r.Context(), "gone", 0).Objects, "one that returns is counted again")
+		r.write(table.Write{Key: "/gone/another"})
+		time.Sleep(3 * reportPeriod)
+		stored, err := r.store.Get(r.Context(), table.UsagePrefix+"gone")
+		require.NoError(r, err)
+		require.EqualValues(r, 2, DecodeReport(stored.Value).Objects, "and its old report is replaced")
 	})
 }
 

@@ -42,9 +42,21 @@ func (m *Meter) PublishReports(ctx context.Context, store *kv.Store) {
 		}
 		values.replace(shown, store.Database())
 		shown = values
-		// A conflict means that another replica has been quicker.
-		if _, err := store.WriteAll(ctx, writes); err != nil && ctx.Err() == nil {
+		results, err := store.WriteAll(ctx, writes)
+		if err != nil && ctx.Err() == nil {
 			store.Log().Failure(err, "The usage of the tenants could not be stored")
+		}
+		m.noteConflicts(results)
+	}
+}
+
+// noteConflicts learns of the reports that are in the way: another replica's, or one from before the account was opened.
+func (m *Meter) noteConflicts(results []table.Result) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, result := range results {
+		if result.Current != nil {
+			m.noteRow(*result.Current)
 		}
 	}
 }
