@@ -92,6 +92,8 @@ func TestRowsOfEarlyReleasesBecomeRecords(t *testing.T) {
 				_, err := transfer.Abort(t.Context(), database.Engine, "/", progress.Silent{})
 				require.NoError(t, err)
 			} else {
+				_, err := transfer.PlanUndo(t.Context(), database.Inspect("/half/"), 0, nil)
+				require.ErrorContains(t, err, "finish it with `spannerstore drop --prefix /half/`, after which `spannerstore restore --prefix /half/ --at TIME`")
 				plan, err := transfer.PlanDrop(t.Context(), database.Inspect("/half/"))
 				require.NoError(t, err)
 				require.NoError(t, transfer.Drop(t.Context(), database.Engine, plan, 0, progress.Silent{}))

@@ -15,14 +15,17 @@ func (e *ClosedError) Error() string {
 	case Importing:
 		return fmt.Sprintf("an import into %s is unfinished; %s, or remove it with %s", e.Prefix, e.howToFinish(), AbortCommand(e.Prefix))
 	case Dropping:
-		return fmt.Sprintf("a drop of %s is unfinished; finish it with `spannerstore drop --prefix %[1]s`, or undo it with `spannerstore restore %s`", e.Prefix, e.flag())
+		if e.DroppedAt == 0 {
+			return fmt.Sprintf("a drop of %s is unfinished; finish it with `spannerstore drop --prefix %[1]s`, after which `%s` can undo it", e.Prefix, e.UndoCommand())
+		}
+		return fmt.Sprintf("a drop of %s is unfinished; finish it with `spannerstore drop --prefix %[1]s`, or undo it with `%s`", e.Prefix, e.UndoCommand())
 	case Restoring:
 		return fmt.Sprintf("the undoing of the drop of %s is unfinished; finish it with `spannerstore restore %s`, or give it up with `spannerstore drop %[2]s`", e.Prefix, e.flag())
 	case Dropped:
 		if !e.Undoable() {
 			return fmt.Sprintf("%s has been dropped; begin a new cluster there with `spannerstore open %s`", e.Prefix, e.flag())
 		}
-		return fmt.Sprintf("%s has been dropped; undo that with `spannerstore restore %s`, or begin a new cluster there with `spannerstore open %[2]s`", e.Prefix, e.flag())
+		return fmt.Sprintf("%s has been dropped; undo that with `%s`, or begin a new cluster there with `spannerstore open %s`", e.Prefix, e.UndoCommand(), e.flag())
 	case Damaged:
 		return fmt.Sprintf("the record of %s is damaged, so no client is served there; replace it with `spannerstore open --prefix %[1]s`, "+
 			"or for a tenant with `spannerstore tenant add` and its settings", e.Prefix)
@@ -55,6 +58,14 @@ func AbortCommand(prefix string) string {
 		return "`spannerstore import --abort --tenant " + table.FirstSegment(prefix) + "`"
 	}
 	return "`spannerstore import --abort --prefix " + prefix + "`"
+}
+
+// UndoCommand returns the command that undoes a drop of the prefix. An earlier release or a manager has left no time of its own.
+func (r Record) UndoCommand() string {
+	if r.Closed() != nil && r.DroppedAt == 0 {
+		return "spannerstore restore " + r.flag() + " --at TIME"
+	}
+	return "spannerstore restore " + r.flag()
 }
 
 // flag returns how a command is told of the record's prefix.

@@ -64,7 +64,8 @@ func (i *Inspection) Reserved() (reserved []Record) {
 		case r.State == Vacant:
 		case !inside:
 			reserved, outer = append(reserved, r), &r
-		case r.State == Serving && outer.includes(r.Prefix), r.State == Dropped && outer.IsCluster():
+		case r.State == Serving && (outer.Tenant || kubekeys.IsGroupIn(outer.Prefix, r.Prefix)):
+		case r.State == Dropped && outer.IsCluster():
 		default:
 			reserved = append(reserved, r)
 		}
@@ -74,17 +75,27 @@ func (i *Inspection) Reserved() (reserved []Record) {
 
 // overlapping returns the other clusters around and within the prefix, unless that is a cluster already.
 // Of those within it that have no record, it finds only the one with the first key.
-func (i *Inspection) overlapping(ctx context.Context) (records, error) {
+func (i *Inspection) overlapping(ctx context.Context) (others records, err error) {
 	around, err := i.Around(ctx)
 	if err != nil || around == i.Prefix {
 		return nil, err
+	}
+	for _, r := range records(i.Reserved()).except(i.Prefix) {
+		// An aggregated apiserver that has started first is no cluster, as it has none of the built-in keys.
+		if r.State == Serving && kubekeys.IsGroupIn(i.Prefix, r.Prefix) {
+			if shown, err := i.ClusterOf(ctx, nil, r.Prefix); err != nil {
+				return nil, err
+			} else if shown != r.Prefix {
+				continue
+			}
+		}
+		others = append(others, r)
 	}
 	first, err := i.Present.First(ctx, table.Prefix(i.Prefix))
 	within := ""
 	if first != nil {
 		within, err = i.ClusterOf(ctx, nil, first.Key)
 	}
-	others := records(i.Reserved()).except(i.Prefix)
 	for _, prefix := range []string{around, within} {
 		// A tenant named "namespaces" could make the root look like a cluster.
 		if len(prefix) > len("/") && prefix != i.Prefix && others.at(prefix).State == Vacant {
@@ -100,12 +111,17 @@ func (i *Inspection) CheckApart(ctx context.Context, clusters ...string) error {
 	return cmp.Or(err, others.refuseOverlap(clusters...))
 }
 
-// checkNewRecord is CheckApart for the prefix's own next record. A tenant may take in one
-// cluster, as apiservers with the prefix /blue/registry can become the tenant blue.
+// checkNewRecord is CheckApart for the prefix's own next record.
 func (i *Inspection) checkNewRecord(ctx context.Context, r Record) error {
 	others, err := i.overlapping(ctx)
-	if r.Tenant && len(others) == 1 && others[0].State == Serving && strings.HasPrefix(others[0].Prefix, r.Prefix) {
-		return err
+	if len(others) == 1 && others[0].State == Serving {
+		// Apiservers with the prefix /blue/registry can become the tenant blue.
+		takesIn := r.Tenant && strings.HasPrefix(others[0].Prefix, r.Prefix)
+		// An aggregated apiserver needs a record of its own only if its cluster has none.
+		aggregated := others[0].written == 0 && kubekeys.IsGroupIn(others[0].Prefix, r.Prefix)
+		if takesIn || aggregated {
+			return err
+		}
 	}
 	return cmp.Or(err, others.refuseOverlap(r.Prefix))
 }
@@ -115,8 +131,7 @@ func (rs records) refuseOverlap(clusters ...string) error {
 		for _, cluster := range clusters {
 			inside, around := strings.HasPrefix(cluster, other.Prefix), strings.HasPrefix(other.Prefix, cluster)
 			switch {
-			case !inside && !around, slices.Contains(clusters, other.Prefix):
-			case inside && other.includes(cluster), other.State == Serving && kubekeys.IsGroupIn(cluster, other.Prefix):
+			case !inside && !around, inside && other.Tenant, slices.Contains(clusters, other.Prefix):
 			case inside:
 				return fmt.Errorf("%w, and %s lies inside the cluster %s; choose another prefix", ErrOverlap, cluster, other.Prefix)
 			default:
@@ -125,9 +140,4 @@ func (rs records) refuseOverlap(clusters ...string) error {
 		}
 	}
 	return nil
-}
-
-// includes reports whether a prefix, at the record's or within it, is a part of this cluster and never one of its own.
-func (r Record) includes(prefix string) bool {
-	return prefix == r.Prefix || r.Tenant || kubekeys.IsGroupIn(r.Prefix, prefix)
 }

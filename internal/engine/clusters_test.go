@@ -62,6 +62,9 @@ func TestNamespaceIsKnownInBothOfKubernetesEncodings(t *testing.T) {
 		value, err := runtime.Encode(encoder, namespace)
 		require.NoError(t, err)
 		require.Equal(t, "/outer/inner/", kubekeys.ClusterProvenBy("/outer/inner/namespaces/default", value))
+		value, err = runtime.Encode(encoder, &corev1.RangeAllocation{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "RangeAllocation"}})
+		require.NoError(t, err)
+		require.Equal(t, "/outer/inner/", kubekeys.ClusterProvenBy("/outer/inner/ranges/servicenodeports", value))
 	}
 }
 
@@ -96,6 +99,9 @@ var waysIn = map[string]func(d database, prefix string) error{
 	"write": func(d database, prefix string) error { return d.create(d.Engine.Cluster(prefix), prefix+"key", "") },
 	"endpoint": func(d database, prefix string) error {
 		return d.create(d.Engine.Cluster(""), prefix+"namespaces/shop", namespaceValue)
+	},
+	"node ports": func(d database, prefix string) error {
+		return d.create(d.Engine.Cluster(""), prefix+"ranges/servicenodeports", `{"kind":"RangeAllocation","apiVersion":"v1"}`)
 	},
 	"encrypted": func(d database, prefix string) error {
 		return d.create(d.Engine.Cluster(""), prefix+"services/specs/default/kubernetes", "k8s:enc:")
@@ -140,7 +146,10 @@ func TestServersWithinATenantOrAGroupBelongToTheClusterAround(t *testing.T) {
 			simulate(t, func(d database) {
 				d.put(d.Engine.Cluster("/registry/"), "/registry/key")
 				d.put(d.Engine.Tenant("blue"), "/blue/key")
-				for _, prefix := range []string{"/registry/wardle.example.com/", "/blue/registry/", "/green/registry/wardle.example.com/", "/green/registry/"} {
+				for _, aggregated := range []string{"/registry/wardle.example.com/", "/green/registry/wardle.example.com/"} {
+					d.put(d.Engine.Cluster(aggregated), aggregated+"flunders/a")
+				}
+				for _, prefix := range []string{"/blue/registry/", "/green/registry/"} {
 					require.NoError(d, begin(d, prefix))
 				}
 				// The last of them then moves behind the endpoint, as a tenant.
@@ -204,5 +213,19 @@ func TestNoTenantsKeysKeepAnotherFromBeginning(t *testing.T) {
 		require.NoError(d, d.create(d.Engine.Tenant("namespaces"), "/namespaces/default", namespaceValue))
 		require.NoError(d, d.create(d.Engine.Tenant("services"), "/services/specs/default/kubernetes", ""))
 		d.put(d.Engine.Tenant("blue"), "/blue/key")
+	})
+}
+
+func TestAWholeClusterDoesNotPassForAnAPIGroup(t *testing.T) {
+	simulate(t, func(d database) {
+		d.put(d.Engine.Cluster("/team/"), "/team/key")
+		for _, client := range []string{"", "/team/prod.example.com/"} {
+			require.ErrorIs(d, d.create(d.Engine.Cluster(client), "/team/prod.example.com/namespaces/default", namespaceValue), engine.ErrOverlap)
+		}
+		require.ErrorIs(d, d.Engine.Cluster("/team/a.b/c/").Enter(d.Context()), engine.ErrOverlap)
+		require.ErrorIs(d, d.Inspect("/team/v1.37/").CheckApart(d.Context(), "/team/v1.37/"), engine.ErrOverlap)
+
+		require.NoError(d, d.create(d.Engine.Cluster(""), "/org/prod.example.com/namespaces/default", namespaceValue))
+		require.ErrorIs(d, d.Engine.Cluster("/org/").Enter(d.Context()), engine.ErrOverlap)
 	})
 }

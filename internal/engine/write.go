@@ -62,14 +62,14 @@ func (c *Cluster) guarded(w table.Write, account *usage.Account) (table.Write, e
 	governed, err := c.confine(table.Single(w.Key))
 	w.Flow = cmp.Or(c.flow, w.Flow)
 	w.Guard.Keys = c.recordKeys(governed.Start)
-	// A client that names no prefix shows it by writing a Namespace, or the Service "kubernetes".
-	cluster := c.prefix
-	if shown := kubekeys.ClusterProvenBy(w.Key, w.Value); cluster == "" && slices.Contains(w.Guard.Keys, table.RecordPrefix+shown) {
-		cluster = shown
+	// A row that proves a cluster needs that cluster's record, whatever prefix its client has named.
+	proven := kubekeys.ClusterProvenBy(w.Key, w.Value)
+	if c.tenant != "" || proven != "" && !slices.Contains(w.Guard.Keys, table.RecordPrefix+proven) {
+		proven = ""
 	}
 	w.Guard.Check = func(rows []table.Row, current *table.Row) error {
 		above := recordsOf(rows, governed)
-		if err := c.mayWrite(above, cluster); err != nil || account == nil {
+		if err := c.mayWrite(above, proven); err != nil || account == nil {
 			return err
 		}
 		c.engine.meter.NoteTenant(above.at(c.prefix).metered())
@@ -78,11 +78,12 @@ func (c *Cluster) guarded(w table.Write, account *usage.Account) (table.Write, e
 	return w, err
 }
 
-// mayWrite judges a write to a cluster, whose prefix is empty if it is not known.
-func (c *Cluster) mayWrite(above records, cluster string) error {
+// mayWrite judges a client's write, which may prove that a prefix is a whole cluster's.
+func (c *Cluster) mayWrite(above records, proven string) error {
 	if err := c.mayRead(above); err != nil || c.commandRule != nil {
 		return err
 	}
+	cluster := cmp.Or(proven, c.prefix)
 	recorded := cluster == ""
 	for _, r := range above {
 		switch {
@@ -91,7 +92,8 @@ func (c *Cluster) mayWrite(above records, cluster string) error {
 		case r.State == Dropped:
 			// Only an administrator comes this far.
 			return &recordDueError{r.Prefix}
-		case r.State == Serving && r.includes(cluster) && (r.Tenant || c.tenant == ""):
+		case r.State != Serving:
+		case r.Tenant, r.Prefix == cluster && c.tenant == "", proven == "" && kubekeys.IsGroupIn(r.Prefix, cluster):
 			recorded = true
 		}
 	}
@@ -112,7 +114,7 @@ func (c *Cluster) Enter(ctx context.Context) error {
 	if err := found.above().refusal(Record.Closed); err != nil || found.Revision == 1 {
 		return err
 	}
-	if errors.As(c.mayWrite(found.above(), c.prefix), new(*recordDueError)) {
+	if errors.As(c.mayWrite(found.above(), ""), new(*recordDueError)) {
 		return c.storeRecord(ctx, c.prefix)
 	}
 	return nil

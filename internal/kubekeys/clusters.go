@@ -2,7 +2,7 @@ package kubekeys
 
 import (
 	"bytes"
-	"slices"
+	"fmt"
 	"strings"
 )
 
@@ -12,9 +12,6 @@ const apiserverService = "services/specs/default/kubernetes"
 
 // builtInKeys are some that every kube-apiserver creates under its prefix.
 var builtInKeys = []string{"namespaces/default", "namespaces/kube-system", apiserverService}
-
-// namespaceStarts begin a stored Namespace, in protobuf and in JSON, and no other object.
-var namespaceStarts = []string{"k8s\x00\n\x0f\n\x02v1\x12\tNamespace", `{"kind":"Namespace","apiVersion":"v1"`}
 
 // BuiltInKeys returns some keys that every cluster with this prefix would have.
 func BuiltInKeys(prefix string) (keys []string) {
@@ -34,24 +31,30 @@ func ClusterByKey(key string) string {
 	return ""
 }
 
-// ClusterProvenBy returns the prefix of the cluster whose Namespace or Service "kubernetes" a row is, or "". A
-// Namespace's key alone proves nothing, as a ConfigMap in a namespace "namespaces" has one like it.
+// ClusterProvenBy returns the prefix of the kube-apiserver that must have written a row, or "". The row is a Namespace,
+// the Service "kubernetes", or the node ports, without which an apiserver does not become ready.
 func ClusterProvenBy(key string, value []byte) string {
 	if strings.HasSuffix(key, apiserverService) {
 		return ClusterByKey(key)
 	}
-	directory, _ := cutLastSegment(key)
-	prefix, found := strings.CutSuffix(directory, "/namespaces")
-	if found && slices.ContainsFunc(namespaceStarts, func(start string) bool { return bytes.HasPrefix(value, []byte(start)) }) {
+	// The key alone proves nothing, as a ConfigMap in a namespace "namespaces" has one like a Namespace's.
+	prefix, resource := cutLastSegment(key[:max(strings.LastIndexByte(key, '/'), 0)])
+	if resource == Namespaces.Path && isCoreKind(value, "Namespace") || resource == "ranges" && isCoreKind(value, "RangeAllocation") {
 		return prefix + "/"
 	}
 	return ""
 }
 
+// isCoreKind reports whether a value starts as an object of a kind in the API version v1 does, in protobuf or in JSON.
+func isCoreKind(value []byte, kind string) bool {
+	inProtobuf := fmt.Appendf(nil, "k8s\x00\n%c\n\x02v1\x12%c%s", len(kind)+6, len(kind), kind)
+	inJSON := fmt.Appendf(nil, `{"kind":%q,"apiVersion":"v1"`, kind)
+	return bytes.HasPrefix(value, inProtobuf) || bytes.HasPrefix(value, inJSON)
+}
+
 // IsGroupIn reports whether prefix is where a cluster keeps an API group, such as /registry/wardle.example.com/.
 // That is the usual --etcd-prefix of an aggregated apiserver.
 func IsGroupIn(cluster, prefix string) bool {
-	rest, within := strings.CutPrefix(prefix, cluster)
-	group, _, _ := strings.Cut(rest, "/")
-	return within && cluster != "/" && strings.Contains(group, ".")
+	group, within := strings.CutPrefix(prefix, cluster)
+	return within && cluster != "/" && strings.Count(group, "/") == 1 && strings.Contains(group, ".")
 }

@@ -104,8 +104,9 @@ func TestImportPutsNoClusterInsideOrAroundAnother(t *testing.T) {
 	store, source := newFakeStore(t), sourceOf(t, cluster("/registry/", 1))
 	fill(t, store, cluster("/running/", 1))
 	require.NoError(t, store.Engine.Cluster("/team/empty/").Enter(t.Context()))
+	fill(t, store, cluster("/org/x/", 1))
 	before := heads(t, store).Revision
-	for to, want := range map[string]string{"/running/inner/": "lies inside the cluster /running/", "/team/": "contains the cluster /team/empty/"} {
+	for to, want := range map[string]string{"/org/": "contains the cluster /org/x/", "/running/inner/": "lies inside the cluster /running/", "/team/": "contains the cluster /team/empty/"} {
 		_, err := Import(t.Context(), store.Engine, source, ImportOptions{To: to, Confirm: func(string) error { return nil }, Progress: progress.Silent{}})
 		require.ErrorContains(t, err, want)
 	}
@@ -114,7 +115,9 @@ func TestImportPutsNoClusterInsideOrAroundAnother(t *testing.T) {
 
 func TestExportOfClustersThatOverlapIsImportedWhole(t *testing.T) {
 	store, entries := newFakeStore(t), sorted(cluster("/outer/", 1), cluster("/outer/inner/", 1))
-	_, err := Import(t.Context(), store.Engine, sourceOf(t, entries), everything)
+	_, err := Import(t.Context(), store.Engine, sourceOf(t, entries), ImportOptions{Prefix: "/outer/", To: "/new/", Progress: progress.Silent{}})
+	require.ErrorContains(t, err, "several clusters: /outer/, /outer/inner/")
+	_, err = Import(t.Context(), store.Engine, sourceOf(t, entries), everything)
 	require.NoError(t, err)
 	require.Equal(t, entries, stored(t, store))
 	for _, prefix := range []string{"/outer/", "/outer/inner/"} {

@@ -202,7 +202,7 @@ func (j *importJob) survey(ctx context.Context, source Source) (_ Contents, hear
 			j.clusters = append(j.clusters, cluster)
 		}
 		if mustBeOne {
-			clusters.add(j.keys.original(entry.Key))
+			clusters.add(j.keys.original(entry.Key), entry.Value)
 		}
 		j.Progress.Advance(1)
 	}
@@ -254,10 +254,12 @@ func (j *importJob) claim(ctx context.Context, source Source, contents Contents,
 
 // checkNew has all that can refuse an import which is not yet under way.
 func (j *importJob) checkNew(ctx context.Context, source Source, contents Contents) error {
-	if err := j.checkEmpty(ctx, source, contents); err != nil {
-		return err
+	occupied := j.checkEmpty(ctx, source, contents)
+	if errors.Is(occupied, errAlreadyImported) {
+		return occupied
 	}
-	if err := j.target.CheckApart(ctx, j.clusters...); err != nil {
+	// An overlap is the better reason to give, as it names the other cluster.
+	if err := cmp.Or(j.target.CheckApart(ctx, j.clusters...), occupied); err != nil {
 		return err
 	}
 	return j.confirm(ctx)

@@ -24,19 +24,24 @@ type sourceClusters struct {
 	recorded sets.Set[string]
 	// found has every prefix that shows itself a cluster, and segments every first segment.
 	found, segments sets.Set[string]
+	// proven has those of found that are clusters for certain, even if they lie inside another.
+	proven sets.Set[string]
 	// ownKeys means that some of the keys are a tenant's own keys, as they are stored.
 	ownKeys bool
 }
 
 func newSourceClusters(file manifest) *sourceClusters {
-	c := &sourceClusters{file: file, recorded: sets.New[string](), found: sets.New[string](), segments: sets.New[string]()}
+	c := &sourceClusters{file: file, recorded: sets.New[string](), found: sets.New[string](), segments: sets.New[string](), proven: sets.New[string]()}
 	for _, saved := range file.Records {
 		c.recorded.Insert(file.inFile(saved))
 	}
 	return c
 }
 
-func (c *sourceClusters) add(key string) {
+func (c *sourceClusters) add(key string, value []byte) {
+	if cluster := kubekeys.ClusterProvenBy(key, value); cluster != "" {
+		c.proven.Insert(cluster)
+	}
 	for i := range len(key) {
 		if key[i] == '/' && c.recorded.Has(key[:i+1]) {
 			c.found.Insert(key[:i+1])
@@ -74,6 +79,9 @@ func (c *sourceClusters) checkOne(prefix string) error {
 	// In one of our databases, any first segment may have been a tenant's.
 	if prefix == "" && len(clusters) < 2 && c.segments.Len() > 1 {
 		clusters = sets.List(c.segments)
+	}
+	if len(clusters) < 2 && c.proven.Len() > 1 {
+		clusters = sets.List(c.proven)
 	}
 	switch {
 	case len(clusters) > 1:

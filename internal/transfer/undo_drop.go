@@ -26,8 +26,11 @@ type UndoPlan struct {
 
 // PlanUndo visits the keys that target had at a revision, or with zero just before its drop. The caller closes the plan.
 func PlanUndo(ctx context.Context, target *engine.Inspection, at revision.Revision, visit func(key string) error) (*UndoPlan, error) {
-	if at != 0 && target.Record().State == engine.Dropping {
-		return nil, fmt.Errorf("%w, without --at", target.Record().Closed())
+	switch r := target.Record(); {
+	case r.State == engine.Dropping && r.DroppedAt == 0:
+		return nil, r.Closed()
+	case r.State == engine.Dropping && at != 0:
+		return nil, fmt.Errorf("%w, without --at", r.Closed())
 	}
 	then, at, err := target.BeforeDrop(ctx, at)
 	if err != nil {

@@ -57,6 +57,7 @@ func TestRestoreUndoesADropUntilTheNameIsUsedAgain(t *testing.T) {
 	drop, restore := []string{"drop", "--prefix", "/team/a", "--yes", "--quiet-for=0s"}, []string{"restore", "--prefix", "/team/a", "--all", "--yes", "--at", whole}
 	before := keysIn(o.run("ls", "/"))
 	o.run(drop...)
+	o.fails("undo that with `spannerstore restore --prefix /team/a/`", "restore", "--prefix", "/team/a/typo", "--yes")
 	o.run(restore...)
 	require.Equal(t, before, keysIn(o.run("ls", "/")))
 

@@ -12,10 +12,13 @@ import (
 // heartbeatPeriod is longer than the ten seconds between an idle kube-apiserver's renewals of its leases.
 const heartbeatPeriod = 15 * time.Second
 
-type dropReport struct{ transfer.DropPlan }
+type dropReport struct {
+	transfer.DropPlan
+	undo string
+}
 
 func (r dropReport) text() string {
-	return fmt.Sprintf("Dropped %d objects (%s) under %s, which stays closed. To undo it: spannerstore restore --prefix %[3]s\n", r.Objects, byteSize(r.Bytes), r.Prefix)
+	return fmt.Sprintf("Dropped %d objects (%s) under %s, which stays closed. To undo it: %s\n", r.Objects, byteSize(r.Bytes), r.Prefix, r.undo)
 }
 
 func newDrop(g *globals) *cobra.Command {
@@ -51,6 +54,6 @@ drop, and "spannerstore open" or an import begins a new cluster there.`,
 		if err := s.confirm(question, "deleted"); err != nil {
 			return nil, err
 		}
-		return dropReport{plan}, transfer.Drop(s.Context(), s.database, plan, *quiet, s.progress)
+		return dropReport{plan, cluster.Record().UndoCommand()}, transfer.Drop(s.Context(), s.database, plan, *quiet, s.progress)
 	})
 }

@@ -89,7 +89,7 @@ func (*versionRetention) String() string { return "" }
 func (r *versionRetention) Set(text string) error {
 	parsed, err := model.ParseDuration(strings.ToLower(strings.TrimSpace(text)))
 	if period := time.Duration(parsed); err != nil || period < schema.LeastVersionRetention || period > schema.MostVersionRetention {
-		return errors.New("give a period from 1h to 7d, such as 36h or 3d")
+		return errors.New("give a period from 1h to 7d in whole units, such as 90m, 36h or 3d")
 	}
 	*r = versionRetention(parsed)
 	return nil

@@ -69,12 +69,12 @@ func (c *restoreCommand) run(s session, args []string) (report, error) {
 	switch closed := cluster.Closed(); {
 	case closed == nil:
 		return nil, c.restoreObjects(s, args)
-	case closed.State != engine.Dropped && !closed.Undoable():
+	case closed.Prefix != cluster.Prefix, closed.State != engine.Dropped && !closed.Undoable():
 		return nil, closed.Closed()
 	case len(args) > 0 || c.namespace != "":
 		return nil, fmt.Errorf("only the whole cluster can come back: %w", closed.Closed())
 	default:
-		return c.undoDrop(s, closed.Prefix)
+		return c.undoDrop(s, cluster)
 	}
 }
 

@@ -3,16 +3,13 @@ package cli
 import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
 // undoDrop is restore for a cluster that has been dropped.
-func (c *restoreCommand) undoDrop(s session, prefix string) (report, error) {
-	cluster, err := s.database.Inspect(s.Context(), prefix)
-	if err != nil {
-		return nil, err
-	}
+func (c *restoreCommand) undoDrop(s session, cluster *engine.Inspection) (report, error) {
 	cluster.OnProgress = historyProgress(s.ErrOrStderr())
 	var at revision.Revision
 	if c.from.given() {

@@ -63,7 +63,7 @@ func whyLeftOut(o object) string {
 		return "left out, as part of the original's infrastructure"
 	case o.is("ConfigMap") && strings.HasSuffix(o.key, "/configmaps/kube-system/ingress-uid"):
 		// Google's Ingress controller keeps an ID of the cluster here, and makes a new one if it is missing.
-		return "left out, as it holds the original's ID"
+		return "left out, as it has the original's ID"
 	case o.Terminating() && o.is("PersistentVolume") && !slices.Contains(o.Meta().Finalizers, volumeProtection),
 		o.Terminating() && mayHaveLoadBalancer(o):
 		// The copy would lose the finalizers that it waits for, and then nothing would end its deletion.

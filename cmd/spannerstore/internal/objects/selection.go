@@ -19,7 +19,7 @@ import (
 )
 
 var (
-	errNamespaceUnused = errors.New("--namespace goes with a resource; a key has its namespace in it")
+	errNamespaceUnused = errors.New("--namespace goes with a resource, as in `pods -n shop`, and not with a key or alone")
 	errNotOneObject    = errors.New("name one object, as RESOURCE NAME or by its whole key")
 )
 
