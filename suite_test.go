@@ -28,6 +28,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakeserver"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/testkit/pods"
 	"github.com/spannerstore/spannerstore/internal/tuning"
 )
@@ -50,6 +51,8 @@ type suiteCase struct {
 	hooks      Hooks
 	// stepsClock gives the cache a clock that the test moves.
 	stepsClock bool
+	// racesTheClock means that upstream allows each write only 20 ms. Under the race detector, the fake's latencies would use most of that.
+	racesTheClock bool
 }
 
 const (
@@ -75,20 +78,24 @@ func transforming(run func(context.Context, *testing.T, storagetesting.Interface
 func runSuite(t *testing.T, cases []suiteCase) {
 	t.Run("emulator", func(t *testing.T) {
 		testkit.UseOwnEmulator(t)
-		runCases(t, cases, func(*testing.T, *Config) {})
+		runCases(t, cases, func(*testing.T, *suiteCase) {})
 	})
 	// This is the configuration of production: the stream is followed, and four transactions may be in flight.
 	t.Run("fake", func(t *testing.T) {
 		server := fakeserver.Start(t)
 		t.Setenv("SPANNER_EMULATOR_HOST", server.Host)
-		runCases(t, cases, func(t *testing.T, config *Config) {
-			config.Database, _ = server.NewDatabase(t)
-			config.Connection = Connection{Endpoint: server.Host, Omni: true, PlainText: true}
+		runCases(t, cases, func(t *testing.T, c *suiteCase) {
+			if c.racesTheClock {
+				c.config.Database, _ = server.NewDatabaseWith(t, fakespanner.Config{})
+			} else {
+				c.config.Database, _ = server.NewDatabase(t)
+			}
+			c.config.Connection = Connection{Endpoint: server.Host, Omni: true, PlainText: true}
 		})
 	})
 }
 
-func runCases(t *testing.T, cases []suiteCase, place func(*testing.T, *Config)) {
+func runCases(t *testing.T, cases []suiteCase, place func(*testing.T, *suiteCase)) {
 	for _, layer := range []struct {
 		name string
 		on   int
@@ -101,7 +108,7 @@ func runCases(t *testing.T, cases []suiteCase, place func(*testing.T, *Config)) 
 				for gate, enabled := range c.gates {
 					featuregatetesting.SetFeatureGateDuringTest(t, utilfeature.DefaultFeatureGate, gate, enabled)
 				}
-				place(t, &c.config)
+				place(t, &c)
 				c.run(t.Context(), t, newFixture(t, c, layer.on == onCacher))
 			})
 		}

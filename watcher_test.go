@@ -29,7 +29,7 @@ var watchCases = []suiteCase{
 	{name: "NamespaceScopedWatch", on: onBoth, run: plainly(suite.RunTestNamespaceScopedWatch)},
 	{name: "ClusterScopedWatch", on: onBoth, clusterScoped: true, run: plainly(suite.RunTestClusterScopedWatch)},
 	{name: "WatchContextCancel", on: onStore, run: plainly(suite.RunTestWatchContextCancel)},
-	{name: "OptionalWatchBookmarksWithCorrectResourceVersion", on: onCacher, run: plainly(suite.RunTestOptionalWatchBookmarksWithCorrectResourceVersion)},
+	{name: "OptionalWatchBookmarksWithCorrectResourceVersion", on: onCacher, racesTheClock: true, run: plainly(suite.RunTestOptionalWatchBookmarksWithCorrectResourceVersion)},
 	{name: "SendInitialEventsBackwardCompatibility", on: onBoth, run: plainly(suite.RunSendInitialEventsBackwardCompatibility)},
 	{name: "WatchSemantics", on: onBoth, awaitCache: true, run: plainly(suite.RunWatchSemantics)},
 	{name: "WatchSemanticInitialEventsExtended", on: onBoth, awaitCache: true, run: plainly(suite.RunWatchSemanticInitialEventsExtended)},

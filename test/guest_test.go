@@ -12,14 +12,16 @@ import (
 	"sync"
 	"time"
 
+	"github.com/stretchr/testify/assert"
+
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/spannerdb"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/checker"
-	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 	"github.com/spannerstore/spannerstore/internal/tuning"
@@ -67,15 +69,26 @@ func (s *simulated) startGuest(w *workload) *guest {
 	return g
 }
 
-func (g *guest) connect(name string, random *rand.Rand) (*fakespanner.Client, *engine.Engine) {
+// connect can fail, as opening a database reads from it. The caller closes the engine.
+func (g *guest) connect(name string, random *rand.Rand) (*fakespanner.Client, *engine.Engine, error) {
 	client := g.sim.spanner.Connect(name)
 	tuned := tuning.Tuning{Client: client, KV: kv.Options{Transactions: kv.ProductionTransactions, Seed: random.Uint64()}}
-	return client, enginetest.Tuned(g.sim.t, g.sim.database, tuned).Engine
+	databaseName, err := spannerdb.ParseName(g.sim.database)
+	assert.NoError(g.sim.t, err)
+	database, err := engine.Open(tuned.In(g.sim.t.Context()), databaseName)
+	return client, database, err
 }
 
 // use writes now and then, and lists the present and the past.
 func (g *guest) use(running context.Context, random *rand.Rand) {
-	_, database := g.connect("guest", random)
+	_, database, err := g.connect("guest", random)
+	for err != nil {
+		if !nap(running, random, 100*ms) {
+			return
+		}
+		_, database, err = g.connect("guest", random)
+	}
+	defer database.Close()
 	cluster, shown := database.Cluster(guestPrefix), []revision.Revision{0}
 	for serial := 0; nap(running, random, 100*ms); serial++ {
 		if random.IntN(25) == 0 {
@@ -100,7 +113,11 @@ func (g *guest) use(running context.Context, random *rand.Rand) {
 }
 
 func (g *guest) runCommand(name string, random *rand.Rand) {
-	client, database := g.connect(name, random)
+	client, database, err := g.connect(name, random)
+	if err != nil {
+		// The command has ended before it wrote anything.
+		return
+	}
 	defer database.Close()
 	if random.IntN(2) == 0 {
 		span := time.Duration(random.Int64N(int64(time.Second)))
@@ -109,7 +126,6 @@ func (g *guest) runCommand(name string, random *rand.Rand) {
 	ctx, cancel := context.WithTimeout(g.sim.t.Context(), callTimeout)
 	defer cancel()
 	run := commandRun{checker.Command{Job: testkit.Pick(random, checker.Import, checker.Import, checker.Abort, checker.Drop, checker.Drop)}, client}
-	var err error
 	switch run.Job {
 	case checker.Import:
 		run.Source = anySource(random)

@@ -52,14 +52,15 @@ var scenarioCommands = map[string]func(*scenario, *line){
 	"watch": (*scenario).watch, "events": (*scenario).events, "silent": (*scenario).silent, "gone": (*scenario).gone,
 	"exact-lists": (*scenario).exactLists, "compact": (*scenario).compact,
 
-	"stop":            func(s *scenario, l *line) { s.server(l).backend.Close() },
-	"freeze":          func(s *scenario, l *line) { s.server(l).client.Freeze(l.duration()) },
-	"freeze-at-write": func(s *scenario, l *line) { s.server(l).client.FreezeAtNextWrite(l.duration()) },
-	"split":           func(s *scenario, l *line) { s.spanner.Split(l.number()) },
-	"merge":           func(s *scenario, l *line) { s.spanner.Merge(l.number()) },
-	"stall":           func(s *scenario, l *line) { s.spanner.Stall(l.number(), l.duration()) },
-	"sleep":           func(_ *scenario, l *line) { time.Sleep(l.duration()) },
-	"wait":            func(s *scenario, _ *line) { s.parallel.Wait() },
+	"stop":             func(s *scenario, l *line) { s.server(l).backend.Close() },
+	"freeze":           func(s *scenario, l *line) { s.server(l).client.Freeze(l.duration()) },
+	"freeze-at-write":  func(s *scenario, l *line) { s.server(l).client.FreezeAtNextWrite(l.duration()) },
+	"freeze-at-commit": func(s *scenario, l *line) { s.server(l).client.FreezeAtNextCommit(l.duration()) },
+	"split":            func(s *scenario, l *line) { s.spanner.Split(l.number()) },
+	"merge":            func(s *scenario, l *line) { s.spanner.Merge(l.number()) },
+	"stall":            func(s *scenario, l *line) { s.spanner.Stall(l.number(), l.duration()) },
+	"sleep":            func(_ *scenario, l *line) { time.Sleep(l.duration()) },
+	"wait":             func(s *scenario, _ *line) { s.parallel.Wait() },
 }
 
 func runScenario(t *testing.T, path, script string) {

@@ -156,14 +156,20 @@ var databases atomic.Int64
 // commits tie, and its partitions split and merge until the test ends.
 func (s *Server) NewDatabase(t testing.TB) (name string, database *fakespanner.Spanner) {
 	const ms = time.Millisecond
+	return s.NewDatabaseWith(t, fakespanner.Config{Tick: 2 * ms, ReadLatency: ms, CommitLatency: 3 * ms, StreamDelay: 5 * ms})
+}
+
+// NewDatabaseWith is NewDatabase with other timings.
+func (s *Server) NewDatabaseWith(t testing.TB, config fakespanner.Config) (name string, database *fakespanner.Spanner) {
 	serial := databases.Add(1)
+	config.Seed, config.Partitions = uint64(serial), 3
 	name = fmt.Sprint("projects/test-project/instances/fake/databases/served-", serial)
-	database = fakespanner.New(fakespanner.Config{Seed: uint64(serial), Tick: 2 * ms, ReadLatency: ms, CommitLatency: 3 * ms, StreamDelay: 5 * ms, Partitions: 3})
+	database = fakespanner.New(config)
 	s.Create(database, name)
 	var reshaping sync.WaitGroup
 	t.Cleanup(reshaping.Wait)
 	reshaping.Go(func() {
-		for n := 0; pause.For(t.Context(), 700*ms); n++ {
+		for n := 0; pause.For(t.Context(), 700*time.Millisecond); n++ {
 			reshape(database, n)
 		}
 	})

@@ -27,6 +27,8 @@ type Client struct {
 	frozenUntil atomic.Int64
 	// freezeAtWrite is how long the next transaction freezes the client before it begins.
 	freezeAtWrite atomic.Int64
+	// freezeAtCommit is the same for the moment between its read and its commit.
+	freezeAtCommit atomic.Int64
 
 	// Spanner's lock guards these.
 	traffic  Traffic
@@ -52,6 +54,9 @@ func (c *Client) Freeze(d time.Duration) { c.frozenUntil.Store(int64(c.spanner.N
 
 // FreezeAtNextWrite calls Freeze when the client next begins a transaction.
 func (c *Client) FreezeAtNextWrite(d time.Duration) { c.freezeAtWrite.Store(int64(d)) }
+
+// FreezeAtNextCommit calls Freeze when the client is next about to send a commit.
+func (c *Client) FreezeAtNextCommit(d time.Duration) { c.freezeAtCommit.Store(int64(d)) }
 
 // HangNext never answers the client's next call with tag.
 func (c *Client) HangNext(tag string, where Hang) {

@@ -52,6 +52,9 @@ func (t *transaction) Commit(ctx context.Context, mutations []table.Mutation) (r
 	for i := range mutations {
 		bytes += len(mutations[i].Key) + len(mutations[i].Value)
 	}
+	if d := time.Duration(t.client.freezeAtCommit.Swap(0)); d > 0 {
+		t.client.Freeze(d)
+	}
 	k, err := t.client.send(ctx, TagCommit, t.keys[0], bytes)
 	if err != nil {
 		return 0, err
