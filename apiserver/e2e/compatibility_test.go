@@ -94,7 +94,9 @@ func TestCompatibilityOfAPIServers(t *testing.T) {
 			if version != "own" {
 				p.a.Binary, p.b.Binary = stockBinary(version, "kube-apiserver"), stockBinary(version, "kube-apiserver")
 			}
-			start(t, p.a, p.b)
+			// Of two apiservers of 1.33 that both find no allocator of Service IPs, the second to create it exits.
+			start(t, p.a)
+			start(t, p.b)
 			defineWidgets(t, p.a, p.b)
 
 			t.Run("health", func(t *testing.T) { p.a.awaitCheck(t, "/readyz", "[+]etcd-readiness ok") })

@@ -65,6 +65,7 @@ func TestNamespaceIsKnownInBothOfKubernetesEncodings(t *testing.T) {
 		value, err = runtime.Encode(encoder, &corev1.RangeAllocation{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "RangeAllocation"}})
 		require.NoError(t, err)
 		require.Equal(t, "/outer/inner/", kubekeys.ClusterProvenBy("/outer/inner/ranges/servicenodeports", value))
+		require.Empty(t, kubekeys.ClusterProvenBy("/outer/inner/ranges/serviceips", value))
 	}
 }
 

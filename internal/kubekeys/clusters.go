@@ -10,6 +10,10 @@ import (
 // shows a cluster even if every value is encrypted.
 const apiserverService = "services/specs/default/kubernetes"
 
+// nodePorts ends the key of the ports in use. That of the Service IPs beside it must not count: an apiserver
+// of 1.33 exits if another creates that key first, so its write must not wait for a record.
+const nodePorts = "/ranges/servicenodeports"
+
 // builtInKeys are some that every kube-apiserver creates under its prefix.
 var builtInKeys = []string{"namespaces/default", "namespaces/kube-system", apiserverService}
 
@@ -39,7 +43,7 @@ func ClusterProvenBy(key string, value []byte) string {
 	}
 	// The key alone proves nothing, as a ConfigMap in a namespace "namespaces" has one like a Namespace's.
 	prefix, resource := cutLastSegment(key[:max(strings.LastIndexByte(key, '/'), 0)])
-	if resource == Namespaces.Path && isCoreKind(value, "Namespace") || resource == "ranges" && isCoreKind(value, "RangeAllocation") {
+	if resource == Namespaces.Path && isCoreKind(value, "Namespace") || strings.HasSuffix(key, nodePorts) && isCoreKind(value, "RangeAllocation") {
 		return prefix + "/"
 	}
 	return ""
