@@ -80,7 +80,7 @@ func (e *Engine) DelayAnswer(ctx context.Context, key string, updated revision.R
 	}
 }
 
-// Stalled returns why watchers lack a commit that is known to exist, if they do. It asks Spanner nothing.
+// Stalled returns why watchers get nothing though a commit is known to exist, if so. It asks Spanner nothing.
 func (e *Engine) Stalled() error {
 	if err := e.feed.Stalled(stallLimit); err != nil {
 		return fmt.Errorf("watches on %s have been %w", e.Database(), err)

@@ -137,8 +137,8 @@ func (f *Feed) Await(rev revision.Revision) {
 	}
 }
 
-// Stalled returns an error that says why, if watchers have been waiting longer
-// than limit for a commit that is known to exist.
+// Stalled returns an error that says why, if nothing has been published for longer
+// than limit, though a commit is known to exist.
 func (f *Feed) Stalled(limit time.Duration) error {
 	f.mu.Lock()
 	stall := f.stall

@@ -67,6 +67,8 @@ type machine struct {
 	// published is the revision that the sink has reached.
 	// Invariant: it never falls, and each change up to it was published, skipped or ended watches.
 	published revision.Revision
+	// advancedAt is when published last rose.
+	advancedAt revision.Timestamp
 	// heads is the newest read.
 	heads *kv.Heads
 	// sequencer starts from the read of the heads in base.
@@ -244,7 +246,9 @@ func (m *machine) publish(changes []table.Change, through revision.Revision) {
 }
 
 func (m *machine) advance(to revision.Revision) revision.Revision {
-	m.published = max(m.published, to)
+	if to > m.published {
+		m.published, m.advancedAt = to, m.now
+	}
 	return m.published
 }
 
@@ -303,10 +307,15 @@ func (m *machine) restart(heads *kv.Heads) {
 	m.become(live, nil)
 }
 
-// waitingSince returns since when watchers lack a commit that is known to exist, or zero.
+// waitingSince returns since when watchers have got nothing though a commit is known to exist, or zero.
+// A feed that is behind but moving does not count: a flood puts every server behind, so clients have nowhere better to go.
 func (m *machine) waitingSince() revision.Timestamp {
+	since := m.behindSince
 	if m.state == live {
-		return m.sequencer.waitingSince()
+		since = m.sequencer.waitingSince()
 	}
-	return m.behindSince
+	if since == 0 {
+		return 0
+	}
+	return max(since, m.advancedAt)
 }

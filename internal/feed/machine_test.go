@@ -200,6 +200,45 @@ func TestTooMuchPendingIsCaughtUpInWindows(t *testing.T) {
 	s.expect(published(b, c), changeState{live, nil}, published(d))
 }
 
+// Every server is behind after a flood. If that were a stall, all would turn their clients away at once.
+func TestFeedThatIsBehindIsStalledOnlySinceItLastPublished(t *testing.T) {
+	t.Run("while it catches up in windows", func(t *testing.T) {
+		s := newScript(t, Options{PendingBytes: 200})
+		a, b, c := s.commit("/a"), s.commit("/b"), s.commit("/c")
+		s.stream(b)
+		s.stream(c)
+		s.decide()
+		s.answerHeads()
+		s.decide()
+		overflowedAt := s.now
+
+		s.pass(time.Minute)
+		s.windowRead(&history.Window{From: 1, Through: 1}, nil)
+		s.decide()
+		require.Equal(t, overflowedAt, s.waitingSince(), "a window that gets no further")
+
+		s.windowRead(&history.Window{Through: a.At.Last(), Changes: a.Changes}, nil)
+		s.decide()
+		require.Equal(t, catchingUp, s.state)
+		require.Equal(t, s.now, s.waitingSince())
+	})
+	t.Run("while it is live", func(t *testing.T) {
+		s := newScript(t, Options{})
+		a := s.commit("/a")
+		s.answerHeads()
+		s.commit("/b")
+		s.answerHeads()
+
+		s.pass(time.Minute)
+		s.stream(a)
+		s.decide()
+		publishedAt := s.now
+		s.pass(time.Minute)
+		s.decide()
+		require.Equal(t, publishedAt, s.waitingSince())
+	})
+}
+
 func TestExpiredVersionsAreSkipped(t *testing.T) {
 	s := newScript(t, Options{NoStandingQuery: true})
 	a := s.commit("/a")

@@ -48,7 +48,7 @@ func For(database string) *Set {
 
 		QueuedWrites:      d.gauge("queued_writes", "Writes that wait for a transaction."),
 		Partitions:        d.gauge("change_stream_partitions", "Change-stream partitions being read."),
-		StallSeconds:      d.gauge("watch_stall_seconds", "How long watchers have been waiting for a commit that is known to exist."),
+		StallSeconds:      d.gauge("watch_stall_seconds", "How long watchers have got nothing, though a commit is known to exist."),
 		UnansweredSeconds: d.gauge("unanswered_seconds", "Time since Spanner last answered a read of the current revision."),
 		HistoryBytes:      d.gauge("history_buffer_bytes", "Bytes of recent changes kept for watchers."),
 		PendingBytes:      d.gauge("pending_buffer_bytes", "Bytes of changes that wait for earlier ones."),
