@@ -126,14 +126,13 @@ func (i *Inspection) change(ctx context.Context, e event) (Record, error) {
 			return seen, err
 		}
 	}
-	return i.engine.apply(ctx, seen, e)
+	return i.engine.replaceRecord(ctx, seen, after)
 }
 
-// apply stores the record that follows an event, unless the row has changed since seen was read.
-func (e *Engine) apply(ctx context.Context, seen Record, happened event) (Record, error) {
-	after, err := next(seen, happened)
-	if err != nil || after.sameAs(seen) {
-		return seen, err
+// replaceRecord stores a record, unless the row has changed since seen was read.
+func (e *Engine) replaceRecord(ctx context.Context, seen, after Record) (Record, error) {
+	if after.sameAs(seen) {
+		return seen, nil
 	}
 	result, err := e.write(ctx, after.replacing())
 	if err != nil {

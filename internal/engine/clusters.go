@@ -14,8 +14,11 @@ import (
 
 // This file says which cluster a key belongs to, and keeps clusters from overlapping.
 //
-// A cluster gets its record when a server starts on it, or when one of its Namespaces is written.
+// A cluster gets its record when a server starts on it, or when a row that only kube-apiserver writes is stored.
 // Data may be older than that, or come from a file, so a prefix with the built-in keys counts too.
+//
+// Two kinds of prefix lie inside a cluster as a part of it, and so overlap nothing: any within a
+// tenant, and that of an aggregated apiserver, which kubekeys.IsGroupIn recognises.
 
 // ErrOverlap refuses what would make one cluster inside another.
 var ErrOverlap = errors.New("the prefixes of two clusters cannot overlap")

@@ -72,7 +72,11 @@ func (e *Engine) migrateRow(ctx context.Context, key, prefix string, happened ev
 		if row, err := e.store.Get(ctx, key); row == nil {
 			return err
 		}
-		if _, err := e.apply(ctx, found.Record(), happened); !errors.Is(err, errRecordChanged) {
+		after, err := next(found.Record(), happened)
+		if err != nil {
+			return errNotMigrated(err)
+		}
+		if _, err := e.replaceRecord(ctx, found.Record(), after); !errors.Is(err, errRecordChanged) {
 			return errNotMigrated(err)
 		}
 	}

@@ -134,6 +134,9 @@ func (w *Work) Finish(ctx context.Context, affected ...Affected) error {
 	if err := w.storeAffected(ctx, affected); err != nil {
 		return err
 	}
+	if w.record.State != Importing {
+		return w.end(ctx, finish{})
+	}
 	now, err := w.engine.Inspect(ctx, w.prefix)
 	if err != nil {
 		return err

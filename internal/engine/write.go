@@ -45,7 +45,10 @@ func (c *Cluster) Write(ctx context.Context, w table.Write) (table.Result, error
 		if err != nil {
 			return table.Result{}, err
 		}
-		err = c.storeRecord(ctx, due.prefix)
+		var found *Inspection
+		if found, err = c.engine.Inspect(ctx, due.prefix); err == nil {
+			err = c.storeRecord(ctx, found)
+		}
 	}
 }
 
@@ -62,11 +65,7 @@ func (c *Cluster) guarded(w table.Write, account *usage.Account) (table.Write, e
 	governed, err := c.confine(table.Single(w.Key))
 	w.Flow = cmp.Or(c.flow, w.Flow)
 	w.Guard.Keys = c.recordKeys(governed.Start)
-	// A row that proves a cluster needs that cluster's record, whatever prefix its client has named.
-	proven := kubekeys.ClusterProvenBy(w.Key, w.Value)
-	if c.tenant != "" || proven != "" && !slices.Contains(w.Guard.Keys, table.RecordPrefix+proven) {
-		proven = ""
-	}
+	proven := c.clusterProvenBy(w)
 	w.Guard.Check = func(rows []table.Row, current *table.Row) error {
 		above := recordsOf(rows, governed)
 		if err := c.mayWrite(above, proven); err != nil || account == nil {
@@ -76,6 +75,19 @@ func (c *Cluster) guarded(w table.Write, account *usage.Account) (table.Write, e
 		return account.CheckSpace(w.Key, len(w.Value), current)
 	}
 	return w, err
+}
+
+// clusterProvenBy returns the prefix whose record a write needs, whatever prefix its client has named, or "".
+// It is one of those whose records the write's guard reads.
+func (c *Cluster) clusterProvenBy(w table.Write) string {
+	if c.tenant != "" || c.commandRule != nil {
+		return ""
+	}
+	proven := kubekeys.ClusterProvenBy(w.Key, w.Value)
+	if proven == "" || !slices.Contains(w.Guard.Keys, table.RecordPrefix+proven) {
+		return ""
+	}
+	return proven
 }
 
 // mayWrite judges a client's write, which may prove that a prefix is a whole cluster's.
@@ -115,17 +127,13 @@ func (c *Cluster) Enter(ctx context.Context) error {
 		return err
 	}
 	if errors.As(c.mayWrite(found.above(), ""), new(*recordDueError)) {
-		return c.storeRecord(ctx, c.prefix)
+		return c.storeRecord(ctx, found)
 	}
 	return nil
 }
 
 // storeRecord takes a conflict to mean that another server has been quicker.
-func (c *Cluster) storeRecord(ctx context.Context, prefix string) error {
-	found, err := c.engine.Inspect(ctx, prefix)
-	if err != nil {
-		return err
-	}
+func (c *Cluster) storeRecord(ctx context.Context, found *Inspection) error {
 	if _, err := found.change(ctx, clientWrite{tenant: c.tenant != "", administers: c.administers}); !errors.Is(err, errRecordChanged) {
 		return err
 	}
