@@ -3,6 +3,8 @@ package e2e
 import (
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -16,7 +18,7 @@ import (
 )
 
 func TestMakeRunNeedsNoEmulator(t *testing.T) {
-	output, err := exec.CommandContext(t.Context(), "make", "-C", checkout, "bin/local-cluster").CombinedOutput()
+	output, err := exec.CommandContext(t.Context(), "make", "-C", checkout, "bin/local-cluster", "bin/spannerstore").CombinedOutput()
 	require.NoError(t, err, "%s", output)
 	dir, bin := t.TempDir(), filepath.Join(checkout, "bin")
 	cmd := exec.CommandContext(t.Context(), filepath.Join(bin, "local-cluster"), "-apiserver", filepath.Join(bin, "kube-apiserver"), "-dir", dir)
@@ -32,5 +34,13 @@ func TestMakeRunNeedsNoEmulator(t *testing.T) {
 	require.NoError(t, err)
 	_, err = client.ConfigMaps(namespace).Create(t.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "first"}}, metav1.CreateOptions{})
 	require.NoError(t, err)
+
+	exported := regexp.MustCompile(`export (SPANNERSTORE_DATABASE=\S+) (SPANNER_EMULATOR_HOST=\S+)`).FindStringSubmatch(process.Log())
+	require.NotNil(t, exported, process.Log())
+	command := func(args ...string) string {
+		return runIn(t, ".", "env", slices.Concat(exported[1:], []string{filepath.Join(bin, "spannerstore")}, args)...)
+	}
+	require.Contains(t, command("init"), "is ready")
+	require.Contains(t, command("ls", "configmaps"), "first")
 	require.NoError(t, process.Stop())
 }

@@ -40,14 +40,18 @@ so logs, exec, port-forward and webhooks behind a Service do not work.
 `
 	fakeBanner = `
 No Spanner emulator was found, so this runs on the fake Spanner of the project's own tests.
-Its memory grows with every write, and the spannerstore command needs the emulator. To get that:
+Its memory grows with every write. To get the emulator:
 
     gcloud components install cloud-spanner-emulator
 `
 	commonBanner = `
-Server:   %s
-Database: %s, with SPANNER_EMULATOR_HOST=%s
-Logs:     %s
+To use the spannerstore command on this database:
+
+    export SPANNERSTORE_DATABASE=%s SPANNER_EMULATOR_HOST=%s
+    make bin/spannerstore && bin/spannerstore status
+
+Server: %s
+Logs:   %s
 
 Nothing is kept on disk: every object is lost when it stops.
 Press Ctrl-C to stop.
@@ -98,7 +102,7 @@ func run(binary, dir string, nodes int, flags []string) (err error) {
 			return err
 		}
 	}
-	fmt.Printf(banner+commonBanner, cluster.Kubeconfig, server.RESTConfig().Host, local.Database, server.EmulatorHost, dir)
+	fmt.Printf(banner+commonBanner, cluster.Kubeconfig, local.Database, server.EmulatorHost, server.RESTConfig().Host, dir)
 
 	select {
 	case <-cluster.Process.Exited():

@@ -32,10 +32,7 @@ type Emulation struct {
 func Emulate(ctx context.Context, listener net.Listener, emulation Emulation) {
 	s := newServer(listener)
 	s.emulating = true
-	stop := s.serve(listener, func(server *grpc.Server) {
-		instancepb.RegisterInstanceAdminServer(server, instanceAdmin{})
-		databasepb.RegisterDatabaseAdminServer(server, databaseAdmin{server: s, abortCommits: emulation.AbortCommits})
-	})
+	stop := s.serve(listener, databaseAdmin{server: s, abortCommits: emulation.AbortCommits}.register)
 	defer stop()
 	for n := 0; emulation.ReshapeInterval > 0 && pause.For(ctx, emulation.ReshapeInterval); n++ {
 		s.mu.Lock()
@@ -61,6 +58,11 @@ type databaseAdmin struct {
 
 	server       *Server
 	abortCommits bool
+}
+
+func (a databaseAdmin) register(server *grpc.Server) {
+	instancepb.RegisterInstanceAdminServer(server, instanceAdmin{})
+	databasepb.RegisterDatabaseAdminServer(server, a)
 }
 
 func (a databaseAdmin) CreateDatabase(_ context.Context, request *databasepb.CreateDatabaseRequest) (*longrunningpb.Operation, error) {

@@ -90,17 +90,17 @@ func Start(t testing.TB) *Server {
 	return Serve(t, listener)
 }
 
-// Serve serves on listener until the test ends.
+// Serve serves on listener until the test ends. It has no admin API, which a server must be able to do without.
 func Serve(t testing.TB, listener net.Listener) *Server {
-	s, stop := New(listener)
-	t.Cleanup(stop)
+	s := newServer(listener)
+	t.Cleanup(s.serve(listener, func(*grpc.Server) {}))
 	return s
 }
 
-// New serves on listener until stop.
+// New serves on listener until stop, with the admin API.
 func New(listener net.Listener) (s *Server, stop func()) {
 	s = newServer(listener)
-	return s, s.serve(listener, func(*grpc.Server) {})
+	return s, s.serve(listener, databaseAdmin{server: s}.register)
 }
 
 func newServer(listener net.Listener) *Server {
