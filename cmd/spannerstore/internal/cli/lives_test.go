@@ -67,6 +67,7 @@ func TestDroppedClusterStaysClosedUntilACommandOpensIt(t *testing.T) {
 		_, question, err := h.try(command...)
 		require.ErrorContains(t, err, "answer y, or pass --yes")
 		require.Contains(t, question, "ends the chance to undo")
+		require.Contains(t, question, "[y/N] \n", "the error gets a line of its own")
 	}
 	h.run("restore", "--tenant", "ant", "--yes")
 	require.Equal(t, map[string]string{"/ant/secrets/a": "kept"}, contentsOf(t, h.client("ant"), "/ant/"))

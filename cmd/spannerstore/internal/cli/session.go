@@ -57,7 +57,11 @@ func (s session) confirm(question, done string) error {
 	// No context ends a read of the terminal, so Ctrl-C has to end the process.
 	signal.Reset(os.Interrupt, syscall.SIGTERM)
 	s.PrintErr(question, " [y/N] ")
-	answer, _ := bufio.NewReader(s.InOrStdin()).ReadString('\n') // Input may end without a newline.
+	answer, err := bufio.NewReader(s.InOrStdin()).ReadString('\n')
+	if err != nil {
+		// The input has ended without a newline, so the question's line is still open.
+		s.PrintErrln()
+	}
 	if answer = strings.ToLower(strings.TrimSpace(answer)); answer == "y" || answer == "yes" {
 		return nil
 	}
