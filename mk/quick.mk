@@ -1,7 +1,7 @@
 # `make quick`, to run while you work. It uses the fake, no race detector, and Go's test cache.
 
 # The tests of each of these take ten CPU seconds or more. Those of every other package run, a new package's too.
-SLOW_PACKAGES := . ./options ./test ./cmd/spannerstore/internal/cli ./internal/etcdapi ./internal/transfer
+SLOW_PACKAGES := . ./options ./examples/notes-apiserver ./test ./cmd/spannerstore/internal/cli ./internal/etcdapi ./internal/transfer
 QUICK_SEEDS := 5
 
 QUICK_TEST = $(ON_FAKE) $(GO) test -vet=off -timeout 5m -tags "$(KUBE_TAG),$(FAKE_TAG)"
