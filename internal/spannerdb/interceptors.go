@@ -38,6 +38,10 @@ func (s filteredStream) RecvMsg(message any) error {
 // an error. Its client returns at the last part of an answer, while the trailers are still on their way.
 func letAnsweredCallsEnd(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string,
 	streamer grpc.Streamer, options ...grpc.CallOption) (grpc.ClientStream, error) {
+	if err := ctx.Err(); err != nil {
+		// The cancellation would reach the detached context too late to keep the call from being sent.
+		return nil, status.FromContextError(err).Err()
+	}
 	detached, cancel := detach(ctx)
 	var answered atomic.Bool
 	stop := context.AfterFunc(ctx, func() {

@@ -1,6 +1,7 @@
 package spannerdb
 
 import (
+	"context"
 	"testing"
 
 	"cloud.google.com/go/spanner/apiv1/spannerpb"
@@ -35,4 +36,18 @@ func TestEmulatorsPartsAreReleasedAtOnceAndNeverResumedInsideAValue(t *testing.T
 		}
 		require.Equal(t, end, status.Code(stream.RecvMsg(&spannerpb.PartialResultSet{})))
 	}
+}
+
+// Spanner's client tries a refused query again even if its caller has given up meanwhile.
+func TestCancelledCallIsNotSent(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	sent := false
+	send := func(context.Context, *grpc.StreamDesc, *grpc.ClientConn, string, ...grpc.CallOption) (grpc.ClientStream, error) {
+		sent = true
+		return &breakingStream{}, nil
+	}
+	_, err := letAnsweredCallsEnd(ctx, nil, nil, "", send)
+	require.False(t, sent)
+	require.Equal(t, codes.Canceled, status.Code(err))
 }
