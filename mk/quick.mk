@@ -1,6 +1,6 @@
 # `make quick`, to run while you work. It uses the fake, no race detector, and Go's test cache.
 
-# The tests of each of these take ten CPU seconds or more. Those of every other package run, a new package's too.
+# These packages' tests are slow to link or to run. Those of every other package run, a new package's too.
 SLOW_PACKAGES := . ./options ./examples/notes-apiserver ./test ./cmd/spannerstore/internal/cli ./internal/etcdapi ./internal/transfer
 QUICK_SEEDS := 5
 
