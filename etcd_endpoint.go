@@ -4,11 +4,18 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"errors"
 	"net"
 	"net/http"
+	"path"
+	"strings"
 	"time"
 
+	clientv3 "go.etcd.io/etcd/client/v3"
+
+	"github.com/spannerstore/spannerstore/internal/cutover"
 	"github.com/spannerstore/spannerstore/internal/etcdapi"
+	"github.com/spannerstore/spannerstore/internal/etcdsource"
 )
 
 // EtcdConfig configures an EtcdEndpoint. The zero value gives every client every key.
@@ -48,6 +55,34 @@ type EtcdEndpoint struct{ server *etcdapi.Server }
 // NewEtcdEndpoint returns an endpoint with no listener yet. Close or drain it before the backend.
 func (b *Backend) NewEtcdEndpoint(config EtcdConfig) *EtcdEndpoint {
 	return &EtcdEndpoint{etcdapi.New(b.forEndpoint(), etcdapi.Options(config))}
+}
+
+// EtcdSource is a running etcd whose cluster is to move to the database.
+type EtcdSource struct {
+	// Endpoints are the URLs of its members.
+	Endpoints []string
+	// Security has the TLS files, as etcdctl's flags name them. For an address with no scheme and no TLS, set InsecureTransport.
+	Security clientv3.SecureConfig
+	// User is empty unless etcd needs a password.
+	User, Password string
+	// Prefix is the apiservers' --etcd-prefix. The default is /registry.
+	Prefix string
+}
+
+// NewEtcdEndpointFrom is NewEtcdEndpoint for an endpoint that passes its clients' calls on to source, until
+// `spannerstore cutover` has moved the cluster. After that it needs no source. It cannot have tenants. ctx bounds only the start.
+func (b *Backend) NewEtcdEndpointFrom(ctx context.Context, source EtcdSource, config EtcdConfig) (*EtcdEndpoint, error) {
+	if config.Tenants {
+		return nil, errors.New("an endpoint with tenants cannot pass calls on to etcd, where it could not confine them")
+	}
+	source.Prefix = strings.TrimSuffix(path.Join("/", cmp.Or(source.Prefix, "/registry")), "/") + "/"
+	moving, err := cutover.StartReplica(ctx, b.engine, etcdsource.Config(source), config.Name)
+	if err != nil {
+		return nil, err
+	}
+	backend := b.forEndpoint()
+	backend.Moving = moving
+	return &EtcdEndpoint{etcdapi.New(backend, etcdapi.Options(config))}, nil
 }
 
 // Serve answers gRPC and HTTP on listener until Drain or Close, and then returns nil.

@@ -2,7 +2,9 @@ package engine
 
 import (
 	"context"
+	"slices"
 
+	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -11,6 +13,8 @@ import (
 const (
 	BatchWrites = 10 * revision.Slots
 	BatchBytes  = 8 << 20
+	// bulkWrites takes the place of BatchWrites in bulk, and keeps all of its transactions busy for five commits.
+	bulkWrites = 5 * kv.BulkTransactions * revision.Slots
 )
 
 // Batch is a command's many writes, which share commits. Each is guarded as by
@@ -20,9 +24,37 @@ type Batch struct {
 	Before func(context.Context) error
 
 	cluster *Cluster
+	bulk    bool
 	writes  []table.Write
 	done    []func(table.Result) error
 	bytes   int
+}
+
+// leastBulk is the number of writes that take a few seconds without bulk.
+const leastBulk = 20_000
+
+// Expect says how many writes will come. If they are many, and no other cluster
+// is in use, the batch makes more of them at once. That can take all of an instance's CPU.
+func (b *Batch) Expect(ctx context.Context, writes int64) error {
+	if writes < leastBulk {
+		return nil
+	}
+	all, err := b.cluster.engine.Inspect(ctx, "/")
+	if err != nil {
+		return err
+	}
+	if b.bulk = !slices.ContainsFunc(all.records, func(r Record) bool { return r.State == Serving }); b.bulk {
+		b.cluster.engine.store.AllowBulk()
+	}
+	return nil
+}
+
+// Capacity is the number of writes that fill the batch.
+func (b *Batch) Capacity() int {
+	if b.bulk {
+		return bulkWrites
+	}
+	return BatchWrites
 }
 
 // Add queues a write, and flushes if the batch is then full. done, unless it is nil, hears of its outcome.
@@ -33,7 +65,7 @@ func (b *Batch) Add(ctx context.Context, w table.Write, done func(table.Result) 
 	}
 	b.writes, b.done = append(b.writes, w), append(b.done, done)
 	b.bytes += len(w.Value) + w.Replaces
-	if len(b.writes) < BatchWrites && b.bytes < BatchBytes {
+	if len(b.writes) < b.Capacity() && b.bytes < BatchBytes {
 		return nil
 	}
 	return b.Flush(ctx)

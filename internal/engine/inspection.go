@@ -93,6 +93,20 @@ func (i *Inspection) Closed() *Record {
 	return nil
 }
 
+// Moved returns the etcd from which a cutover has brought the keys that are served under the prefix, or zero.
+func (i *Inspection) Moved() Moved {
+	if i.Closed() != nil {
+		return Moved{}
+	}
+	var last Record
+	for _, r := range i.above() {
+		if r.Began > last.Began {
+			last = r
+		}
+	}
+	return last.Moved
+}
+
 // OtherWork returns the error of unfinished work that overlaps the prefix, and is not on the prefix itself.
 func (i *Inspection) OtherWork() error { return i.records.except(i.Prefix).refusal(Record.Unfinished) }
 

@@ -19,6 +19,7 @@ import (
 //   - Only addTenant and setTenant widen Access, and no event of a client or a manager changes Settings.
 //   - Only a manager's events change Grant, except that addTenant and a file can bring a tenant that was not there.
 //   - No client opens a prefix that a command has closed.
+//   - A cutover's alarm goes either to Moved or to GivenUp, and never to both.
 type event interface {
 	// follow returns the record that follows r, which is in a state that the event can meet.
 	follow(r Record) (Record, error)
@@ -50,9 +51,12 @@ type atWork struct{}
 
 func (atWork) meets(s State) bool { return s == Importing || s == Dropping || s == Restoring }
 
-// newLife keeps only who the prefix belongs to, and what has been decided about them.
+// mostGivenUp keeps the record small.
+const mostGivenUp = 16
+
+// newLife keeps only who the prefix belongs to, what has been decided about them, and the alarms that may be left to lift.
 func (r Record) newLife(state State) Record {
-	return Record{Prefix: r.Prefix, State: state, Began: thisWrite, Tenant: r.Tenant, Settings: r.Settings, Grant: r.Grant, written: r.written}
+	return Record{Prefix: r.Prefix, State: state, Began: thisWrite, Tenant: r.Tenant, Settings: r.Settings, Grant: r.Grant, GivenUp: r.GivenUp, written: r.written}
 }
 
 // opened is a new life with no keys. A tenant stays one, and any other prefix waits for a client.
@@ -213,6 +217,9 @@ func (e begin) follow(r Record) (Record, error) {
 		// An abort then knows to close the prefix again.
 		r.DroppedAt = thisWrite
 	}
+	if r.Alarm != 0 {
+		r.GivenUp = append([]uint64{r.Alarm}, r.GivenUp[:min(len(r.GivenUp), mostGivenUp-1)]...)
+	}
 	r = r.takingSaved(e.saved)
 	r.State, r.Owner, r.Notes = e.work, e.owner, e.notes
 	return r, nil
@@ -230,9 +237,11 @@ func (e saveNotes) follow(r Record) (Record, error) {
 }
 
 // finish is the end of work that is whole. oneCluster is false for an import of a part of a cluster, or of several.
+// moved is zero unless a cutover ends an import.
 type finish struct {
 	atWork
 	oneCluster bool
+	moved      Moved
 }
 
 func (e finish) follow(r Record) (Record, error) {
@@ -244,8 +253,10 @@ func (e finish) follow(r Record) (Record, error) {
 		r.State, r.DroppedAt, r.RestoredAt = Serving, 0, thisWrite
 	case e.oneCluster:
 		r = r.newLife(Serving)
+		r.Moved = e.moved
 	default:
 		r = r.opened()
+		r.Moved = e.moved
 	}
 	return r, nil
 }

@@ -50,6 +50,10 @@ type Record struct {
 	// Owner is new each time that a command claims unfinished work.
 	Owner string `json:"owner,omitzero"`
 	Notes
+	// Moved is set if a cutover began this life.
+	Moved Moved `json:"moved,omitzero"`
+	// GivenUp has the alarms of the last few cutovers that can no longer switch. Anyone may lift those, and no others.
+	GivenUp []uint64 `json:"givenUp,omitzero"`
 
 	// written is the revision of the row, or zero if there is none.
 	written revision.Revision
@@ -67,6 +71,31 @@ type Notes struct {
 	CloneOf string `json:"cloneOf,omitzero"`
 	// NoLedger means that the import was begun by the first release, which did not list the rows that it wrote.
 	NoLedger bool `json:"noLedger,omitzero"`
+	// Cutover is how far the cutover that last claimed the import has come.
+	Cutover CutoverStage `json:"cutover,omitzero"`
+	// Alarm is the one with which that cutover closes the source, unless it has been given up.
+	Alarm uint64 `json:"alarm,string,omitzero"`
+}
+
+// CutoverStage is a step of `spannerstore cutover`.
+type CutoverStage string
+
+// The stages.
+const (
+	// CatchingUp mirrors a source that is still open.
+	CatchingUp CutoverStage = "catching up"
+	// Closing is noted before the alarm is raised.
+	Closing CutoverStage = "closing"
+	// Abandoned leaves the import to whichever follower claims it.
+	Abandoned CutoverStage = "given up"
+)
+
+// Moved describes the etcd that a cutover has closed.
+type Moved struct {
+	// Cluster is etcd's ID, and Revision its last one.
+	Cluster  uint64 `json:"cluster,string"`
+	Revision int64  `json:"revision,string"`
+	Alarm    uint64 `json:"alarm,string"`
 }
 
 func (r Record) keys() table.Range { return table.Prefix(r.Prefix) }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -126,6 +127,11 @@ type Affected struct {
 // Finish ends work that is whole. An import or an undo opens the prefix to clients, at no revision from before.
 // The affected records are stored first, so that no tenant is served without its settings.
 func (w *Work) Finish(ctx context.Context, affected ...Affected) error {
+	return w.FinishMove(ctx, Moved{}, affected...)
+}
+
+// FinishMove is Finish for a cutover. The write that ends the import is the switch.
+func (w *Work) FinishMove(ctx context.Context, moved Moved, affected ...Affected) error {
 	if w.record.State == Dropping {
 		if err := w.deleteTenantRows(ctx); err != nil {
 			return err
@@ -145,7 +151,7 @@ func (w *Work) Finish(ctx context.Context, affected ...Affected) error {
 	if err != nil {
 		return err
 	}
-	return w.end(ctx, finish{oneCluster: around == w.prefix})
+	return w.end(ctx, finish{oneCluster: around == w.prefix, moved: moved})
 }
 
 func (w *Work) storeAffected(ctx context.Context, affected []Affected) error {
@@ -176,21 +182,25 @@ func (w *Work) Withdraw(ctx context.Context) error {
 	return w.end(context.WithoutCancel(ctx), withdraw{before: w.before})
 }
 
-// end replaces the record late, so that a crash leaves work that can be resumed, with its ledger.
+// end replaces the record first, so that a crash leaves work that can be resumed, with its ledger.
+// The ledger is read only afterwards, as clients may be waiting, and its size follows the cluster's.
 func (w *Work) end(ctx context.Context, e event) error {
 	ledger, err := w.Snapshot(ctx, w.Ledger(), 0)
 	if err != nil {
 		return err
 	}
+	if err := w.store(ctx, e); err != nil {
+		return err
+	}
+	// No later command would delete these pages.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+	defer cancel()
 	var deletes []table.Write
 	for page, err := range ledger.All(ctx) {
 		if err != nil {
 			return err
 		}
 		deletes = append(deletes, table.Write{Key: page.Key, Expect: page.Revision, Delete: true, Replaces: len(page.Value)})
-	}
-	if err := w.store(ctx, e); err != nil {
-		return err
 	}
 	_, err = w.engine.store.WriteAll(ctx, deletes)
 	return err

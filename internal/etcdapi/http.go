@@ -76,6 +76,11 @@ func (s *Server) ready(ctx context.Context) error {
 	if _, err := s.engine.ReadRevisions(ctx); err != nil {
 		return fmt.Errorf("reading from %s: %w", s.engine.Database(), err)
 	}
+	if moving := s.backend.Moving; moving != nil && moving.Switched().Err() == nil {
+		if _, err := moving.Etcd().Now(ctx); err != nil {
+			return err
+		}
+	}
 	return s.backend.Servable()
 }
 

@@ -89,10 +89,6 @@ func isVersioned(storedKey string) bool {
 	return strings.HasPrefix(storedKey, table.CompactRevKeyPrefix)
 }
 
-func versionedValue(version int64, value []byte) []byte {
-	return append(append(table.EncodeNumber(version), ' '), value...)
-}
-
 // show returns a row as a client sees it, or nil for nil. The creation
 // revision and the version are not stored, and so are zero.
 func (k keyspace) show(row *table.Row) *mvccpb.KeyValue {

@@ -2,6 +2,7 @@ package etcdapi
 
 import (
 	"context"
+	"math/rand/v2"
 
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -9,6 +10,27 @@ import (
 
 // maxLeaseSeconds is the store's longest TTL, a hundred years.
 const maxLeaseSeconds = 100 * 365 * 24 * 60 * 60
+
+// A lease that a replica gets from etcd has an ID that tells its TTL too, since apiservers
+// go on using it after a cutover. The ID is a mark, 16 random bits, and the TTL in 32 bits.
+const (
+	passedLeaseMark  = 0x5350 << 48
+	passedLeaseMarks = 0x7fff << 48
+	passedLeaseTTL   = 1<<32 - 1
+)
+
+func newPassedLease(seconds int64) int64 { return passedLeaseMark | rand.Int64N(1<<16)<<32 | seconds }
+
+// leaseSeconds returns the TTL of a lease that isOwnLease.
+func leaseSeconds(id int64) int64 {
+	if id > 0 && id&passedLeaseMarks == passedLeaseMark {
+		return id & passedLeaseTTL
+	}
+	return id
+}
+
+// isOwnLease reports whether an ID is zero, or could have been chosen by a replica.
+func isOwnLease(id int64) bool { return id >= 0 && leaseSeconds(id) <= maxLeaseSeconds }
 
 // LeaseGrant returns the TTL as the lease's ID, and stores nothing, so every replica
 // knows every lease. A key expires that long after its own write, which is never

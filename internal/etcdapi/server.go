@@ -7,6 +7,7 @@
 // A connection comes in through listener.go, and connection.go charges it to its certificate's tenant. calls.go admits
 // a call, and receive.go and send.go charge its messages to the pools of memory.go. keys.go turns its keys into
 // stored ones, which the tenant's cluster confines. An event goes from the broadcaster through watch.go.
+// While a cluster moves from etcd, passing.go stands before all that, and chooses the store for each call.
 package etcdapi
 
 import (
@@ -25,6 +26,7 @@ import (
 	healthpb "google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 
+	"github.com/spannerstore/spannerstore/internal/cutover"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -71,6 +73,8 @@ type Backend struct {
 	ProgressInterval time.Duration
 	// HistoryBytes is the most memory that the broadcaster uses.
 	HistoryBytes int64
+	// Moving, unless it is nil, has the etcd to which calls are passed on until its cutover. The server closes it.
+	Moving *cutover.Replica
 }
 
 // Broadcaster passes the feed's changes to watches. A directory is a resource's stored key prefix, with its last slash.
@@ -116,6 +120,14 @@ type Server struct {
 	mu          sync.Mutex
 	tenants     map[string]*tenant
 	connections map[*connection]struct{}
+}
+
+type etcdServices interface {
+	pb.KVServer
+	pb.WatchServer
+	pb.LeaseServer
+	pb.ClusterServer
+	pb.MaintenanceServer
 }
 
 // service has the methods of etcd's services. gRPC refuses the rest by name.
@@ -165,7 +177,10 @@ func New(backend Backend, options Options) *Server {
 		// A client that has vanished must not keep its share of the limits for hours.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: time.Minute, Timeout: 20 * time.Second}),
 	)
-	services := &service{Server: s}
+	var services etcdServices = &service{Server: s}
+	if backend.Moving != nil {
+		services = newPassing(&service{Server: s}, backend.Moving)
+	}
 	for _, served := range []*grpc.ServiceDesc{&pb.KV_ServiceDesc, &pb.Watch_ServiceDesc, &pb.Lease_ServiceDesc, &pb.Cluster_ServiceDesc, &pb.Maintenance_ServiceDesc} {
 		s.register(served, services)
 	}
@@ -207,6 +222,9 @@ func (s *Server) Close() {
 	s.grpc.Stop()
 	_ = s.http.Close() // Its listener closes without error.
 	s.goroutines.Wait()
+	if s.backend.Moving != nil {
+		s.backend.Moving.Close()
+	}
 }
 
 func (s *Server) header(rev revision.Revision) *pb.ResponseHeader {

@@ -16,11 +16,17 @@ import (
 
 // Put is a transaction with no condition.
 func (s *service) Put(ctx context.Context, request *pb.PutRequest) (*pb.PutResponse, error) {
-	response, err := s.Txn(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: request}}}})
+	return putAsTxn(ctx, request, s.Txn)
+}
+
+func putAsTxn(ctx context.Context, request *pb.PutRequest, txn ownMethod[*pb.TxnRequest, *pb.TxnResponse]) (*pb.PutResponse, error) {
+	response, err := txn(ctx, &pb.TxnRequest{Success: []*pb.RequestOp{{Request: &pb.RequestOp_RequestPut{RequestPut: request}}}})
 	if err != nil {
 		return nil, err
 	}
-	return response.Responses[0].GetResponsePut(), nil
+	put := response.Responses[0].GetResponsePut()
+	put.Header = response.Header
+	return put, nil
 }
 
 // Txn serves transactions on one key, with at most a read and a write in each branch.
@@ -105,12 +111,12 @@ func (t txn) write(succeeds bool, seen *table.Row) (*pb.TxnResponse, error) {
 	branch := t.branch(succeeds)
 	put, room := writeIn(branch).GetRequestPut(), roomFor(branch)
 	write := table.Write{
-		Key: t.key, Expect: table.AnyRevision, Delete: put == nil, Value: put.GetValue(), TTL: table.Seconds(uint64(put.GetLease())),
+		Key: t.key, Expect: table.AnyRevision, Delete: put == nil, Value: put.GetValue(), TTL: table.Seconds(uint64(leaseSeconds(put.GetLease()))),
 		When: func(row *table.Row) bool { return t.succeeds(row) == succeeds }, KeepPrevious: room > 0,
 	}
 	if put != nil && isVersioned(t.key) {
 		before := t.keys.show(seen)
-		write.Expect, write.Value = revision.Revision(before.GetModRevision()), versionedValue(before.GetVersion()+1, put.Value)
+		write.Expect, write.Value = revision.Revision(before.GetModRevision()), table.VersionedValue(before.GetVersion()+1, put.Value)
 	}
 	if err := t.answer.Await(t.ctx, room); err != nil {
 		return nil, err

@@ -86,7 +86,7 @@ func checkPut(put *pb.PutRequest) error {
 		return errTooLarge
 	case put.IgnoreValue || put.IgnoreLease:
 		return unimplemented("a put that keeps the old value or lease")
-	case put.Lease < 0 || put.Lease > maxLeaseSeconds:
+	case !isOwnLease(put.Lease):
 		return refusal{rpctypes.ErrGRPCLeaseNotFound}
 	}
 	return nil

@@ -48,13 +48,21 @@ type watchStream struct {
 
 // Watch serves a client's requests in order, as it matches answers to them by order.
 func (s *service) Watch(stream pb.Watch_WatchServer) error {
+	return s.runWatchStream(stream, func(_ context.Context, w *watchStream) requestServer { return w.serve })
+}
+
+// requestServer serves one request of a stream. Its error ends the stream.
+type requestServer func(context.Context, *pb.WatchRequest) error
+
+// runWatchStream hands each request to what open returns, until the stream ends.
+func (s *service) runWatchStream(stream pb.Watch_WatchServer, open func(context.Context, *watchStream) requestServer) error {
 	ctx, fail := context.WithCancelCause(stream.Context())
 	w := &watchStream{call: callOf(ctx), fail: fail, failed: ctx.Done(), sending: make(chan struct{}, 1), watches: map[int64]*watch{}}
 	defer w.running.Wait()
 	defer fail(nil)
 	defer context.AfterFunc(s.draining, func() { fail(refusal{rpctypes.ErrGRPCStopped}) })()
 
-	requests := make(chan *pb.WatchRequest)
+	serve, requests := open(ctx, w), make(chan *pb.WatchRequest)
 	// Recv returns only once this handler has, so the server waits for that goroutine.
 	s.goroutines.Go(func() { w.receive(ctx, requests) })
 	ticker := time.NewTicker(s.backend.ProgressInterval)
@@ -66,7 +74,7 @@ func (s *service) Watch(stream pb.Watch_WatchServer) error {
 			w.delayFailure(context.Cause(ctx))
 			return context.Cause(ctx)
 		case request := <-requests:
-			err = w.serve(ctx, request)
+			err = serve(ctx, request)
 		case <-ticker.C:
 			err = s.backend.Servable()
 		}

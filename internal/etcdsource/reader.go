@@ -1,4 +1,4 @@
-// Package etcdsource reads and watches a running etcd, or kine.
+// Package etcdsource reads and watches a running etcd or kine, and closes an etcd to writes.
 package etcdsource
 
 import (
@@ -6,12 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"strings"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
-	"go.etcd.io/etcd/api/v3/mvccpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
@@ -28,25 +26,19 @@ const (
 	// etcdTimeout bounds each request, as the client would wait for a lost server for ever.
 	etcdTimeout = time.Minute
 	keepAlive   = 10 * time.Second
-	// kineHasNoLeases is kine's answer to a question about a lease. It keeps
-	// none: the ID that it grants is the TTL that was asked for, as on our own endpoint.
-	kineHasNoLeases = "lease time to live is not supported"
-	// pageSize is the most keys that are read at once, as in kubectl's lists.
-	pageSize = 500
-	// kinePageSize is large because kine goes through all the keys that are left for
-	// each page, and a pass has to end before the next compaction.
-	kinePageSize = 10_000
 )
 
-// Reader reads at the revision that was current when it connected.
+// Reader reads at the revision that was current when it was made, unless it comes from Latest.
 type Reader struct {
 	client *clientv3.Client
 	// prefix is a key that the credentials may read.
 	prefix   string
 	revision int64
-	cluster  uint64
-	seen     time.Time
-	// isOurs means that the source is `spannerstore serve`. It is known only in the reader that Open returns.
+	// latest means that each call reads the revision that is current then.
+	latest  bool
+	cluster uint64
+	seen    time.Time
+	// isOurs means that the source is `spannerstore serve`.
 	isOurs bool
 }
 
@@ -110,8 +102,28 @@ func (r *Reader) Now(ctx context.Context) (*Reader, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading etcd: %s", status.Convert(err).Message())
 	}
-	return &Reader{client: r.client, prefix: r.prefix, revision: response.Header.Revision, cluster: response.Header.ClusterId, seen: time.Now()}, nil
+	now := *r
+	now.revision, now.latest, now.cluster, now.seen = response.Header.Revision, false, response.Header.ClusterId, time.Now()
+	return &now, nil
 }
+
+// Latest returns a reader that no compaction can stop, as each of its calls and pages reads the present. It shares the connection.
+func (r *Reader) Latest() *Reader {
+	latest := *r
+	latest.latest = true
+	return &latest
+}
+
+// readAt returns the revision to ask for.
+func (r *Reader) readAt() int64 {
+	if r.latest {
+		return 0
+	}
+	return r.revision
+}
+
+// Connection is for calls that are passed on as they are. It signs them with the reader's credentials.
+func (r *Reader) Connection() grpc.ClientConnInterface { return r.client.ActiveConnection() }
 
 func (r *Reader) keepsNoLeases(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
@@ -123,7 +135,9 @@ func (r *Reader) keepsNoLeases(ctx context.Context) bool {
 // isKine relies on kine having no cluster ID, which every etcd has.
 func (r *Reader) isKine() bool { return r.cluster == 0 }
 
-// ValueAt returns the value that a key had at another revision.
+func (r *Reader) isEtcd() bool { return !r.isKine() && !r.isOurs }
+
+// ValueAt returns the value that a key had at a revision, or with zero has now.
 func (r *Reader) ValueAt(ctx context.Context, key string, revision int64) (value []byte, found bool, err error) {
 	response, err := r.get(ctx, key, revision)
 	if err != nil || len(response.Kvs) == 0 {
@@ -152,14 +166,27 @@ func (r *Reader) Count(ctx context.Context, keys table.Range) (int64, error) {
 	if r.isKine() {
 		lowest, highest = "\x01", "\x7f"
 	}
-	response, err := r.get(ctx, cmp.Or(keys.Start, lowest), r.revision, clientv3.WithRange(cmp.Or(keys.End, highest)), clientv3.WithCountOnly())
+	response, err := r.get(ctx, cmp.Or(keys.Start, lowest), r.readAt(), clientv3.WithRange(cmp.Or(keys.End, highest)), clientv3.WithCountOnly())
 	if err != nil {
 		return 0, err
 	}
 	return response.Count, nil
 }
 
-// Revision is the one that Entries and Count read.
+// ModRevisions returns the revision at which each key under a prefix was last written. The keys must be few.
+func (r *Reader) ModRevisions(ctx context.Context, prefix string) (map[string]int64, error) {
+	response, err := r.get(ctx, prefix, r.readAt(), clientv3.WithPrefix(), clientv3.WithKeysOnly())
+	if err != nil {
+		return nil, err
+	}
+	revisions := map[string]int64{}
+	for _, kv := range response.Kvs {
+		revisions[string(kv.Key)] = kv.ModRevision
+	}
+	return revisions, nil
+}
+
+// Revision is the one that was current when the reader was made.
 func (r *Reader) Revision() int64 { return r.revision }
 
 // Cluster is etcd's ID, or zero for kine.
@@ -167,95 +194,6 @@ func (r *Reader) Cluster() uint64 { return r.cluster }
 
 // Seen is when etcd answered that Revision was current.
 func (r *Reader) Seen() time.Time { return r.seen }
-
-// Entries yields the keys under prefix in ascending order, and ends after the first error.
-func (r *Reader) Entries(ctx context.Context, prefix string) iter.Seq2[table.Row, error] {
-	return func(yield func(table.Row, error) bool) {
-		from := prefix
-		for {
-			page, more, err := r.readPage(ctx, prefix, from)
-			if err != nil {
-				yield(table.Row{}, cmp.Or(ctx.Err(), err))
-				return
-			}
-			for _, row := range page {
-				if row.Key < from {
-					yield(table.Row{}, fmt.Errorf("the source returned the key %q out of order", row.Key))
-					return
-				}
-				if !strings.HasPrefix(row.Key, prefix) || !yield(row, nil) {
-					return
-				}
-				from = row.Key + "\x00"
-			}
-			if !more {
-				return
-			}
-		}
-	}
-}
-
-func (r *Reader) readPage(ctx context.Context, prefix, from string) (page []table.Row, more bool, err error) {
-	limit := int64(pageSize)
-	if r.isKine() {
-		limit = kinePageSize
-	}
-	response, err := r.get(ctx, from, r.revision, clientv3.WithRange(clientv3.GetPrefixRangeEnd(prefix)), clientv3.WithLimit(limit))
-	if err != nil {
-		return nil, false, err
-	}
-	ttls := LeaseTimes{}
-	for _, kv := range response.Kvs {
-		row, err := r.rowOf(ctx, kv, ttls)
-		if err != nil {
-			return nil, false, err
-		}
-		page = append(page, row)
-	}
-	return page, response.More, nil
-}
-
-// LeaseTimes remembers the time left on leases, for keys that are read together.
-type LeaseTimes map[int64]time.Duration
-
-// rowOf returns a key and its value, with the time left on its lease as the TTL.
-func (r *Reader) rowOf(ctx context.Context, kv *mvccpb.KeyValue, ttls LeaseTimes) (row table.Row, err error) {
-	if _, known := ttls[kv.Lease]; !known && kv.Lease != 0 {
-		ttls[kv.Lease], err = r.timeLeft(ctx, kv.Lease)
-	}
-	return table.Row{Key: string(kv.Key), Value: kv.Value, TTL: ttls[kv.Lease]}, err
-}
-
-// RowOfEvent returns the key and the value of an event, with the time left on its lease as the TTL.
-func (r *Reader) RowOfEvent(ctx context.Context, kv *mvccpb.KeyValue, ttls LeaseTimes) (table.Row, error) {
-	// Our own endpoint's events show no lease, and a read does.
-	if r.isOurs {
-		response, err := r.get(ctx, string(kv.Key), kv.ModRevision, clientv3.WithKeysOnly())
-		if err != nil {
-			return table.Row{}, err
-		}
-		for _, found := range response.Kvs {
-			kv.Lease = found.Lease
-		}
-	}
-	return r.rowOf(ctx, kv, ttls)
-}
-
-func (r *Reader) timeLeft(ctx context.Context, lease int64) (time.Duration, error) {
-	ctx, cancel := context.WithTimeout(ctx, etcdTimeout)
-	defer cancel()
-	response, err := r.client.TimeToLive(ctx, clientv3.LeaseID(lease))
-	switch {
-	case err == nil:
-		// A lease that has run out since the revision reports -1. Its keys were
-		// there at the revision, so they are imported, and expire at once.
-		return time.Duration(max(response.TTL, 1)) * time.Second, nil
-	case strings.Contains(err.Error(), kineHasNoLeases), status.Code(err) == codes.Unimplemented:
-		return time.Duration(lease) * time.Second, nil
-	default:
-		return 0, fmt.Errorf("reading lease %x from etcd: %w", lease, err)
-	}
-}
 
 // Close ends the connection.
 func (r *Reader) Close() error { return r.client.Close() }

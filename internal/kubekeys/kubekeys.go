@@ -10,6 +10,8 @@ const (
 	// Each running apiserver keeps a key under these two. They have no namespaces.
 	masterLeases = "masterleases"
 	peerLeases   = "peerserverleases"
+	// identities starts the keys of the Leases that apiservers keep for themselves.
+	identities = leases + "/kube-system/apiserver-"
 )
 
 // Kind is the sort of object that a key stands for.
@@ -49,7 +51,18 @@ func AnnouncesApiserver(key string) bool {
 // IsApiserverIdentity reports whether a key, given without its cluster's prefix,
 // is the Lease in which an apiserver writes a new identity each time that it starts.
 func IsApiserverIdentity(relativeKey string) bool {
-	return strings.HasPrefix(relativeKey, leases+"/kube-system/apiserver-")
+	return strings.HasPrefix(relativeKey, identities)
+}
+
+// AnnouncementPrefixes returns the starts of the keys that each running apiserver of a cluster writes every ten seconds.
+func AnnouncementPrefixes(cluster string) []string {
+	return []string{cluster + masterLeases + "/", cluster + peerLeases + "/", cluster + identities}
+}
+
+// ApiserverAddress returns the address that a key announces, if it is one of those that do.
+func ApiserverAddress(key string) (address string, found bool) {
+	rest, address := cutLastSegment(key)
+	return address, AnnouncesApiserver(key) && strings.HasSuffix(rest, masterLeases)
 }
 
 // splitEnd reads a key as rest/resource/namespace/name. If the object has no namespace, its resource is in that place.

@@ -101,7 +101,7 @@ func (s *Store) begin(ctx context.Context, taken *batch, lane int) (table.Transa
 	}
 	var b begun
 	var err error
-	if s.queue.limit > 1 {
+	if s.parallel {
 		b, err = hedge(ctx, &taken.line.opening, open)
 	} else {
 		ctx, cancel := context.WithTimeout(ctx, rpcTimeout)

@@ -40,7 +40,7 @@ const (
 //  4. In each line, flows take turns by cost.
 type queue struct {
 	metrics *metrics.Set
-	// limit is the most transactions in flight.
+	// limit is the most transactions in flight. The lock guards it.
 	limit int
 	// commit finishes a batch's writes, except for those that it returns.
 	commit  func(*batch) (again []*pendingWrite)

@@ -19,8 +19,12 @@ import (
 // rpcTimeout is the longest silence in calls that several callers share, and so have no caller's deadline.
 const rpcTimeout = 10 * time.Second
 
-// ProductionTransactions lets one process use up to four lanes.
-const ProductionTransactions = 4
+const (
+	// ProductionTransactions lets one process use up to four lanes.
+	ProductionTransactions = 4
+	// BulkTransactions is for a process that has the database nearly to itself.
+	BulkTransactions = 16
+)
 
 // Options configure a Store.
 type Options struct {
@@ -54,6 +58,9 @@ type Store struct {
 	observer atomic.Pointer[Observer]
 	sizeOf   func(key string) int
 
+	// parallel is false on the emulator, which allows a client one transaction at a time.
+	parallel bool
+
 	queue *queue
 	lanes *lanePicker
 	heads headReader
@@ -76,6 +83,7 @@ func New(client table.Client, options Options) *Store {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	s := &Store{
+		parallel: options.Transactions > 1,
 		sizeOf:   options.SizeOf,
 		client:   client,
 		database: options.Database,
@@ -98,6 +106,15 @@ func (s *Store) Close() {
 	s.stop()
 	s.queue.close()
 	s.workers.Wait()
+}
+
+// AllowBulk raises the limit on transactions to BulkTransactions, unless that limit is the emulator's one.
+func (s *Store) AllowBulk() {
+	s.queue.mu.Lock()
+	defer s.queue.mu.Unlock()
+	if s.parallel {
+		s.queue.limit = BulkTransactions
+	}
 }
 
 // Client returns the client that the store uses.

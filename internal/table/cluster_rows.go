@@ -14,6 +14,13 @@ const (
 	TenantFloorPrefix = "\x01floor/"
 	// UsagePrefix and a tenant's name store what a replica last reported of its usage, in JSON.
 	UsagePrefix = "\x01usage/"
+	// ReplicaPrefix and a random ID store what a replica that passes calls on to etcd says of itself, in JSON.
+	ReplicaPrefix = "\x01replica/"
 	// FirstClientKey follows all of our own rows.
 	FirstClientKey = "\x02"
 )
+
+// VersionedValue returns what a row under CompactRevKeyPrefix stores.
+func VersionedValue(version int64, value []byte) []byte {
+	return append(append(EncodeNumber(version), ' '), value...)
+}

@@ -28,17 +28,19 @@ func Abort(ctx context.Context, database *engine.Engine, under string, reporter 
 	}
 	target := all.Within(prefix)
 	// Rows are about to go, so the claim drops any checkpoint from which a follower could go on.
-	d, err := claimDestination(ctx, target, target.Record().Notes, nil, nil)
+	d, err := claimDestination(ctx, target, withCutover(target.Record().Notes, 0), nil, nil)
 	if err != nil {
 		return AbortResult{}, err
 	}
 	result := AbortResult{Prefix: prefix}
 	reporter.Begin("removing", -1)
 	if err = d.adoptUnlisted(ctx, target); err == nil {
-		err = d.synchronize(ctx, noEntries, reporter)
+		err = d.synchronize(ctx, d.keys(), noEntries, reporter)
 	}
 	if err == nil {
-		_, result.Kept, err = d.verify(ctx, noEntries, progress.Silent{})
+		left := newVerification()
+		err = d.verify(ctx, d.keys(), noEntries, left, progress.Silent{})
+		result.Kept = left.kept
 	}
 	if err == nil {
 		err = d.Abort(ctx)

@@ -20,7 +20,15 @@ import (
 // defaultPrefix is kube-apiserver's default --etcd-prefix.
 const defaultPrefix = "/registry/"
 
-func newImportJob(ctx context.Context, database *engine.Engine, source Source, options ImportOptions) (j *importJob, err error) {
+func newImportJob(ctx context.Context, database *engine.Engine, source Source, options ImportOptions) (*importJob, error) {
+	j, err := aim(ctx, database, source, options)
+	if err != nil {
+		return nil, err
+	}
+	return j, j.checkLeftOut(ctx, source)
+}
+
+func aim(ctx context.Context, database *engine.Engine, source Source, options ImportOptions) (j *importJob, err error) {
 	j = &importJob{ImportOptions: options, database: database}
 	j.etcd, _ = source.(*etcdsource.Reader)
 	if j.file, err = readManifest(source); err != nil {
@@ -35,9 +43,6 @@ func newImportJob(ctx context.Context, database *engine.Engine, source Source, o
 		return nil, err
 	}
 	if err := j.target.OtherWork(); err != nil {
-		return nil, err
-	}
-	if err := j.checkLeftOut(ctx, source); err != nil {
 		return nil, err
 	}
 	return j, j.planAffected(ctx, source)

@@ -1,16 +1,22 @@
 package transfer
 
 import (
+	"flag"
 	"fmt"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/require"
+	"go.etcd.io/etcd/server/v3/embed"
 
 	"github.com/spannerstore/spannerstore/internal/progress"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 )
+
+var copyObjects = flag.Int("copy-objects", 100_000, "how many objects BenchmarkCopyOnFake copies")
 
 // BenchmarkTransfer imports a snapshot of 2 KB objects into a new database, with
 // all its checks, and exports them again. Run one size to an emulator.
@@ -36,4 +42,29 @@ func BenchmarkTransfer(b *testing.B) {
 			}
 		})
 	}
+}
+
+// BenchmarkCopyOnFake imports 2 KB objects into the fake with production's latencies, from a
+// snapshot and by following an etcd. Each rate is that of the whole command, checks included.
+func BenchmarkCopyOnFake(b *testing.B) {
+	path := etcdtest.WriteSnapshot(b, etcdtest.Numbered("/registry/", *copyObjects, 2000))
+	report := func(b *testing.B) { b.ReportMetric(float64(*copyObjects*b.N)/b.Elapsed().Seconds(), "objects/s") }
+	b.Run("snapshot", func(b *testing.B) {
+		for b.Loop() {
+			_, err := Import(b.Context(), storeOn(b, fakespanner.New(fakespanner.Production)).Engine, etcdtest.OpenSnapshot(b, path), registry)
+			require.NoError(b, err)
+		}
+		report(b)
+	})
+	b.Run("follow", func(b *testing.B) {
+		etcd := etcdtest.Start(b, etcdtest.Restored(b, path, 0), func(config *embed.Config) { config.QuotaBackendBytes = 8 << 30 })
+		for b.Loop() {
+			f := follow(b, storeOn(b, fakespanner.New(fakespanner.Production)), etcd.URL, registry)
+			for f.revision.Load() == 0 {
+				time.Sleep(10 * time.Millisecond)
+			}
+			f.interrupt()
+		}
+		report(b)
+	})
 }

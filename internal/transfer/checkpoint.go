@@ -25,7 +25,7 @@ type checkpoint struct {
 	Cluster uint64 `json:"cluster,string"`
 	// Revision is zero until a copy has been verified. Then every change up to it has been applied.
 	Revision int64 `json:"revision,string"`
-	// Verified was the copy at the source's revision VerifiedAt.
+	// Verified is what the copy read back as it was written, which ended at the source's revision VerifiedAt.
 	Verified   Contents `json:"verified"`
 	VerifiedAt int64    `json:"verifiedAt,string"`
 	Kept       Kept     `json:"kept,omitzero"`

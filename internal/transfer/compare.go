@@ -47,28 +47,36 @@ type differenceError struct{ key, how string }
 
 func (e *differenceError) Error() string { return fmt.Sprintf("%q %s", e.key, e.how) }
 
-// compare returns the contents of stored, or a *differenceError. A key on one side
+// compare adds the contents of stored, or returns a *differenceError. A key on one side
 // only is none if it is excused. An excused entry counts as present, as any
 // apiserver on the database deletes expired rows, whoever wrote them.
-func compare(source, stored entries, reporter progress.Reporter, excused func(entry, row *table.Row) bool) (Contents, error) {
-	found := newTally()
+func (t *tally) compare(source, stored entries, reporter progress.Reporter, excused func(entry, row *table.Row) bool) error {
 	for pair, err := range table.Join(source, stored) {
-		switch entry, row := pair.Left, pair.Right; {
-		case err != nil:
-			return Contents{}, err
-		case entry == nil && excused(nil, row):
-			continue
-		case entry == nil:
-			return Contents{}, &differenceError{pair.Key, "is in the database but not in the source"}
-		case row == nil && !excused(entry, nil):
-			return Contents{}, &differenceError{pair.Key, "is in the source but not in the database"}
-		case row != nil && !isCopy(entry, row):
-			return Contents{}, &differenceError{pair.Key, "differs between the source and the database"}
+		if err != nil {
+			return err
 		}
-		found.add(pair.Key, pair.Left.Value)
-		reporter.Advance(1)
+		entry, row := pair.Left, pair.Right
+		if oneSided := entry == nil || row == nil; !isCopy(entry, row) && !(oneSided && excused(entry, row)) {
+			return differenceOf(pair)
+		}
+		if entry != nil {
+			t.add(entry.Key, entry.Value)
+			reporter.Advance(1)
+		}
 	}
-	return found.contents(), nil
+	return nil
+}
+
+// differenceOf takes a key's entry and row, which are not alike.
+func differenceOf(pair table.Pair[table.Row, table.Row]) *differenceError {
+	switch {
+	case pair.Left == nil:
+		return &differenceError{pair.Key, "is in the database but not in the source"}
+	case pair.Right == nil:
+		return &differenceError{pair.Key, "is in the source but not in the database"}
+	default:
+		return &differenceError{pair.Key, "differs between the source and the database"}
+	}
 }
 
 // isCopy is false if either is nil.

@@ -1,86 +1,279 @@
 package transfer
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"math/rand/v2"
+	"slices"
 	"time"
 
+	"github.com/spannerstore/spannerstore/internal/cutover"
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/etcdsource"
 	"github.com/spannerstore/spannerstore/internal/pause"
+	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
-// quietPeriod is how long a running source must go unwritten. A cluster's leader
-// leases are renewed every two seconds. An idle apiserver shows by its heartbeat.
-const quietPeriod = 2100 * time.Millisecond
+const (
+	// closeAtLag is how short a round of catching up must have been, for the next to be made with etcd closed.
+	closeAtLag = 300 * time.Millisecond
+	// settleTimeout bounds the steps that follow a cutover even if it has been interrupted.
+	settleTimeout = 30 * time.Second
+	// watchAttempts allows for compactions between a checkpoint and the start of a watch from it.
+	watchAttempts = 5
+)
 
-// errStillWritten refuses an import whose source is in use.
-var errStillWritten = errors.New("the source is still being written")
-
-// cutOver finishes what Follow began, in a time that follows the changes that are
-// left. A follower goes on undisturbed unless the source is quiet.
-func (j *importJob) cutOver(ctx context.Context, followed *checkpoint) (ImportResult, error) {
-	const advice = "stop every apiserver and run this again, or go on with --follow"
-	last, err := j.checkIdle(ctx, followed.Heartbeats)
-	if err != nil {
-		return ImportResult{}, advise(err, advice)
-	}
-	d, err := j.resumeFollowing(ctx, followed)
-	if err != nil {
-		return ImportResult{}, err
-	}
-	if err := (&mirror{importJob: j, d: d}).run(ctx, last); err != nil {
-		return ImportResult{}, d.unfinished(ctx, err)
-	}
-	done := d.follow
-	if err := j.checkNoApiserver(ctx, done.Heartbeats); err != nil {
-		return ImportResult{}, advise(err, advice)
-	}
-	if _, err := j.checkUnwritten(ctx, last); err != nil {
-		return ImportResult{}, advise(err, advice)
-	}
-	return j.finish(ctx, d, ImportResult{Contents: done.Verified, SourceRevision: done.Revision, VerifiedRevision: done.VerifiedAt, Kept: done.Kept})
+// CutoverResult describes a cluster that has moved.
+type CutoverResult struct {
+	Prefix string `json:"prefix"`
+	// SourceRevision is etcd's last, and Revision the first in the database.
+	SourceRevision int64             `json:"sourceRevision,string"`
+	Revision       revision.Revision `json:"revision,string"`
+	// Already means that another command had made the switch.
+	Already bool `json:"already"`
+	// PauseSeconds is the time from closing etcd to the switch, if this command made it.
+	PauseSeconds float64 `json:"pauseSeconds,omitzero"`
 }
 
-// advise says what to do about a source that is in use, and leaves other errors as they are.
-func advise(err error, advice string) error {
-	if errors.Is(err, errStillWritten) {
-		return fmt.Errorf("%w; %s", err, advice)
+// Cutover finishes the import that follows etcd: it checks, asks through options.Confirm, closes etcd to writes,
+// copies its last changes, and switches. If it fails, the cluster stays in etcd, which is open again.
+// Each check that has passed goes to report. Package cutover describes the protocol.
+func Cutover(ctx context.Context, database *engine.Engine, etcd *etcdsource.Reader, options ImportOptions, report func(check, finding string)) (CutoverResult, error) {
+	if err := etcd.CheckClosable(); err != nil {
+		return CutoverResult{}, fmt.Errorf("%w; %s", err, theOtherWay)
+	}
+	job, err := aim(ctx, database, etcd.Latest(), options)
+	if err != nil {
+		return CutoverResult{}, err
+	}
+	if err := job.awaitOtherCutover(ctx); err != nil {
+		return CutoverResult{}, err
+	}
+	if job.target.Record().Moved.Alarm != 0 && job.target.Closed() == nil {
+		return job.describeSwitch(ctx, job.target)
+	}
+	checks := &cutoverChecks{importJob: job, passed: report, silent: map[string]int64{}}
+	err = checks.run(ctx)
+	if err == nil {
+		err = options.Confirm(fmt.Sprintf("Close this etcd to writes, and serve %s from %s?", job.target.Prefix, database.Database()))
+	}
+	if err == nil {
+		// The answer may have taken a long time.
+		err = checks.runAgain(ctx)
+	}
+	if err != nil {
+		return job.unlessSwitched(ctx, err)
+	}
+	return job.attemptSwitch(ctx)
+}
+
+// awaitOtherCutover returns once no cutover is running, and etcd has no alarm of one that was given up.
+func (j *importJob) awaitOtherCutover(ctx context.Context) (err error) {
+	recovery := cutover.Recovery{Database: j.database, Etcd: j.etcd}
+	if cutover.Running(j.target) != nil {
+		j.Progress.Begin("waiting for another cutover", -1)
+	}
+	for err == nil && cutover.Running(j.target) != nil {
+		pause.For(ctx, standByInterval)
+		if _, err = recovery.Observe(ctx, j.target); err == nil {
+			err = j.lookAgain(ctx)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return cutover.Reopen(ctx, j.etcd, j.target)
+}
+
+func (j *importJob) lookAgain(ctx context.Context) error {
+	now, err := j.database.Inspect(ctx, j.target.Prefix)
+	if err == nil {
+		j.target = now
 	}
 	return err
 }
 
-// checkIdle refuses a source that is in use. It returns the revision up to which nothing was written since the command started.
-func (j *importJob) checkIdle(ctx context.Context, heartbeats []string) (int64, error) {
-	if err := j.checkNoApiserver(ctx, heartbeats); err != nil {
-		return 0, err
+// unlessSwitched returns err, unless its cause is that another cutover has been quicker.
+func (j *importJob) unlessSwitched(ctx context.Context, err error) (CutoverResult, error) {
+	if j.lookAgain(ctx) == nil && j.target.Closed() == nil && j.target.Record().Moved.Alarm != 0 {
+		return j.describeSwitch(ctx, j.target)
 	}
-	pause.For(ctx, quietPeriod-time.Since(j.etcd.Seen()))
-	return j.checkUnwritten(ctx, j.etcd.Revision())
+	return CutoverResult{}, err
 }
 
-// checkUnwritten returns the revision up to which nothing was written after since.
-func (j *importJob) checkUnwritten(ctx context.Context, since int64) (int64, error) {
-	writes, last, err := j.etcd.WritesSince(ctx, j.taken, since)
-	if writes > 0 {
-		return 0, fmt.Errorf("%w under %s (writes since this command started: %d)", errStillWritten, j.taken, writes)
+// describeSwitch fails unless etcd is as the cutover that has switched left it.
+func (j *importJob) describeSwitch(ctx context.Context, found *engine.Inspection) (CutoverResult, error) {
+	record := found.Record()
+	if record.Moved.Cluster != j.etcd.Cluster() {
+		return CutoverResult{}, fmt.Errorf("the cluster under %s has moved here from another etcd; check --database and --from-etcd", record.Prefix)
 	}
-	return last, err
+	if err := j.checkStillClosed(ctx, record.Moved); err != nil {
+		return CutoverResult{}, fmt.Errorf("the cluster under %s has moved, and is served from the database, but %w", record.Prefix, err)
+	}
+	return CutoverResult{Prefix: record.Prefix, SourceRevision: record.Moved.Revision, Revision: record.Began, Already: true}, nil
 }
 
-func (j *importJob) checkNoApiserver(ctx context.Context, heartbeats []string) error {
-	now, err := j.etcd.Now(ctx)
+var errLifted = errors.New("etcd takes writes, as something has lifted the cutover's alarm")
+
+func (j *importJob) checkStillClosed(ctx context.Context, moved engine.Moved) error {
+	alarms, err := j.etcd.Alarms(ctx)
 	if err != nil {
 		return err
 	}
-	for _, directory := range heartbeats {
-		for entry, err := range now.Entries(ctx, directory) {
-			if err != nil {
+	now, err := j.etcd.Now(ctx)
+	switch {
+	case err != nil:
+		return err
+	case now.Revision() != moved.Revision:
+		return fmt.Errorf("%w: its revision is %d, and the copy ends at %d", errLifted, now.Revision(), moved.Revision)
+	case !slices.Contains(alarms, moved.Alarm):
+		return errLifted
+	default:
+		return nil
+	}
+}
+
+// attemptSwitch leaves the cluster either moved, or in an etcd that is open, as far as it can reach both stores.
+func (j *importJob) attemptSwitch(ctx context.Context) (CutoverResult, error) {
+	attempt := &switchAttempt{mirror: mirror{importJob: j}, alarm: 1 + rand.Uint64N(math.MaxUint64)}
+	failure := attempt.run(ctx)
+
+	// Only the record can tell how a failed write ended, and giving up stops one that is still on its way.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTimeout)
+	defer cancel()
+	now, err := cutover.GiveUp(ctx, j.database, j.target.Prefix, attempt.alarm)
+	if err != nil {
+		return CutoverResult{}, fmt.Errorf("it is not known whether the cluster has moved, and etcd may be closed; "+
+			"the replicas settle that once Spanner answers, and so does this command if you run it again: %w", errors.Join(failure, err))
+	}
+	if record := now.Record(); record.Moved.Alarm == attempt.alarm {
+		// An etcd that does not answer now has had no chance to be written.
+		if _, err := j.describeSwitch(ctx, now); errors.Is(err, errLifted) {
+			return CutoverResult{}, err
+		}
+		paused := record.Began.Timestamp().Sub(attempt.closedAt)
+		return CutoverResult{Prefix: record.Prefix, SourceRevision: record.Moved.Revision, Revision: record.Began, PauseSeconds: paused.Seconds()}, nil
+	}
+	failure = cmp.Or(failure, engine.ErrTakenOver)
+	if err := cutover.Reopen(ctx, j.etcd, now); err != nil {
+		return j.unlessSwitched(ctx, fmt.Errorf("the cluster stays in etcd, which may still be closed; "+
+			"the replicas open it once it answers, and so does `spannerstore cutover --abort`: %w", errors.Join(failure, err)))
+	}
+	return j.unlessSwitched(ctx, fmt.Errorf("the cutover was given up, and the cluster stays in etcd; run the command again: %w", failure))
+}
+
+// withCutover returns the notes for a claim by the cutover with an alarm, or with zero by any other command.
+func withCutover(notes engine.Notes, alarm uint64) engine.Notes {
+	notes.Cutover, notes.Alarm = "", alarm
+	if alarm != 0 {
+		notes.Cutover = engine.CatchingUp
+	}
+	return notes
+}
+
+// switchAttempt is the steps of a cutover that write.
+type switchAttempt struct {
+	mirror
+	alarm uint64
+	// closedAt is a time on Spanner's clock just before the alarm was raised.
+	closedAt revision.Timestamp
+}
+
+func (a *switchAttempt) run(ctx context.Context) error {
+	changes, followed, err := a.watchFromCheckpoint(ctx)
+	if err != nil {
+		return err
+	}
+	defer changes.Close()
+	err = within(ctx, cutover.CatchUpLimit, "catching up with etcd", func(ctx context.Context) (err error) {
+		if a.d, err = claimDestination(ctx, a.target, withCutover(a.target.Record().Notes, a.alarm), followed, nil); err != nil {
+			return err
+		}
+		for {
+			started := time.Now()
+			if _, err := a.reachPresent(ctx, changes); err != nil || time.Since(started) < closeAtLag {
 				return err
 			}
-			if entry.TTL > 0 {
-				return fmt.Errorf("%w: an apiserver has the key %q (the key of one that was killed expires within %s)", errStillWritten, entry.Key, entry.TTL)
+		}
+	})
+	if err != nil {
+		return err
+	}
+	return within(ctx, cutover.ClosedLimit, "the switch", func(ctx context.Context) error { return a.closeAndSwitch(ctx, changes) })
+}
+
+// within ends a step when others would give it up, so that a process which was frozen sends nothing more.
+func within(ctx context.Context, limit time.Duration, name string, step func(context.Context) error) error {
+	limited, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	err := step(limited)
+	if err != nil && ctx.Err() == nil && limited.Err() != nil {
+		return fmt.Errorf("%s took over %s: %w", name, limit, err)
+	}
+	return err
+}
+
+// reachPresent mirrors up to etcd's present, which it returns.
+func (a *switchAttempt) reachPresent(ctx context.Context, changes *etcdsource.Changes) (*etcdsource.Reader, error) {
+	now, err := a.etcd.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return now, a.catchUp(ctx, changes, now.Revision())
+}
+
+// closeAndSwitch has all that clients wait for. Nothing in it takes a time that follows the cluster's size.
+func (a *switchAttempt) closeAndSwitch(ctx context.Context, changes *etcdsource.Changes) error {
+	a.d.notes.Cutover = engine.Closing
+	if err := a.d.save(ctx); err != nil {
+		return err
+	}
+	a.closedAt = a.database.Now()
+	if err := a.etcd.RaiseAlarm(ctx, a.alarm); err != nil {
+		return err
+	}
+	last, err := a.reachPresent(ctx, changes)
+	if err != nil {
+		return err
+	}
+	moved := engine.Moved{Cluster: last.Cluster(), Revision: last.Revision(), Alarm: a.alarm}
+	if err := cmp.Or(a.checkNothingLeftOut(ctx), a.checkStillClosed(ctx, moved)); err != nil {
+		return err
+	}
+	return a.d.FinishMove(ctx, moved, a.affected...)
+}
+
+// AbortCutover gives up the cutover that is running, if there is one, and opens etcd again. It reports whether there was one.
+func AbortCutover(ctx context.Context, database *engine.Engine, etcd *etcdsource.Reader, options ImportOptions) (wasRunning bool, err error) {
+	if err := etcd.CheckClosable(); err != nil {
+		return false, err
+	}
+	found, err := database.Inspect(ctx, options.Destination())
+	if err != nil {
+		return false, err
+	}
+	for _, record := range found.Unfinished() {
+		if record.Alarm != 0 && checkpointOf(record).Cluster == etcd.Cluster() {
+			wasRunning = true
+			if _, err := cutover.GiveUp(ctx, database, record.Prefix, record.Alarm); err != nil {
+				return false, err
 			}
 		}
 	}
-	return nil
+	if found, err = database.Inspect(ctx, found.Prefix); err != nil {
+		return false, err
+	}
+	if err := cutover.Reopen(ctx, etcd, found); err != nil {
+		return false, err
+	}
+	for _, record := range found.Records() {
+		if record.Moved.Alarm != 0 && record.Moved.Cluster == etcd.Cluster() && record.Closed() == nil {
+			return false, fmt.Errorf("the switch has been made, so %s is served from the database, and etcd lacks its writes since; "+
+				"to go back, export the cluster and restore that into etcd", record.Prefix)
+		}
+	}
+	return wasRunning, cutover.CheckOpen(ctx, database, etcd, found.Prefix)
 }

@@ -107,8 +107,8 @@ func (d *destination) adoptUnlisted(ctx context.Context, target *engine.Inspecti
 // stage makes a key's row equal to entry, by the next flush. Either is nil if the key is not there.
 func (d *destination) stage(ctx context.Context, entry, row *table.Row, reporter progress.Reporter) error {
 	others := row != nil && !d.ledger.owns(row)
-	// An own row with a TTL is written again, so that it counts from now. A follower's run with the source's.
-	current := isCopy(entry, row) && (others || entry.TTL == 0 || d.follow != nil && d.follow.Revision == 0)
+	// An own row with a TTL is written again, so that it counts from now.
+	current := isCopy(entry, row) && (others || entry.TTL == 0)
 	switch {
 	case current, entry == nil && (others || row == nil):
 		reporter.Advance(1)
@@ -155,14 +155,14 @@ func (d *destination) settle(ctx context.Context, write table.Write, result tabl
 	return nil
 }
 
-// synchronize makes the import's rows equal to source. It keeps no cursor: what
+// synchronize makes the import's rows within keys equal to source. It keeps no cursor: what
 // is already there shows how far an earlier run came.
-func (d *destination) synchronize(ctx context.Context, source entries, reporter progress.Reporter) error {
+func (d *destination) synchronize(ctx context.Context, keys table.Range, source entries, reporter progress.Reporter) error {
 	now, err := present(ctx, d.Work)
 	if err != nil {
 		return err
 	}
-	for pair, err := range table.Join(source, now.All(ctx)) {
+	for pair, err := range table.Join(source, now.Rows(ctx, keys)) {
 		if err == nil {
 			err = d.stage(ctx, pair.Left, pair.Right, reporter)
 		}
@@ -173,36 +173,50 @@ func (d *destination) synchronize(ctx context.Context, source entries, reporter 
 	return d.batch.Flush(ctx)
 }
 
-// verify reads the rows back, and returns their contents and the keys that something else added.
-func (d *destination) verify(ctx context.Context, source entries, reporter progress.Reporter) (Contents, Kept, error) {
+// verification is what has been read back so far: the source's objects, and the keys that something else added.
+type verification struct {
+	*tally
+	kept Kept
+}
+
+func newVerification() *verification { return &verification{tally: newTally()} }
+
+// verify reads back the rows within keys, and adds them to found.
+func (d *destination) verify(ctx context.Context, keys table.Range, source entries, found *verification, reporter progress.Reporter) error {
 	now, err := present(ctx, d.Work)
 	if err != nil {
-		return Contents{}, Kept{}, err
+		return err
 	}
-	var kept Kept
 	elapsed := now.Timestamp().Sub(d.opened)
-	found, err := compare(source, now.All(ctx), reporter, func(entry, row *table.Row) bool {
+	err = found.compare(source, now.Rows(ctx, keys), reporter, func(entry, row *table.Row) bool {
 		if entry != nil {
 			return entry.TTL > 0 && entry.TTL <= elapsed
 		}
-		kept.add(row.Key)
+		found.kept.add(row.Key)
 		return !d.ledger.owns(row)
 	})
 	if err != nil {
-		return Contents{}, Kept{}, fmt.Errorf("verification failed: %w", err)
+		return fmt.Errorf("verification failed: %w", err)
 	}
-	return found, kept, nil
+	return nil
 }
 
 // copy writes source, and reads it back.
 func (d *destination) copy(ctx context.Context, source entries, objects int64, reporter progress.Reporter) (Contents, Kept, error) {
 	reporter.Begin("writing", objects)
-	if err := d.synchronize(ctx, source, reporter); err != nil {
+	if err := d.batch.Expect(ctx, objects); err != nil {
+		return Contents{}, Kept{}, err
+	}
+	if err := d.synchronize(ctx, d.keys(), source, reporter); err != nil {
 		return Contents{}, Kept{}, err
 	}
 	reporter.Begin("verifying", objects)
-	return d.verify(ctx, source, reporter)
+	found := newVerification()
+	err := d.verify(ctx, d.keys(), source, found, reporter)
+	return found.contents(), found.kept, err
 }
+
+func (d *destination) keys() table.Range { return table.Prefix(d.Prefix()) }
 
 // unfinished says how to go on after a failure.
 func (d *destination) unfinished(ctx context.Context, err error) error {

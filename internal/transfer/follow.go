@@ -3,26 +3,18 @@ package transfer
 import (
 	"context"
 	"errors"
-	"fmt"
-	"maps"
-	"slices"
 	"time"
 
-	"go.etcd.io/etcd/api/v3/mvccpb"
-
+	"github.com/spannerstore/spannerstore/internal/cutover"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
 	"github.com/spannerstore/spannerstore/internal/pause"
-	"github.com/spannerstore/spannerstore/internal/progress"
-	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 const (
-	// mirrorInterval lets changes gather, so that they share commits.
-	mirrorInterval = 250 * time.Millisecond
-	retryInterval  = time.Second
-	// mirrorReads bounds the old values that are in memory at once.
-	mirrorReads = 100
+	retryInterval = time.Second
+	// standByInterval paces the looks at a cutover that another command runs.
+	standByInterval = 100 * time.Millisecond
 )
 
 // Lag is how far the database is behind the source.
@@ -41,34 +33,41 @@ type FollowObserver interface {
 	Mirrored(Lag)
 	// Retrying reports a failure that Follow will try to get past.
 	Retrying(error)
+	// StandingBy reports that a cutover has taken the import over. Follow goes on if that is given up.
+	StandingBy()
 }
 
-// Follow copies and verifies a running etcd as Import does, and then mirrors its
-// changes until ctx ends or another command takes over. It never returns nil: the
-// import stays unfinished, for Import to finish or for Follow to resume.
+// Follow copies and verifies a running etcd as Import does, and then mirrors its changes until ctx ends
+// or another command takes over. It never returns nil: Cutover or Import finishes the import, and Follow resumes it.
 func Follow(ctx context.Context, database *engine.Engine, etcd *etcdsource.Reader, options ImportOptions, observer FollowObserver) error {
 	if err := etcd.CheckFollowable(ctx); err != nil {
 		return err
 	}
-	job, err := newImportJob(ctx, database, etcd, options)
+	job, err := newImportJob(ctx, database, etcd.Latest(), options)
 	if err != nil {
 		return err
 	}
 	d, err := job.startFollowing(ctx)
-	for errors.Is(err, etcdsource.ErrCompacted) {
-		observer.Retrying(err)
-		d, err = job.startFollowing(ctx)
-	}
 	if err != nil {
 		return err
 	}
 	m := &mirror{importJob: job, d: d, observer: observer}
-	for err = m.run(ctx, never); ctx.Err() == nil; err = m.runAgain(ctx) {
-		if errors.Is(err, engine.ErrTakenOver) || errors.As(err, &refusalError{}) {
-			return d.unfinished(ctx, err)
+	for err = m.run(ctx, never); ctx.Err() == nil; {
+		// A successor's writes can cause any error.
+		switch _, superseded := present(ctx, m.d.Work); {
+		case errors.Is(superseded, engine.ErrTakenOver):
+			if err := m.standBy(ctx); err != nil {
+				return err
+			}
+		case errors.As(err, &refusalError{}):
+			return m.d.unfinished(ctx, err)
+		default:
+			observer.Retrying(err)
+			pause.For(ctx, retryInterval)
 		}
-		observer.Retrying(err)
-		pause.For(ctx, retryInterval)
+		if err = m.d.reopen(ctx); err == nil {
+			err = m.run(ctx, never)
+		}
 	}
 	return ctx.Err()
 }
@@ -85,11 +84,11 @@ func (j *importJob) startFollowing(ctx context.Context) (*destination, error) {
 	if followed != nil && !j.Restart {
 		return j.resumeFollowing(ctx, followed)
 	}
-	contents, _, err := j.survey(ctx, now)
+	contents, _, err := j.survey(ctx, j.etcd)
 	if err != nil {
 		return nil, err
 	}
-	return j.claim(ctx, now, contents, &checkpoint{Cluster: j.etcd.Cluster()})
+	return j.claim(ctx, j.etcd, contents, &checkpoint{Cluster: j.etcd.Cluster()})
 }
 
 // resumeFollowing goes on from as far as a follower that is still running has come.
@@ -102,176 +101,64 @@ func (j *importJob) resumeFollowing(ctx context.Context, followed *checkpoint) (
 	if newer := now.Record(); newer.Owner == found.Owner {
 		followed = checkpointOf(newer)
 	}
-	return claimDestination(ctx, j.target, found.Notes, followed, nil)
+	return claimDestination(ctx, j.target, withCutover(found.Notes, 0), followed, nil)
 }
 
-// never is a revision that no source reaches.
-const never = 1<<63 - 1
-
-// mirror applies a source's changes to a destination.
-type mirror struct {
-	*importJob
-	d *destination
-	// observer may be nil.
-	observer FollowObserver
-}
-
-func (m *mirror) runAgain(ctx context.Context) error {
-	if err := m.d.reopen(ctx); err != nil {
-		return err
-	}
-	return m.run(ctx, never)
-}
-
-// run mirrors up to a revision or beyond. It copies first if there is no verified
-// copy, or if the source can no longer give the changes since.
-func (m *mirror) run(ctx context.Context, until int64) error {
-	for {
-		err := m.runOnce(ctx, until)
-		if !errors.Is(err, etcdsource.ErrCompacted) && !errors.Is(err, errCopyAgain) {
-			return err
+// standBy follows a takeover. It waits for a cutover, gives that up if it stops, and takes the import
+// back once it has been given up. After a switch or any other takeover, it returns engine.ErrTakenOver.
+func (m *mirror) standBy(ctx context.Context) error {
+	recovery := cutover.Recovery{Database: m.database, Etcd: m.etcd}
+	for told := false; ; pause.For(ctx, standByInterval) {
+		found, err := m.database.Inspect(ctx, m.target.Prefix)
+		switch {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil:
+		case cutover.Running(found) != nil:
+			if !told {
+				m.observer.StandingBy()
+			}
+			told = true
+			_, err = recovery.Observe(ctx, found)
+		case found.Record().Cutover == engine.Abandoned:
+			if err = m.takeBack(ctx, found); err == nil || errors.As(err, &refusalError{}) {
+				return err
+			}
+		default:
+			if _, err = present(ctx, m.d.Work); errors.Is(err, engine.ErrTakenOver) {
+				return err
+			}
 		}
-		if m.observer != nil {
+		if err != nil {
 			m.observer.Retrying(err)
-		}
-		m.d.follow.Revision = 0
-		if err := m.d.reopen(ctx); err != nil {
-			return err
+			pause.For(ctx, retryInterval)
 		}
 	}
 }
 
-func (m *mirror) runOnce(ctx context.Context, until int64) error {
+func (m *mirror) takeBack(ctx context.Context, found *engine.Inspection) error {
 	now, err := m.etcd.Now(ctx)
 	if err != nil {
 		return err
 	}
-	// A restart's first copy replaces another source's.
-	if replacing := m.Restart && m.d.follow.VerifiedAt == 0; !replacing {
-		err = m.checkSource(ctx, now, m.d.follow)
-	}
-	if err == nil && m.d.follow.Revision == 0 {
-		err = m.copyAll(ctx, now)
-	}
-	if err == nil && m.d.follow.Revision < until {
-		err = m.applyChanges(ctx, until)
-	}
-	return err
-}
-
-func (m *mirror) copyAll(ctx context.Context, now *etcdsource.Reader) error {
-	objects, err := now.Count(ctx, table.Prefix(m.keys.from))
+	// While this command was frozen, another may have replaced the import.
+	m.target, m.Restart = found, false
+	followed, err := m.followed(ctx, now)
 	if err != nil {
 		return err
 	}
-	if objects == 0 {
-		return refusalError{fmt.Errorf("the source no longer has any keys under %s, so the copy was left as it is; check --from-etcd", m.keys.from)}
+	if followed == nil {
+		return anotherSource("another import has replaced this one")
 	}
-	next := *m.d.follow
-	next.Witness, next.Revision, next.VerifiedAt = nil, now.Revision(), now.Revision()
-	noted := func(yield func(table.Row, error) bool) {
-		for entry, err := range m.keys.entries(ctx, now) {
-			if err == nil {
-				next.note(m.keys.original(entry.Key), &entry)
-			}
-			if !yield(entry, err) {
-				return
-			}
-		}
-	}
-	if next.Verified, next.Kept, err = m.d.copy(ctx, noted, objects, m.Progress); err != nil {
+	if err := cutover.Reopen(ctx, m.etcd, found); err != nil {
 		return err
 	}
-	m.d.follow = &next
-	return m.d.save(ctx)
-}
-
-func (m *mirror) applyChanges(ctx context.Context, until int64) error {
-	var gathered []*mvccpb.Event
-	size, applied := 0, time.Time{}
-	lag := lagMeter{current: time.Now()}
-	return m.etcd.Watch(ctx, m.keys.from, m.d.follow.Revision, func(events []*mvccpb.Event, upTo int64) (bool, error) {
-		for _, event := range events {
-			gathered, size = append(gathered, event), size+len(event.Kv.Value)
-		}
-		if upTo < until && len(gathered) < engine.BatchWrites && size < engine.BatchBytes && time.Since(applied) < mirrorInterval {
-			return false, nil
-		}
-		if err := m.apply(ctx, gathered, upTo); err != nil {
-			return false, err
-		}
-		gathered, size, applied = nil, 0, time.Now()
-		if m.observer != nil {
-			now, err := m.etcd.Now(ctx)
-			if err != nil {
-				return false, err
-			}
-			m.observer.Mirrored(lag.measure(upTo, now.Revision(), applied))
-		}
-		return upTo >= until, nil
-	})
-}
-
-// apply writes the last of each key's events, and then moves the checkpoint.
-func (m *mirror) apply(ctx context.Context, events []*mvccpb.Event, upTo int64) error {
-	next := *m.d.follow
-	latest, ttls := map[string]*table.Row{}, etcdsource.LeaseTimes{}
-	for _, event := range events {
-		key := string(event.Kv.Key)
-		var admitted *table.Row
-		if event.Type == mvccpb.PUT {
-			entry, err := m.etcd.RowOfEvent(ctx, event.Kv, ttls)
-			if err != nil {
-				return err
-			}
-			admitted = &entry
-		}
-		latest[key] = admitted
-		next.note(key, admitted)
-	}
-	for keys := range slices.Chunk(slices.Sorted(maps.Keys(latest)), mirrorReads) {
-		if err := m.stage(ctx, keys, latest); err != nil {
-			return err
-		}
-	}
-	if err := m.d.batch.Flush(ctx); err != nil {
+	d, err := m.resumeFollowing(ctx, followed)
+	if d == nil {
 		return err
 	}
-	if next.Revision == upTo {
-		// With nothing to write, only a look shows that another command has taken over.
-		_, err := present(ctx, m.d.Work)
-		return err
-	}
-	next.Revision = upTo
-	m.d.follow = &next
-	return m.d.save(ctx)
-}
-
-func (m *mirror) stage(ctx context.Context, keys []string, latest map[string]*table.Row) error {
-	var stored []string
-	for _, key := range keys {
-		stored = append(stored, m.keys.rename(key))
-	}
-	rows, err := m.d.GetAll(ctx, stored)
-	if err != nil {
-		return err
-	}
-	for _, key := range keys {
-		entry := latest[key]
-		if entry != nil {
-			if *entry, err = m.keys.admit(*entry); err != nil {
-				// It may be gone by now, which a new copy will show.
-				return fmt.Errorf("%w: %s", errCopyAgain, err.Error())
-			}
-		}
-		var row *table.Row
-		if len(rows) > 0 && rows[0].Key == m.keys.rename(key) {
-			row, rows = &rows[0], rows[1:]
-		}
-		if err := m.d.stage(ctx, entry, row, progress.Silent{}); err != nil {
-			return err
-		}
-	}
+	// The claim has been made, and Follow repeats the rest.
+	m.d = d
 	return nil
 }
 

@@ -110,6 +110,7 @@ type follower struct {
 
 func (f *follower) Mirrored(lag Lag) { f.revision.Store(lag.Revision) }
 func (f *follower) Retrying(error)   { f.retries.Add(1) }
+func (f *follower) StandingBy()      {}
 
 func (f *follower) Begin(phase string, _ int64) {
 	if phase == "writing" {
@@ -117,7 +118,7 @@ func (f *follower) Begin(phase string, _ int64) {
 	}
 }
 
-func follow(t *testing.T, store enginetest.Process, url string, options ImportOptions) *follower {
+func follow(t testing.TB, store enginetest.Process, url string, options ImportOptions) *follower {
 	etcd, ended := etcdtest.OpenSource(t, url), make(chan error, 1)
 	ctx, interrupt := context.WithCancel(t.Context())
 	f := &follower{interrupt: interrupt, wait: sync.OnceValue(func() error { return <-ended })}

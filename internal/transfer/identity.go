@@ -71,7 +71,7 @@ func (j *importJob) checkSample(ctx context.Context, now *etcdsource.Reader) err
 	}
 	same := 0
 	for _, row := range sample.Rows {
-		value, found, err := now.ValueAt(ctx, j.keys.original(row.Key), now.Revision())
+		value, found, err := now.ValueAt(ctx, j.keys.original(row.Key), 0)
 		if err != nil {
 			return err
 		}

@@ -80,11 +80,14 @@ func Import(ctx context.Context, database *engine.Engine, source Source, options
 	if err != nil {
 		return ImportResult{}, err
 	}
+	if err := job.checkNoReplica(ctx); err != nil {
+		return ImportResult{}, err
+	}
 	if job.etcd != nil {
 		if followed, err := job.followed(ctx, job.etcd); err != nil {
 			return ImportResult{}, err
 		} else if followed != nil {
-			return job.cutOver(ctx, followed)
+			return job.finishFollowed(ctx, followed)
 		}
 	}
 	contents, heartbeats, err := job.survey(ctx, source)
@@ -187,8 +190,14 @@ func (j *importJob) report(ctx context.Context, result ImportResult) (ImportResu
 
 // survey reads the source through, to find whatever would stop the import halfway.
 // It also returns the directories in which apiservers announce themselves.
-func (j *importJob) survey(ctx context.Context, source Source) (_ Contents, heartbeats []string, _ error) {
-	j.Progress.Begin("checking", -1)
+func (j *importJob) survey(ctx context.Context, source Source) (_ Contents, heartbeats []string, err error) {
+	objects := int64(-1)
+	if j.etcd != nil {
+		if objects, err = source.Count(ctx, table.Prefix(j.keys.from)); err != nil {
+			return Contents{}, nil, err
+		}
+	}
+	j.Progress.Begin("checking", objects)
 	found, clusters, seen := newTally(), newSourceClusters(j.file), checkpoint{}
 	// The clients of the prefix that is named will reach every key.
 	mustBeOne := j.cloneOf == "" && (j.Tenant != "" || j.keys.moved)
@@ -227,7 +236,7 @@ func (j *importJob) claim(ctx context.Context, source Source, contents Contents,
 		err = found.Unfinished()
 	case found.Checksum == contents.Checksum, j.Restart:
 	case found.Follow != nil:
-		err = fmt.Errorf("an import into %s is following the keys under %s of an etcd; finish it with the command that started it, without --follow, "+
+		err = fmt.Errorf("an import into %s is following the keys under %s of an etcd; finish it with `spannerstore cutover`, "+
 			"or replace it with this one with --restart", found.Prefix, found.From)
 	default:
 		err = fmt.Errorf("an import of other data into %s is unfinished; finish it from its own source, or replace it with this one with --restart", found.Prefix)
@@ -278,7 +287,7 @@ func (j *importJob) checkEmpty(ctx context.Context, source Source, contents Cont
 		return err
 	}
 	j.Progress.Begin("comparing", contents.Objects)
-	_, err = compare(j.keys.entries(ctx, source), now.Present.All(ctx), j.Progress, func(entry, _ *table.Row) bool { return entry != nil && entry.TTL > 0 })
+	err = newTally().compare(j.keys.entries(ctx, source), now.Present.All(ctx), j.Progress, func(entry, _ *table.Row) bool { return entry != nil && entry.TTL > 0 })
 	if errors.As(err, new(*differenceError)) {
 		advice := "import into a new database, name one cluster with --prefix, or give it another prefix with --to"
 		if j.Tenant != "" {

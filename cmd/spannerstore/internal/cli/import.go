@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strings"
 	"time"
 
@@ -17,14 +16,44 @@ import (
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
-// passwordVariable is etcdctl's.
-const passwordVariable = "ETCDCTL_PASSWORD" //nolint:gosec // It is a name.
-
 type importCommand struct {
-	prefix                            *keyPrefix
-	to                                keyPrefix
-	source                            etcdsource.Config
+	importFlags
 	restart, abort, follow, rehearsal bool
+}
+
+// importFlags say which keys of a source go where. cutover has them too.
+type importFlags struct {
+	prefix *keyPrefix
+	to     keyPrefix
+	source sourceFlags
+}
+
+func (f *importFlags) add(cmd *cobra.Command, sourceUsage string) {
+	f.prefix = addPrefix(cmd, allClusters)
+	cmd.Flags().Var(&f.to, "to", "store the keys under this prefix in place of --prefix, which then defaults to /registry")
+	f.source.add(cmd, sourceUsage)
+	addYes(cmd)
+}
+
+// options takes what a no to the command's question means was not done, such as "imported".
+func (f *importFlags) options(s session, done string) transfer.ImportOptions {
+	options := transfer.ImportOptions{
+		To: f.to.String(), Tenant: namedTenant(s.Command), Progress: s.progress,
+		Confirm: func(question string) error { return s.confirm(question, done) },
+		Inform:  func(note string) { s.tell("Note: %s.", note) },
+	}
+	if s.Flags().Changed("prefix") {
+		options.Prefix = f.prefix.String()
+	}
+	return options
+}
+
+func (f *importFlags) openEtcd(ctx context.Context) (*etcdsource.Reader, error) {
+	config, err := f.source.config(*f.prefix)
+	if err != nil {
+		return nil, err
+	}
+	return etcdsource.Open(ctx, config)
 }
 
 func newImport(g *globals) *cobra.Command {
@@ -48,8 +77,8 @@ not write.
 
 A running source must not be in use, unless you add --follow or --rehearsal.
 With --follow it copies, verifies, and then mirrors the source while the cluster
-runs. Once the apiservers are stopped, the same command without --follow applies
-the rest and finishes.`,
+runs, and "spannerstore cutover" finishes. So does the same command without
+--follow, once the apiservers are stopped, but it leaves the source open.`,
 		Example: `  etcdctl snapshot save snapshot.db
   spannerstore import snapshot.db
 
@@ -64,23 +93,12 @@ the rest and finishes.`,
 		Args:    takes(0, 1),
 		PreRunE: c.checkArguments,
 	}
-	c.prefix = addPrefix(cmd, allClusters)
+	c.add(cmd, "read the etcd or kine at these URLs")
 	flags := cmd.Flags()
-	flags.Var(&c.to, "to", "store the keys under this prefix in place of --prefix, which then defaults to /registry")
-	flags.StringSliceVar(&c.source.Endpoints, "from-etcd", nil, "read the etcd or kine at these URLs")
 	flags.BoolVar(&c.follow, "follow", false, "after the copy, mirror the source's changes until interrupted")
-	flags.StringVar(&c.source.Security.Cacert, "cacert", "", "verify etcd's certificate with this CA bundle")
-	flags.StringVar(&c.source.Security.Cert, "cert", "", "identify to etcd with this certificate file")
-	flags.StringVar(&c.source.Security.Key, "key", "", "identify to etcd with this key file")
-	flags.BoolVar(&c.source.Security.InsecureSkipVerify, "insecure-skip-tls-verify", false, "do not verify etcd's certificate")
-	flags.BoolVar(&c.source.Security.InsecureTransport, "insecure-transport", true, "use no TLS for an address that has no scheme, unless TLS files are given")
-	flags.StringVar(&c.source.User, "user", "", "sign in to etcd as this user, or as USER:PASSWORD")
-	flags.StringVar(&c.source.Password, "password", "", "the user's password (default $"+passwordVariable+", which other users cannot see)")
 	flags.BoolVar(&c.restart, "restart", false, "replace an unfinished import of other data")
 	flags.BoolVar(&c.abort, "abort", false, "remove an unfinished import, and all that it wrote")
 	flags.BoolVar(&c.rehearsal, "rehearsal", false, "copy a source that is in use, although the copy will lack its later writes")
-	addYes(cmd)
-	cmd.MarkFlagsRequiredTogether("cert", "key")
 	cmd.MarkFlagsMutuallyExclusive("rehearsal", "follow")
 	for _, other := range []string{"from-etcd", "restart", "follow"} {
 		cmd.MarkFlagsMutuallyExclusive("abort", other)
@@ -128,14 +146,8 @@ func (c *importCommand) checkArguments(_ *cobra.Command, args []string) error {
 }
 
 func (c *importCommand) run(s session, args []string) (report, error) {
-	options := transfer.ImportOptions{
-		To: c.to.String(), Tenant: namedTenant(s.Command), Restart: c.restart, Rehearsal: c.rehearsal, Progress: s.progress,
-		Confirm: func(question string) error { return s.confirm(question, "imported") },
-		Inform:  func(note string) { s.tell("Note: %s.", note) },
-	}
-	if s.Flags().Changed("prefix") {
-		options.Prefix = c.prefix.String()
-	}
+	options := c.options(s, "imported")
+	options.Restart, options.Rehearsal = c.restart, c.rehearsal
 	switch {
 	case c.abort:
 		aborted, err := transfer.Abort(s.Context(), s.database, options.Destination(), s.progress)
@@ -163,8 +175,7 @@ func (c *importCommand) load(s session, args []string, options transfer.ImportOp
 		return nil, fmt.Errorf("%w. The source is in use: import with --follow, or from a snapshot", err)
 	}
 	s.warnOfKept(result.Kept)
-	// Only an etcd whose revision was bumped by hand can be ahead of the clock.
-	if result.SourceRevision > int64(s.database.Now().Add(time.Second).Last()) {
+	if transfer.IsAheadOfSpanner(s.database, result.SourceRevision) {
 		s.tell("Warning: the source's revision is above the database's, so a client that has seen it can miss changes. Restart every controller and kubelet.")
 	}
 	return importReport{result, options.Tenant, time.Since(started).Seconds()}, err
@@ -196,20 +207,4 @@ func (c *importCommand) open(s session, args []string) (closableSource, error) {
 	default:
 		return etcdfile.Open(s.Context(), path, s.progress)
 	}
-}
-
-func (c *importCommand) openEtcd(ctx context.Context) (*etcdsource.Reader, error) {
-	for i, endpoint := range c.source.Endpoints {
-		c.source.Endpoints[i] = strings.TrimRight(strings.TrimSpace(endpoint), "/")
-	}
-	config := c.source
-	config.Prefix = c.prefix.String()
-	if config.Password == "" {
-		config.User, config.Password, _ = strings.Cut(config.User, ":")
-	}
-	config.Password = cmp.Or(config.Password, os.Getenv(passwordVariable))
-	if config.User == "" && c.source.Password != "" || config.User != "" && config.Password == "" {
-		return nil, errors.New("give both --user and a password, in --password or in " + passwordVariable)
-	}
-	return etcdsource.Open(ctx, config)
 }

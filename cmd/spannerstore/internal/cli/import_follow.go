@@ -22,7 +22,7 @@ func (r followReport) text() string {
 	case r.SourceRevision == 0:
 		return "Stopped before mirroring began. The same command resumes.\n"
 	default:
-		return fmt.Sprintf("Stopped following at source revision %d. The same command resumes, and without --follow it finishes the import.\n", r.SourceRevision)
+		return fmt.Sprintf("Stopped following at source revision %d. The same command resumes.\n", r.SourceRevision)
 	}
 }
 
@@ -55,7 +55,8 @@ type lagLines struct {
 
 func (l *lagLines) Mirrored(lag transfer.Lag) {
 	if l.revision == 0 {
-		l.tell("The copy is verified. To finish, leave this running, stop the apiservers, and run the same command without --follow.")
+		l.tell("The copy is verified. Leave this running, and finish with `spannerstore cutover`. " +
+			"If the source is kine or is shared, stop the apiservers instead, and run this command without --follow.")
 	}
 	l.revision = lag.Revision
 	l.show(false, fmt.Sprintf("following: at source revision %d, lag %.1f s (%d revisions)", lag.Revision, lag.Time.Seconds(), lag.Revisions))
@@ -63,6 +64,11 @@ func (l *lagLines) Mirrored(lag transfer.Lag) {
 
 func (l *lagLines) Retrying(err error) {
 	l.show(true, fmt.Sprintf("not in step, and trying again: %v", err))
+}
+
+func (l *lagLines) StandingBy() {
+	l.tell("A cutover has begun. This command goes on following if that is given up.")
+	l.printed = time.Time{}
 }
 
 func (l *lagLines) show(failing bool, line string) {

@@ -54,6 +54,7 @@ func (p *barProgress) Begin(phase string, total int64) {
 		progressbar.OptionSetRenderBlankState(true), // The rate is measured from the first drawing.
 		progressbar.OptionShowCount(),
 		progressbar.OptionShowIts(),
+		progressbar.OptionSetPredictTime(true),
 		progressbar.OptionSetItsString("objects"),
 		progressbar.OptionSetWidth(20),
 		progressbar.OptionThrottle(100*time.Millisecond),
@@ -71,15 +72,15 @@ func (p *barProgress) End() {
 }
 
 type lineProgress struct {
-	w           io.Writer
-	phase       string // empty between phases
-	done, total int64
-	printed     time.Time
+	w              io.Writer
+	phase          string // empty between phases
+	done, total    int64
+	began, printed time.Time
 }
 
 func (p *lineProgress) Begin(phase string, total int64) {
 	p.End()
-	*p = lineProgress{w: p.w, phase: phase, total: total, printed: time.Now()}
+	*p = lineProgress{w: p.w, phase: phase, total: total, began: time.Now(), printed: time.Now()}
 }
 
 func (p *lineProgress) Advance(objects int) {
@@ -106,7 +107,13 @@ func (p *lineProgress) print() {
 		fmt.Fprintf(p.w, "%s: %d\n", p.phase, p.done)
 		return
 	}
-	fmt.Fprintf(p.w, "%s: %d of %d\n", p.phase, p.done, p.total)
+	left := ""
+	if elapsed := time.Since(p.began); elapsed >= lineInterval && 0 < p.done && p.done < p.total {
+		estimate := time.Duration(float64(elapsed) * float64(p.total-p.done) / float64(p.done))
+		left = fmt.Sprintf(", about %s left", max(estimate.Round(time.Second), time.Second))
+	}
+	// A source that is in use may have grown since it was counted.
+	fmt.Fprintf(p.w, "%s: %d of %d%s\n", p.phase, p.done, max(p.total, p.done), left)
 }
 
 // historyProgress writes plain lines on a terminal too, as changes may be printed between them. A short read gets none.

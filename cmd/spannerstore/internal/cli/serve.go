@@ -24,6 +24,8 @@ import (
 
 func newServe(g *globals) *cobra.Command {
 	config := &replica.Config{OwnsProcess: g.ownsProcess}
+	var source sourceFlags
+	prefix := defaultCluster
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Serve etcd's protocol, for an unmodified kube-apiserver",
@@ -31,6 +33,9 @@ func newServe(g *globals) *cobra.Command {
 
 A replica keeps no state, so any number can serve one database. SIGTERM sends
 its clients to the others and lets their requests finish.
+
+With --from-etcd, it passes its clients' calls on to that etcd until "spannerstore
+cutover" has moved the cluster. From then on it needs that etcd no more.
 
 A flag that etcd has too can also be set as etcd allows, in a variable such as
 ETCD_TRUSTED_CA_FILE.`,
@@ -48,11 +53,32 @@ ETCD_TRUSTED_CA_FILE.`,
 			}
 			config.Backend.Database, config.Backend.Connection = name.String(), spannerstore.Connection(name.Connection)
 			config.Endpoint.Export = g.exportTo
+			if config.Source, err = source.forReplica(cmd, prefix); err != nil {
+				return err
+			}
 			return config.Run(cmd.Context())
 		},
 	}
 	addServeFlags(cmd.Flags(), config)
+	source.add(cmd, "pass calls on to the etcd at these URLs, until its cutover")
+	cmd.Flags().Var(&prefix, "etcd-prefix", "with --from-etcd, the --etcd-prefix of the cluster's apiservers")
+	cmd.MarkFlagsMutuallyExclusive("from-etcd", "tenants")
 	return cmd
+}
+
+// forReplica returns nil without --from-etcd.
+func (f *sourceFlags) forReplica(cmd *cobra.Command, prefix keyPrefix) (*spannerstore.EtcdSource, error) {
+	if cmd.Flags().Changed("from-etcd") {
+		config, err := f.config(prefix)
+		return new(spannerstore.EtcdSource(config)), err
+	}
+	// --cert and --key are easily taken for --cert-file and --key-file.
+	for _, name := range []string{"cacert", "cert", "key", "insecure-skip-tls-verify", "insecure-transport", "user", "password", "etcd-prefix"} {
+		if cmd.Flags().Changed(name) {
+			return nil, fmt.Errorf("--%s describes the etcd of --from-etcd, which is not given; remove it, or see `spannerstore serve --help`", name)
+		}
+	}
+	return nil, nil
 }
 
 func addServeFlags(flags *pflag.FlagSet, c *replica.Config) {

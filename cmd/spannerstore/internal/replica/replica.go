@@ -22,8 +22,10 @@ import (
 
 // Config is the flags of serve, and errors call its fields by their flags' names.
 type Config struct {
-	Backend                      spannerstore.Config
-	Endpoint                     spannerstore.EtcdConfig
+	Backend  spannerstore.Config
+	Endpoint spannerstore.EtcdConfig
+	// Source is nil without --from-etcd.
+	Source                       *spannerstore.EtcdSource
 	TLS                          TLS
 	ClientURLs, MetricsURLs      []string
 	AllowAnyone, InsecureMetrics bool
@@ -89,8 +91,19 @@ func (c *Config) Run(ctx context.Context) error {
 	if len(c.Endpoint.ClientURLs) == 0 {
 		c.Endpoint.ClientURLs = urls
 	}
+	endpoint, err := c.newEndpoint(ctx, backend)
+	if err != nil {
+		return err
+	}
 	klog.InfoS("Serving etcd's protocol", "database", c.Backend.Database, "urls", urls, "tenants", c.Endpoint.Tenants)
-	return c.serve(ctx, backend.NewEtcdEndpoint(c.Endpoint), clients, metrics)
+	return c.serve(ctx, endpoint, clients, metrics)
+}
+
+func (c *Config) newEndpoint(ctx context.Context, backend *spannerstore.Backend) (*spannerstore.EtcdEndpoint, error) {
+	if c.Source == nil {
+		return backend.NewEtcdEndpoint(c.Endpoint), nil
+	}
+	return backend.NewEtcdEndpointFrom(ctx, *c.Source, c.Endpoint)
 }
 
 func (c *Config) serve(ctx context.Context, endpoint *spannerstore.EtcdEndpoint, clients, metrics []listener) error {

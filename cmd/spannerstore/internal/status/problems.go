@@ -96,7 +96,7 @@ func unfinishedProblem(work engine.Record) string {
 	}
 	next := "if it is not running, run it again to resume"
 	if followed := transfer.FollowedTo(work); followed != 0 {
-		next = fmt.Sprintf("it has followed its source to revision %d; stop the source's apiservers and run it without --follow", followed)
+		next = fmt.Sprintf("it has followed its source to revision %d; finish it with `spannerstore cutover`, or stop the source's apiservers and run it without --follow", followed)
 	}
 	return fmt.Sprintf("an import into %s has not finished, so no apiserver serves it: %s, or run %s", work.Prefix, next, engine.AbortCommand(work.Prefix))
 }

@@ -1,0 +1,229 @@
+package transfer
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/dustin/go-humanize/english"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/spannerstore/spannerstore/internal/cutover"
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/etcdsource"
+	"github.com/spannerstore/spannerstore/internal/pause"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+const (
+	// mostLag is how long the mirror of a cluster that runs may take to copy a change.
+	mostLag = 5 * time.Second
+
+	theOtherWay = "to move its cluster, stop the apiservers, and finish with `spannerstore import` without --follow"
+)
+
+// cutoverChecks has all that can refuse a cutover before it asks. They write nothing.
+type cutoverChecks struct {
+	*importJob
+	passed func(check, finding string)
+	// replicas pass calls on to the source. If there are none, its apiservers must be stopped.
+	replicas []engine.Replica
+	// silent has the identities of apiservers that have stopped, each with the revision of its last write.
+	silent map[string]int64
+}
+
+func (c *cutoverChecks) run(ctx context.Context) error {
+	for _, step := range []struct {
+		name  string
+		check func(context.Context) (string, error)
+	}{{"Source", c.checkClosing}, {"Replicas", c.checkReplicas}, {"Mirror", c.checkLag}, {"Apiservers", c.checkApiservers}, {"Copy", c.checkCopy}} {
+		finding, err := step.check(ctx)
+		if err != nil {
+			return err
+		}
+		c.passed(step.name, finding)
+	}
+	return nil
+}
+
+// runAgain repeats the checks that are quick.
+func (c *cutoverChecks) runAgain(ctx context.Context) error {
+	for _, check := range []func(context.Context) (string, error){c.checkClosing, c.checkReplicas, c.checkApiservers} {
+		if _, err := check(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *cutoverChecks) checkClosing(ctx context.Context) (string, error) {
+	if err := c.checkNothingLeftOut(ctx); err != nil {
+		return "", err
+	}
+	if err := cutover.CheckOpen(ctx, c.database, c.etcd, c.target.Prefix); errors.Is(err, cutover.ErrClosedByOthers) {
+		return "", fmt.Errorf("%w; either it is damaged, or its cluster has moved elsewhere: check --database, and `etcdctl alarm list`", err)
+	} else if err != nil {
+		return "", err
+	}
+	if IsAheadOfSpanner(c.database, c.etcd.Revision()) {
+		return "", fmt.Errorf("etcd's revision is above the database's, so clients that go on running would miss changes; %s", theOtherWay)
+	}
+	_, err := c.verifiedCheckpoint(ctx)
+	return "the etcd that is being followed, with no keys outside " + c.taken, err
+}
+
+// checkNothingLeftOut refuses an etcd with keys that the copy lacks, whose writers would be shut out.
+func (j *importJob) checkNothingLeftOut(ctx context.Context) error {
+	skipped, err := countSkipped(ctx, j.etcd, j.taken)
+	if err != nil {
+		return fmt.Errorf("cannot tell whether others use this etcd too (%w); use credentials that reach all of it, or %s", err, theOtherWay)
+	}
+	if outside := skipped.OutsidePrefix + skipped.WithoutSlash; outside > 0 {
+		return fmt.Errorf("etcd has %s outside %s, and closing it would stop whoever writes there; delete what nobody needs, or %s",
+			english.Plural(int(outside), "key", ""), j.taken, theOtherWay)
+	}
+	return nil
+}
+
+// verifiedCheckpoint takes a new look at the import, and refuses any but one with a whole copy of this source.
+func (j *importJob) verifiedCheckpoint(ctx context.Context) (*checkpoint, error) {
+	if err := j.lookAgain(ctx); err != nil {
+		return nil, err
+	}
+	now, err := j.etcd.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	followed, err := j.followed(ctx, now)
+	switch {
+	case err != nil:
+		return nil, err
+	case followed == nil:
+		return nil, fmt.Errorf("no import into %s is following the keys under %s; start `spannerstore import --follow`, "+
+			"and give this command the same --from-etcd, --prefix, --to and --tenant", j.target.Prefix, j.keys.from)
+	case followed.Revision == 0:
+		return nil, errors.New("the copy is not whole yet; wait until `spannerstore import --follow` says that it is following")
+	default:
+		return followed, nil
+	}
+}
+
+// watchFromCheckpoint returns the changes that the copy may lack, and a checkpoint from which they start.
+func (j *importJob) watchFromCheckpoint(ctx context.Context) (*etcdsource.Changes, *checkpoint, error) {
+	for attempt := 1; ; attempt++ {
+		followed, err := j.verifiedCheckpoint(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		changes := j.etcd.Changes(ctx, j.keys.from, followed.Revision)
+		if err = changes.Wait(ctx); err == nil {
+			return changes, followed, nil
+		}
+		changes.Close()
+		if attempt == watchAttempts || !pause.For(ctx, mirrorInterval) {
+			return nil, nil, fmt.Errorf("%w; make sure that `spannerstore import --follow` is running, and run this again", err)
+		}
+	}
+}
+
+// checkLag lets a stopped cluster do without a mirror, as the cutover copies what is left.
+func (c *cutoverChecks) checkLag(ctx context.Context) (string, error) {
+	source, err := c.etcd.Now(ctx)
+	for ; err == nil; pause.For(ctx, standByInterval) {
+		if err = c.lookAgain(ctx); err != nil {
+			break
+		}
+		behind, lag := source.Revision()-FollowedTo(c.target.Record()), time.Since(source.Seen())
+		switch {
+		case behind <= 0:
+			return fmt.Sprintf("at most %.1f s behind", max(lag.Seconds(), 0.1)), nil
+		case len(c.replicas) == 0:
+			return english.Plural(int(behind), "revision", "") + " behind, which this command will copy", nil
+		case lag > mostLag:
+			return "", fmt.Errorf("the mirror is over %s behind etcd; make sure that `spannerstore import --follow` is running, and wait until its lag is small", mostLag)
+		}
+	}
+	return "", err
+}
+
+// checkCopy compares every key that stays the same meanwhile. The others are the mirror's to write.
+func (c *cutoverChecks) checkCopy(ctx context.Context) (string, error) {
+	changes, _, err := c.watchFromCheckpoint(ctx)
+	if err != nil {
+		return "", err
+	}
+	defer changes.Close()
+	var (
+		differences []*differenceError
+		objects     int
+		changed     = sets.New[string]()
+		compared    = make(chan int64, 1)
+	)
+	steps, ctx := errgroup.WithContext(ctx)
+	steps.Go(func() (err error) {
+		if objects, differences, err = c.findDifferences(ctx); err != nil {
+			return err
+		}
+		now, err := c.etcd.Now(ctx)
+		if err == nil {
+			compared <- now.Revision()
+		}
+		return err
+	})
+	steps.Go(func() error { return c.gatherKeys(ctx, changes, compared, changed) })
+	if err := steps.Wait(); err != nil {
+		return "", err
+	}
+	for _, difference := range differences {
+		if !changed.Has(difference.key) {
+			return "", fmt.Errorf("the copy does not equal the source: %w. If the database has that key, delete it with `spannerstore rm`. "+
+				"Then run `spannerstore import --follow --restart`, which writes what is missing", difference)
+		}
+	}
+	return "equals the source, in " + english.Plural(objects, "object", ""), nil
+}
+
+func (c *cutoverChecks) findDifferences(ctx context.Context) (objects int, differences []*differenceError, _ error) {
+	total, err := c.etcd.Count(ctx, table.Prefix(c.keys.from))
+	if err != nil {
+		return 0, nil, err
+	}
+	c.Progress.Begin("comparing", total)
+	for pair, err := range table.Join(c.keys.entries(ctx, c.etcd), c.target.Present.All(ctx)) {
+		if err != nil {
+			return 0, nil, err
+		}
+		// etcd starts every TTL again when it elects a leader, so a copy can expire first.
+		expired := pair.Right == nil && pair.Left.TTL > 0
+		if !isCopy(pair.Left, pair.Right) && !expired {
+			differences = append(differences, differenceOf(pair))
+		}
+		if pair.Left != nil {
+			objects++
+			c.Progress.Advance(1)
+		}
+	}
+	return objects, differences, nil
+}
+
+// gatherKeys adds the stored name of each key that changes, up to the revision that until brings.
+func (c *cutoverChecks) gatherKeys(ctx context.Context, changes *etcdsource.Changes, until <-chan int64, keys sets.Set[string]) error {
+	for last := int64(never); ; {
+		events, upTo, err := changes.Take()
+		for _, event := range events {
+			keys.Insert(c.keys.rename(string(event.Kv.Key)))
+		}
+		select {
+		case last = <-until:
+		default:
+		}
+		if err != nil || upTo >= last {
+			return err
+		}
+		if err := changes.Wait(ctx); err != nil {
+			return err
+		}
+	}
+}
