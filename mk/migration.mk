@@ -6,13 +6,24 @@ LAST_COMMAND := bin/spannerstore-$(LAST_RELEASE)
 # The sizes at which the last step of a migration is timed.
 OBJECTS ?= 10000 100000
 
+# Each is a release of Kubernetes, a build of etcd and a number of objects. bin/etcd is 3.7.
+CUTOVERS ?= own,etcd,1000 own,etcd,100000 1.33.4,stock/etcd-3.5.37,1000 1.34.3,stock/etcd-3.6.18,1000
+CUTOVER_BINARIES := bin/kube-controller-manager bin/etcdctl bin/stock/etcd-3.5.37 bin/stock/etcd-3.6.18 bin/stock/kubernetes-1.33.4 bin/stock/kubernetes-1.34.3
+SEED ?= 1
+
 MIGRATION_TEST = $(GO) -C apiserver test -vet=off -tags migration,$(KUBE_TAG) -count=1 -timeout 0 -v -exec '$(LOOPBACK_ONLY)' ./e2e
 
-.PHONY: migration bench-migration
+.PHONY: migration test-cutover bench-migration
 
-migration: bin/spannerstore bench-tools $(LAST_APISERVER) $(LAST_COMMAND) ## Migrate from etcd and kine under load, and share a database with the last release
-	$(MIGRATION_TEST) -run '^Test(LiveMigration|ClustersShare|LastRelease|ImportOfTheLast|FollowedImport|OverriddenResourceMoves)' \
-		-last-release $(CURDIR)/$(LAST_APISERVER) -last-release-command $(CURDIR)/$(LAST_COMMAND)
+migration: bin/spannerstore bench-tools $(LAST_APISERVER) $(LAST_COMMAND) $(CUTOVER_BINARIES) ## Migrate from etcd and kine under load, and share a database with the last release
+	$(MIGRATION_TEST) -run '^Test(LiveMigration|ClustersShare|LastRelease|ImportOfTheLast|FollowedImport|OverriddenResourceMoves|CutoverOfACluster)' \
+		-cutover-cases '$(CUTOVERS)' -last-release $(CURDIR)/$(LAST_APISERVER) -last-release-command $(CURDIR)/$(LAST_COMMAND)
+
+test-cutover: bin/spannerstore bin/etcd ## Kill and freeze each process at each step of a cutover; SEED varies the timing
+	$(MIGRATION_TEST) -run '^TestCutoverSurvivesFaults$$' -parallel 3 -cutover-seed $(SEED) $(FLAGS)
+
+bin/stock/etcd-%:
+	tools/peers/build-etcd $* $@
 
 # Each run has an emulator of its own, as that slows down with its history.
 bench-migration: bin/spannerstore bench-tools ## Time the last step of a migration from etcd and kine, for each of OBJECTS

@@ -24,16 +24,6 @@ import (
 // These tests are `make compatibility`, which installs the stock binaries.
 var stockVersions = flag.String("stock-versions", "", "the versions of Kubernetes in bin/stock, with spaces between")
 
-func stockBinary(version, name string) string {
-	return filepath.Join(checkout, "bin", "stock", "kubernetes-"+version, "bin", name)
-}
-
-// replica is a process of `spannerstore serve`.
-type replica struct {
-	local.Endpoint
-	process *local.Process
-}
-
 // replicas are two on a new database, which require client certificates.
 type replicas struct {
 	a, b     *replica
@@ -60,12 +50,6 @@ func startReplicas(t *testing.T, flags ...string) replicas {
 		t.Cleanup(func() { one.process.Kill() })
 	}
 	return r
-}
-
-func (r *replica) start(t *testing.T) {
-	var err error
-	r.process, err = r.Start(t.Context())
-	require.NoError(t, err)
 }
 
 // flags put a stock apiserver on some of the replicas.

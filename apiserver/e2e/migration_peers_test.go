@@ -100,7 +100,7 @@ func startProgram(t *testing.T, dir, name string, args ...string) *local.Process
 	t.Helper()
 	cmd := exec.Command(binary(t, name), args...)
 	cmd.Dir = dir
-	process, err := local.StartProcess(cmd, filepath.Join(t.TempDir(), name+".log"))
+	process, err := local.StartProcess(cmd, filepath.Join(t.TempDir(), filepath.Base(name)+".log"))
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		process.Kill()

@@ -52,7 +52,7 @@ func Cutover(ctx context.Context, database *engine.Engine, etcd *etcdsource.Read
 	if err := job.awaitOtherCutover(ctx); err != nil {
 		return CutoverResult{}, err
 	}
-	if job.target.Record().Moved.Alarm != 0 && job.target.Closed() == nil {
+	if job.hasMoved() {
 		return job.describeSwitch(ctx, job.target)
 	}
 	checks := &cutoverChecks{importJob: job, passed: report, silent: map[string]int64{}}
@@ -96,9 +96,13 @@ func (j *importJob) lookAgain(ctx context.Context) error {
 	return err
 }
 
+func (j *importJob) hasMoved() bool {
+	return j.target.Closed() == nil && j.target.Record().Moved.Alarm != 0
+}
+
 // unlessSwitched returns err, unless its cause is that another cutover has been quicker.
 func (j *importJob) unlessSwitched(ctx context.Context, err error) (CutoverResult, error) {
-	if j.lookAgain(ctx) == nil && j.target.Closed() == nil && j.target.Record().Moved.Alarm != 0 {
+	if j.lookAgain(ctx) == nil && j.awaitOtherCutover(ctx) == nil && j.hasMoved() {
 		return j.describeSwitch(ctx, j.target)
 	}
 	return CutoverResult{}, err
@@ -159,8 +163,8 @@ func (j *importJob) attemptSwitch(ctx context.Context) (CutoverResult, error) {
 	}
 	failure = cmp.Or(failure, engine.ErrTakenOver)
 	if err := cutover.Reopen(ctx, j.etcd, now); err != nil {
-		return j.unlessSwitched(ctx, fmt.Errorf("the cluster stays in etcd, which may still be closed; "+
-			"the replicas open it once it answers, and so does `spannerstore cutover --abort`: %w", errors.Join(failure, err)))
+		return CutoverResult{}, fmt.Errorf("the cutover was given up, and etcd may still be closed; "+
+			"the replicas open it once it answers, and so does `spannerstore cutover --abort`: %w", errors.Join(failure, err))
 	}
 	return j.unlessSwitched(ctx, fmt.Errorf("the cutover was given up, and the cluster stays in etcd; run the command again: %w", failure))
 }

@@ -71,18 +71,18 @@ func (c *cutoverChecks) checkClosing(ctx context.Context) (string, error) {
 		return "", fmt.Errorf("etcd's revision is above the database's, so clients that go on running would miss changes; %s", theOtherWay)
 	}
 	_, err := c.verifiedCheckpoint(ctx)
-	return "the etcd that is being followed, with no keys outside " + c.taken, err
+	return "the etcd that is being followed, with no keys outside " + c.keys.from, err
 }
 
 // checkNothingLeftOut refuses an etcd with keys that the copy lacks, whose writers would be shut out.
 func (j *importJob) checkNothingLeftOut(ctx context.Context) error {
-	skipped, err := countSkipped(ctx, j.etcd, j.taken)
+	skipped, err := countSkipped(ctx, j.etcd, j.keys.from)
 	if err != nil {
 		return fmt.Errorf("cannot tell whether others use this etcd too (%w); use credentials that reach all of it, or %s", err, theOtherWay)
 	}
 	if outside := skipped.OutsidePrefix + skipped.WithoutSlash; outside > 0 {
 		return fmt.Errorf("etcd has %s outside %s, and closing it would stop whoever writes there; delete what nobody needs, or %s",
-			english.Plural(int(outside), "key", ""), j.taken, theOtherWay)
+			english.Plural(int(outside), "key", ""), j.keys.from, theOtherWay)
 	}
 	return nil
 }
@@ -91,6 +91,9 @@ func (j *importJob) checkNothingLeftOut(ctx context.Context) error {
 func (j *importJob) verifiedCheckpoint(ctx context.Context) (*checkpoint, error) {
 	if err := j.lookAgain(ctx); err != nil {
 		return nil, err
+	}
+	if cutover.Running(j.target) != nil {
+		return nil, errors.New("another cutover has begun meanwhile")
 	}
 	now, err := j.etcd.Now(ctx)
 	if err != nil {

@@ -352,3 +352,55 @@ func TestLagIsTheAgeOfWhatHasNotArrived(t *testing.T) {
 		assert.Equal(t, Lag{Revision: step.applied, Revisions: step.source - step.applied, Time: step.want}, lag)
 	}
 }
+
+// compactingProgress writes to the source, and compacts it, between the parts of a copy.
+type compactingProgress struct {
+	*follower
+	between func()
+	done    int
+}
+
+func (p *compactingProgress) Advance(objects int) {
+	if p.done += objects; p.done%400 == 0 {
+		p.between()
+	}
+}
+
+func TestCopyFinishesWhileItsSourceIsWrittenAndCompacted(t *testing.T) {
+	t.Parallel()
+	// So many keys make the reader narrow its ranges too.
+	rows := etcdtest.Numbered("/registry/", 6000, 50)
+	etcd, store := etcdtest.Start(t, etcdtest.Restored(t, etcdtest.WriteSnapshot(t, rows), 0)), newFakeStore(t)
+	random := rand.New(rand.NewPCG(1, 0))
+	var compactable atomic.Int64
+	ctx, stop := context.WithCancel(t.Context())
+	f := &follower{}
+	reporter := &compactingProgress{follower: f, between: func() {
+		// The revision is from the last round, as the watch may still be starting from the present one.
+		if old := compactable.Load(); old != 0 {
+			_, err := etcd.Compact(t.Context(), old)
+			assert.NoError(t, err)
+		}
+		for i := range 30 {
+			key := rows[random.IntN(len(rows))].Key
+			done, err := etcd.Txn(t.Context()).Then([]clientv3.Op{clientv3.OpPut(key, fmt.Sprint(random.Int())), clientv3.OpDelete(key), clientv3.OpPut(key+"-new", "new")}[i%3]).Commit()
+			if assert.NoError(t, err) && i == 0 {
+				compactable.Store(done.Header.Revision)
+			}
+		}
+		time.Sleep(2 * syncInterval)
+	}}
+	ended := make(chan error)
+	go func() {
+		ended <- Follow(ctx, store.Engine, etcdtest.OpenSource(t, etcd.URL), ImportOptions{Progress: reporter}, f)
+	}()
+	require.Eventually(t, func() bool { return f.revision.Load() != 0 }, patience, 10*time.Millisecond)
+	f.await(t, etcd.Set(t, "/registry/last", "write"))
+	stop()
+	require.ErrorIs(t, <-ended, context.Canceled)
+	require.Equal(t, heldBy(t, etcd.Client), stored(t, store))
+	require.EqualValues(t, 1, f.copies.Load())
+}
+
+// syncInterval is how often etcd sends events to a watch that is behind.
+const syncInterval = 100 * time.Millisecond

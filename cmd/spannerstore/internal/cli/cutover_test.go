@@ -1,0 +1,355 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
+	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
+	clientv3 "go.etcd.io/etcd/client/v3"
+	"go.etcd.io/etcd/server/v3/embed"
+
+	"github.com/spannerstore/spannerstore/internal/pause"
+	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
+	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
+)
+
+func TestCutoverUnderWriters(t *testing.T) {
+	t.Parallel()
+	directory, ctx := filepath.Join(t.TempDir(), "etcd"), t.Context()
+	sameData := func(config *embed.Config) { config.Dir = directory }
+	m := newMove(t, sameData)
+	a, b := m.serve(m.connect()), m.serve(m.connect())
+	counter := startCounting(t, a, b)
+	counter.awaitProgress(t)
+	require.NotEqual(t, "0", valueOf(t, m.etcd.Client, counterKey))
+	require.Empty(t, m.stored(counterKey).Key)
+
+	passedLease, err := a.Grant(ctx, 3600)
+	require.NoError(t, err)
+	_, err = b.Put(ctx, "/registry/events/default/before", "event", clientv3.WithLease(passedLease.ID))
+	require.NoError(t, err)
+	etcdsLease := m.etcd.Expiring(t, 2*time.Hour)
+	compaction := m.etcd.Set(t, "compact_rev_key", "1")
+	m.etcd.Set(t, "compact_rev_key", "2")
+	changes := a.Watch(ctx, "/registry/", clientv3.WithPrefix(), clientv3.WithRev(compaction))
+	require.NotEmpty(t, (<-changes).Events)
+
+	follower := m.follow()
+	m.fails("nothing was changed", "cutover")
+	require.False(t, m.etcdIsClosed())
+	said := m.run("cutover", "--yes")
+	for _, line := range []string{"Replicas:   2, on ", "Copy:       equals the source, in 3 objects", "Switched.", "etcdctl --endpoints " + m.etcd.URL + " alarm disarm"} {
+		require.Contains(t, said, line)
+	}
+	require.NoError(t, follower.wait())
+	counter.requireExactIn(m)
+
+	var last clientv3.WatchResponse
+	for last = range changes {
+	}
+	require.ErrorIs(t, last.Err(), rpctypes.ErrCompacted)
+	_, err = b.Get(ctx, "/registry/", clientv3.WithPrefix(), clientv3.WithRev(compaction))
+	require.ErrorIs(t, err, rpctypes.ErrCompacted, "the next page of a list")
+
+	// An apiserver's compactor takes the key's value without a look at whether there is one.
+	compared, err := a.Txn(ctx).If(clientv3.Compare(clientv3.Version("compact_rev_key"), "=", 2)).Else(clientv3.OpGet("compact_rev_key")).Commit()
+	require.NoError(t, err)
+	require.Len(t, compared.Responses[0].GetResponseRange().Kvs, 1)
+
+	_, err = a.Put(ctx, "/registry/events/default/straight", "event", etcdsLease)
+	require.NoError(t, err)
+	require.Equal(t, 2*time.Hour, m.stored("/registry/events/default/straight").TTL)
+	require.InDelta(t, time.Hour, m.stored("/registry/events/default/before").TTL, float64(10*time.Minute))
+
+	require.Contains(t, m.run("cutover"), "had been made already")
+	m.fails("the switch has been made", "cutover", "--abort")
+	m.etcd.Stop()
+	m.etcd = etcdtest.Start(t, sameData)
+	_, err = m.etcd.Delete(ctx, counterKey)
+	require.ErrorIs(t, err, rpctypes.ErrCorrupt)
+
+	m.etcd.Stop()
+	_, err = m.serve(m.connect()).Put(ctx, "/registry/events/default/after", "event", clientv3.WithLease(passedLease.ID))
+	require.NoError(t, err)
+	require.Equal(t, time.Hour, m.stored("/registry/events/default/after").TTL)
+}
+
+func TestReplicaPassesOnWhatToolsAsk(t *testing.T) {
+	t.Parallel()
+	m, ctx := newMove(t), t.Context()
+	replica := m.serve(m.connect())
+	require.Equal(t, map[string]string{"/registry/namespaces/default": "namespace", counterKey: "0"}, savedAndRestored(t, clientv3.Config{Endpoints: replica.Endpoints()}))
+
+	pages, err := pb.NewKVClient(replica.ActiveConnection()).RangeStream(ctx, &pb.RangeRequest{Key: []byte("/"), RangeEnd: []byte("0")})
+	require.NoError(t, err)
+	keys := 0
+	for page, err := pages.Recv(); err != io.EOF; page, err = pages.Recv() { //nolint:errorlint // gRPC returns it bare.
+		require.NoError(t, err)
+		keys += len(page.RangeResponse.Kvs)
+	}
+	require.Equal(t, 2, keys)
+
+	now, err := replica.Delete(ctx, "/registry/namespaces/", clientv3.WithPrefix())
+	require.NoError(t, err)
+	_, err = replica.Compact(ctx, now.Header.Revision)
+	require.NoError(t, err)
+	_, err = replica.Get(ctx, counterKey, clientv3.WithRev(1))
+	require.ErrorIs(t, err, rpctypes.ErrCompacted)
+
+	members, err := replica.MemberList(ctx)
+	require.NoError(t, err)
+	require.Equal(t, replica.Endpoints(), members.Members[0].ClientURLs, "a client must not be led to etcd")
+	_, err = pb.NewMaintenanceClient(replica.ActiveConnection()).Alarm(ctx, &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_CORRUPT})
+	require.ErrorContains(t, err, "does not serve")
+}
+
+// announce writes an apiserver's key as an apiserver does, until the test ends or stop is called.
+func announce(t *testing.T, client *clientv3.Client, key string, ttl int64) (stop func()) {
+	write := func(ctx context.Context) {
+		var options []clientv3.OpOption
+		if lease, err := client.Grant(ctx, ttl); err == nil && ttl > 0 {
+			options = append(options, clientv3.WithLease(lease.ID))
+		}
+		_, _ = client.Put(ctx, key, time.Now().String(), options...) // A closed etcd refuses it.
+	}
+	write(t.Context())
+	ctx, cancel := context.WithCancel(t.Context())
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		for pause.For(ctx, time.Second) {
+			write(context.WithoutCancel(ctx))
+		}
+	}()
+	stop = func() {
+		cancel()
+		<-ended
+	}
+	t.Cleanup(stop)
+	return stop
+}
+
+func TestCutoverLeavesNoApiserverBehind(t *testing.T) {
+	t.Parallel()
+	const address, identity = "/registry/masterleases/10.0.0.", "/registry/leases/kube-system/apiserver-"
+	m := newMove(t)
+	stopDirect := announce(t, m.etcd.Client, address+"2", 3)
+	m.follow()
+	m.fails(`an apiserver has the key "`+address+`2"`, "cutover", "--yes")
+
+	replica := m.serve(m.connect())
+	defer announce(t, replica.Client, address+"1", 15)()
+	m.fails(`the apiserver that writes "`+address+`2" reaches etcd without a replica`, "cutover", "--yes")
+	stopDirect()
+
+	// This one has no address to announce, and its replica waits for another database.
+	elsewhere := &move{T: t, etcd: m.etcd, fake: fakespanner.New(fakespanner.Config{})}
+	stopElsewhere := announce(t, elsewhere.serve(elsewhere.connect()).Client, identity+"b", 0)
+	m.fails(`the apiserver that writes "`+identity+`b"`, "cutover", "--yes")
+	stopElsewhere()
+	require.False(t, m.etcdIsClosed())
+
+	require.Contains(t, m.run("cutover", "--yes"), "1 goes through the replicas (10.0.0.1)")
+	elsewhere.refusesToServe("CORRUPT alarm")
+	require.True(t, m.etcdIsClosed(), "a replica on another database must not lift the alarm")
+}
+
+func TestCutoverChecksTheSourceAndTheCopy(t *testing.T) {
+	t.Parallel()
+	m, ctx := newMove(t), t.Context()
+	m.fails("no import into /registry/ is following", "cutover", "--yes")
+	replica := m.serve(m.connect())
+	m.fails("passes the calls for /registry/ on to an etcd", "import", "--rehearsal")
+	onReplica := &move{T: t, fake: m.fake, etcd: &etcdtest.Server{URL: replica.Endpoints()[0]}}
+	onReplica.fails("cannot be closed to writes; to move its cluster, stop the apiservers", "cutover", "--yes")
+
+	m.follow("--prefix=/registry")
+	for _, key := range []string{"/other/pods/a", "no-slash"} {
+		m.etcd.Set(t, key, "another's")
+		m.fails("etcd has 1 key outside /registry/", "cutover", "--yes", "--prefix=/registry")
+		_, err := m.etcd.Delete(ctx, key)
+		require.NoError(t, err)
+	}
+	// What changes during the question counts too.
+	asked := m.start(m.connect(), slowAnswer(func() { _, _ = m.etcd.Put(ctx, "/other/pods/a", "another's") }), "cutover")
+	require.ErrorContains(t, asked.wait(), "1 key outside")
+	_, err := m.etcd.Delete(ctx, "/other/pods/a")
+	require.NoError(t, err)
+
+	store := enginetest.On(t, m.connect())
+	put(t, store.Store, "/registry/stray", "row")
+	m.fails(`"/registry/stray" is in the database but not in the source`, "cutover", "--yes")
+	_, err = store.WriteAll(ctx, []table.Write{{Key: "/registry/stray", Expect: table.AnyRevision, Delete: true}, {Key: counterKey, Expect: table.AnyRevision, Delete: true}})
+	require.NoError(t, err)
+	m.fails(`"/registry/counter" is in the source but not in the database`, "cutover", "--yes")
+	follower := m.follow("--restart")
+
+	follower.stop()
+	require.NoError(t, follower.wait())
+	_, err = replica.Put(ctx, counterKey, "1")
+	require.NoError(t, err)
+	m.fails("the mirror is over 5s behind", "cutover", "--yes")
+	m.fails("finish with `spannerstore cutover`", "import")
+
+	damaged := &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_CORRUPT, MemberID: 7}
+	_, err = pb.NewMaintenanceClient(m.etcd.ActiveConnection()).Alarm(ctx, damaged)
+	require.NoError(t, err)
+	m.fails("either it is damaged", "cutover", "--yes")
+	m.fails("CORRUPT alarm", "cutover", "--abort")
+	require.True(t, m.etcdIsClosed())
+}
+
+func TestCutoverFinishesAStoppedClusterUnderAnotherPrefix(t *testing.T) {
+	t.Parallel()
+	m := newMove(t)
+	replica := m.serve(m.connect())
+	follower := m.follow("--to=/team-a")
+	m.fails("would be left behind", "cutover", "--yes", "--to=/team-a")
+	for _, running := range []*job{replica.job, follower} {
+		running.stop()
+		require.NoError(t, running.wait())
+	}
+	m.etcd.Set(t, counterKey, "late")
+	m.fails("the same --from-etcd, --prefix, --to and --tenant", "cutover", "--yes")
+	require.Contains(t, m.run("cutover", "--yes", "--to=/team-a"), "1 revision behind, which this command will copy")
+	require.Equal(t, "late", string(m.stored("/team-a/counter").Value))
+	require.True(t, m.etcdIsClosed())
+}
+
+func TestFrozenCutoverIsUndoneAndNeverSwitches(t *testing.T) {
+	t.Parallel()
+	for name, undo := range map[string]func(m *move, follower *job){
+		"by a replica": func(m *move, follower *job) {
+			follower.stop()
+			_, err := m.serve(m.connect()).Put(m.Context(), counterKey, "waits for etcd")
+			require.NoError(m, err)
+		},
+		"by the follower": func(*move, *job) {},
+		"by --abort": func(m *move, follower *job) {
+			follower.stop()
+			require.Contains(m, m.run("cutover", "--abort"), "Stopped the cutover")
+		},
+		"by the next cutover": func(m *move, follower *job) {
+			follower.stop()
+			m.fails("nothing was changed", "cutover")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m := newMove(t)
+			follower := m.follow()
+			spanner := m.freezeWhen(func() bool { return m.recordSays(`"closing"`) })
+			frozen := m.start(spanner, nil, "cutover", "--yes")
+			<-spanner.frozen
+			require.True(t, m.etcdIsClosed())
+
+			undo(m, follower)
+			testkit.Eventually(t, "etcd is open", func() bool { return !m.etcdIsClosed() })
+			m.etcd.Set(t, "/registry/late", "write")
+			spanner.thaw()
+			require.ErrorContains(t, frozen.wait(), "the cluster stays in etcd")
+			require.True(t, m.recordSays(`"importing"`))
+			require.False(t, m.etcdIsClosed())
+			if name == "by the follower" {
+				testkit.Eventually(t, "the follower goes on", func() bool { return m.stored("/registry/late").Key != "" })
+			}
+		})
+	}
+}
+
+func TestReplicaLiftsAnAlarmThatArrivesLate(t *testing.T) {
+	t.Parallel()
+	m, ctx := newMove(t), t.Context()
+	replica := m.serve(m.connect())
+	counter := startCounting(t, replica)
+	m.follow()
+	spanner := m.freezeWhen(func() bool { return m.recordSays(`"closing"`) })
+	interrupted := m.start(spanner, nil, "cutover", "--yes")
+	<-spanner.frozen
+	alarms, err := m.etcd.AlarmList(ctx)
+	require.NoError(t, err)
+	interrupted.stop()
+	spanner.thaw()
+	require.ErrorContains(t, interrupted.wait(), "the cluster stays in etcd")
+	counter.awaitProgress(t)
+
+	late := &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_CORRUPT, MemberID: alarms.Alarms[0].MemberID}
+	_, err = pb.NewMaintenanceClient(m.etcd.ActiveConnection()).Alarm(ctx, late)
+	require.NoError(t, err)
+	counter.awaitProgress(t)
+	require.Contains(t, m.run("cutover", "--abort"), "No cutover was running")
+
+	first, second := m.start(m.connect(), nil, "cutover", "--yes"), m.start(m.connect(), nil, "cutover", "--yes")
+	assert.NoError(t, first.wait())
+	assert.NoError(t, second.wait())
+	require.Equal(t, 1, strings.Count(first.said()+second.said(), "Switched."))
+	counter.requireExactIn(m)
+	require.True(t, m.etcdIsClosed())
+}
+
+func TestFrozenReplicaWritesToSpannerThoughEtcdIsOpenAgain(t *testing.T) {
+	t.Parallel()
+	m, ctx := newMove(t), t.Context()
+	var freezing atomic.Bool
+	spanner := m.freezeWhen(freezing.Load)
+	frozen := m.serve(spanner)
+	m.serve(m.connect())
+	m.follow()
+	freezing.Store(true)
+	written := make(chan error)
+	go func() {
+		_, err := frozen.Put(ctx, counterKey, "from the frozen replica")
+		written <- err
+	}()
+	<-spanner.frozen
+
+	m.run("cutover", "--yes")
+	_, err := m.etcd.AlarmDisarm(ctx, &clientv3.AlarmMember{})
+	require.NoError(t, err)
+	spanner.thaw()
+	require.NoError(t, <-written)
+	require.Equal(t, "from the frozen replica", string(m.stored(counterKey).Value))
+}
+
+func TestReplicaStartsOnlyWhereEtcdAndTheDatabaseAgree(t *testing.T) {
+	t.Parallel()
+	m, ctx := newMove(t), t.Context()
+	m.refusesToServe(`but has others, such as "/registry/counter"`, "--etcd-prefix=/kubernetes.io")
+	m.refusesToServe("none of the others can be", "--tenants")
+	o := operator{t: t, database: enginetest.FakeDatabase}
+	o.fails("--from-etcd is empty", "serve", "--from-etcd=")
+	o.fails("--cacert describes the etcd of --from-etcd", "serve", "--cacert=ca.crt")
+
+	m.follow()
+	m.run("cutover", "--yes")
+	another := &move{T: t, fake: m.fake, etcd: etcdtest.Start(t, func(config *embed.Config) { config.InitialClusterToken = "another" })}
+	another.refusesToServe("from another etcd")
+
+	// The operator goes back, and later tries again.
+	_, err := m.etcd.AlarmDisarm(ctx, &clientv3.AlarmMember{})
+	require.NoError(t, err)
+	m.etcd.Set(t, counterKey, "back on etcd")
+	m.refusesToServe("etcd has been opened and written since")
+	m.fails("something has lifted the cutover's alarm", "cutover", "--yes")
+	dropping := &process{Client: m.fake.Connect("drop"), onWrite: func() {}}
+	_, err = dropping.execute(ctx, []string{"drop", "--prefix=/registry", "--yes", "--quiet-for=1ms"})
+	require.NoError(t, err)
+	replica := m.serve(m.connect())
+	require.Equal(t, "back on etcd", valueOf(t, replica.Client, counterKey))
+	replica.job.stop()
+	require.NoError(t, replica.job.wait())
+
+	m.run("import", "--yes")
+	m.refusesToServe("which no cutover has brought there")
+}
