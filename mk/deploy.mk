@@ -2,7 +2,7 @@
 
 IMAGE ?= spannerstore:$(VERSION)
 IMAGE_PLATFORMS ?= linux/amd64 linux/arm64
-SCENARIOS ?= endpoint library
+SCENARIOS ?= endpoint library move
 
 .PHONY: image bin/image test-deploy test-node
 
@@ -29,7 +29,7 @@ bin/stock/tofu:
 bin/stock/prometheus:
 	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge prometheus
 
-test-node: bin/spannerstore bin/image bin/kubeadm bin/kube-controller-manager bin/kube-scheduler bin/stock/helm ## As root, take two real kubeadm nodes through their life, for each of SCENARIOS
+test-node: bin/spannerstore bin/image bin/kubeadm bin/kube-controller-manager bin/kube-scheduler bin/etcdctl bin/stock/etcd-3.5.37 bin/stock/helm ## As root, take two real kubeadm nodes through their life, for each of SCENARIOS
 	test/node/prepare
 	$(MAKE) image IMAGE=spannerstore:latest IMAGE_PLATFORMS=linux/$$($(GO) env GOARCH) DIST=bin/node
 	@set -e; for scenario in $(SCENARIOS); do test/node/run test/node/$$scenario.sh; done

@@ -1,4 +1,4 @@
-# The steps that both scenarios take. What the manual tells a user to type stands here as it does there.
+# The steps that the scenarios share. What the manual tells a user to type stands here as it does there.
 
 step() { printf '\n== %s (at %d s)\n' "$1" $SECONDS; }
 
@@ -31,6 +31,20 @@ boot_both() {
 		install_kubernetes $node "$1" kubeadm kubelet kubectl
 	done
 	eventually 30 on 1 spannerstore init
+}
+
+# install_replicas copies the files of the endpoint to both nodes, and starts nothing.
+install_replicas() {
+	deploy/certificates /run/pki server spannerstore-1.example.com spannerstore-2.example.com
+	deploy/certificates /run/pki client apiserver
+	for node in 1 2; do
+		on $node mkdir -p /etc/spannerstore/client /etc/kubernetes
+		tar -C /run/pki -c ca.crt server.crt server.key | on $node tar -x -C /etc/spannerstore
+		tar -C /run/pki -c ca.crt apiserver.crt apiserver.key | on $node tar -x -C /etc/spannerstore/client
+		sed "s|projects/PROJECT.*|$SPANNERSTORE_DATABASE|" deploy/systemd/environment | on $node tee /etc/spannerstore/environment >/dev/null
+		on $node cp deploy/systemd/spannerstore.service /etc/systemd/system
+		on $node cp -rT deploy/kubeadm/endpoint-patches /etc/kubernetes/patches
+	done
 }
 
 # configure VERSION merges one of deploy/kubeadm's files, from standard input, with what the test nodes need.
