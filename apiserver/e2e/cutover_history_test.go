@@ -225,23 +225,28 @@ func (r *recording) check() {
 	}
 }
 
+// logOfEtcd reads until the changes add up to what etcd has, and no more come.
 func (r *recording) logOfEtcd() (log []checker.Change) {
 	ctx, cancel := context.WithTimeout(r.Context(), patience)
 	defer cancel()
-	last, err := r.etcd.Get(ctx, checkedPrefix)
+	found, err := r.etcd.Get(ctx, checkedPrefix, clientv3.WithPrefix())
 	require.NoError(r, err)
+	last := map[string]checker.Object{}
+	for _, kv := range found.Kvs {
+		last[string(kv.Key)] = objectOf(kv)
+	}
 	for {
 		select {
 		case response := <-r.inEtcd:
 			require.NoError(r, response.Err())
-			if response.IsProgressNotify() && response.Header.Revision >= last.Header.Revision {
-				return log
-			}
 			for _, event := range response.Events {
 				log = append(log, changeOf(event))
 			}
-		case <-time.After(100 * time.Millisecond):
-			require.NoError(r, r.etcd.RequestProgress(ctx))
+		case <-time.After(time.Second):
+			require.NoError(r, ctx.Err())
+			if maps.Equal(last, stateAfter(log)) {
+				return log
+			}
 		}
 	}
 }

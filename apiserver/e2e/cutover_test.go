@@ -110,9 +110,11 @@ func testCutoverOfACluster(s *site, kubernetes string, objects int) {
 	require.Equal(t, leader.HolderIdentity, now.HolderIdentity)
 	require.Equal(t, leader.AcquireTime, now.AcquireTime)
 	s.requireEventsExpire(3)
-	t.Logf("RESULT %s: etcd was closed for %s s before the switch; the longest write took %.2f s at a replica, and %.2f s at an apiserver; the copy took %.1f s",
+	t.Logf("RESULT %s: etcd was closed for %s s before the switch; the longest write took %.2f s at a replica, and %.2f s at an apiserver; "+
+		"the longest list took %.2f s; the copy took %.1f s",
 		t.Name(), regexp.MustCompile(`waited for (\S+) s`).FindStringSubmatch(output)[1],
-		time.Duration(clients.longestWrite.Load()).Seconds(), time.Duration(counter.longest.Load()).Seconds(), copied.Seconds())
+		time.Duration(clients.longestWrite.Load()).Seconds(), time.Duration(counter.longest.Load()).Seconds(),
+		time.Duration(counter.longestList.Load()).Seconds(), copied.Seconds())
 
 	s.requireClosedUntilLifted(output)
 	s.killEtcd()
@@ -172,10 +174,11 @@ func leaseOfControllers(t *testing.T, s *server) coordinationv1.LeaseSpec {
 	return lease.Spec
 }
 
-// counter raises a number in a Lease by compare-and-swap, through each apiserver. Any error but a conflict fails the test.
+// counter raises a number in a Lease by compare-and-swap, through each apiserver. It also lists, which waits for the watch cache.
+// Any error but a conflict fails the test.
 type counter struct {
-	raised, longest atomic.Int64
-	stop            func()
+	raised, longest, longestList atomic.Int64
+	stop                         func()
 }
 
 func startCounter(t *testing.T, servers ...*server) *counter {
@@ -190,6 +193,10 @@ func startCounter(t *testing.T, servers ...*server) *counter {
 	}}
 	t.Cleanup(c.stop)
 	for _, s := range servers {
+		writers.Go(func() {
+			for pause.For(running, writePause) && assert.NoError(t, c.list(context.WithoutCancel(running), s)) {
+			}
+		})
 		writers.Go(func() {
 			for pause.For(running, writePause) && assert.NoError(t, c.raise(context.WithoutCancel(running), s)) {
 			}
@@ -210,6 +217,16 @@ func (c *counter) raise(ctx context.Context, s *server) error {
 		c.raised.Add(1)
 	} else if apierrors.IsConflict(err) {
 		return nil
+	}
+	return err
+}
+
+func (c *counter) list(ctx context.Context, s *server) error {
+	started, raised := time.Now(), c.raised.Load()
+	list, err := s.client.CoordinationV1().Leases(namespace).List(ctx, metav1.ListOptions{})
+	noteLongest(&c.longestList, time.Since(started))
+	if err == nil && int64(*list.Items[0].Spec.LeaseTransitions) < raised {
+		return fmt.Errorf("a list has the count %d, after %d had been acknowledged", *list.Items[0].Spec.LeaseTransitions, raised)
 	}
 	return err
 }

@@ -30,6 +30,7 @@ func StartReplica(ctx context.Context, database *engine.Engine, source etcdsourc
 	served := first != nil && found.Closed() == nil
 	switch moved := found.Moved(); {
 	case served && moved.Alarm != 0:
+		database.Log().Info("The cluster has moved already, so etcd need not answer, and gets no calls", "prefix", source.Prefix)
 		return nil, checkLeftBehind(ctx, source, moved)
 	case served:
 		return nil, fmt.Errorf("the database already serves a cluster under %s, which no cutover has brought there. "+

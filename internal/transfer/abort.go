@@ -38,9 +38,7 @@ func Abort(ctx context.Context, database *engine.Engine, under string, reporter 
 		err = d.synchronize(ctx, d.keys(), noEntries, reporter)
 	}
 	if err == nil {
-		left := newVerification()
-		err = d.verify(ctx, d.keys(), noEntries, left, progress.Silent{})
-		result.Kept = left.kept
+		_, result.Kept, err = d.verifyAll(ctx, noEntries, progress.Silent{})
 	}
 	if err == nil {
 		err = d.Abort(ctx)

@@ -231,6 +231,7 @@ func (a *switchAttempt) reachPresent(ctx context.Context, changes *etcdsource.Ch
 
 // closeAndSwitch has all that clients wait for. Nothing in it takes a time that follows the cluster's size.
 func (a *switchAttempt) closeAndSwitch(ctx context.Context, changes *etcdsource.Changes) error {
+	a.d.ledger.keepsPages = true
 	a.d.notes.Cutover = engine.Closing
 	if err := a.d.save(ctx); err != nil {
 		return err

@@ -158,11 +158,11 @@ func (d *destination) settle(ctx context.Context, write table.Write, result tabl
 // synchronize makes the import's rows within keys equal to source. It keeps no cursor: what
 // is already there shows how far an earlier run came.
 func (d *destination) synchronize(ctx context.Context, keys table.Range, source entries, reporter progress.Reporter) error {
-	now, err := present(ctx, d.Work)
+	now, err := d.Snapshot(ctx, keys, 0)
 	if err != nil {
 		return err
 	}
-	for pair, err := range table.Join(source, now.Rows(ctx, keys)) {
+	for pair, err := range table.Join(source, now.All(ctx)) {
 		if err == nil {
 			err = d.stage(ctx, pair.Left, pair.Right, reporter)
 		}
@@ -181,14 +181,10 @@ type verification struct {
 
 func newVerification() *verification { return &verification{tally: newTally()} }
 
-// verify reads back the rows within keys, and adds them to found.
-func (d *destination) verify(ctx context.Context, keys table.Range, source entries, found *verification, reporter progress.Reporter) error {
-	now, err := present(ctx, d.Work)
-	if err != nil {
-		return err
-	}
-	elapsed := now.Timestamp().Sub(d.opened)
-	err = found.compare(source, now.Rows(ctx, keys), reporter, func(entry, row *table.Row) bool {
+// verify reads back the rows of a snapshot, and adds them to found.
+func (d *destination) verify(ctx context.Context, stored engine.Snapshot, source entries, found *verification, reporter progress.Reporter) error {
+	elapsed := stored.Timestamp().Sub(d.opened)
+	err := found.compare(source, stored.All(ctx), reporter, func(entry, row *table.Row) bool {
 		if entry != nil {
 			return entry.TTL > 0 && entry.TTL <= elapsed
 		}
@@ -211,8 +207,16 @@ func (d *destination) copy(ctx context.Context, source entries, objects int64, r
 		return Contents{}, Kept{}, err
 	}
 	reporter.Begin("verifying", objects)
+	return d.verifyAll(ctx, source, reporter)
+}
+
+func (d *destination) verifyAll(ctx context.Context, source entries, reporter progress.Reporter) (Contents, Kept, error) {
+	now, err := present(ctx, d.Work)
+	if err != nil {
+		return Contents{}, Kept{}, err
+	}
 	found := newVerification()
-	err := d.verify(ctx, d.keys(), source, found, reporter)
+	err = d.verify(ctx, now, source, found, reporter)
 	return found.contents(), found.kept, err
 }
 

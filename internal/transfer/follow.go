@@ -3,6 +3,7 @@ package transfer
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spannerstore/spannerstore/internal/cutover"
@@ -16,6 +17,9 @@ const (
 	// standByInterval paces the looks at a cutover that another command runs.
 	standByInterval = 100 * time.Millisecond
 )
+
+// ErrMoved ends Follow once a cutover has switched. It wraps engine.ErrTakenOver.
+var ErrMoved = fmt.Errorf("%w the import, and the cluster has moved", engine.ErrTakenOver)
 
 // Lag is how far the database is behind the source.
 type Lag struct {
@@ -120,6 +124,8 @@ func (m *mirror) standBy(ctx context.Context) error {
 			}
 			told = true
 			_, err = recovery.Observe(ctx, found)
+		case found.Moved().Alarm != 0:
+			return ErrMoved
 		case found.Record().Cutover == engine.Abandoned:
 			if err = m.takeBack(ctx, found); err == nil || errors.As(err, &refusalError{}) {
 				return err

@@ -404,3 +404,20 @@ func TestCopyFinishesWhileItsSourceIsWrittenAndCompacted(t *testing.T) {
 
 // syncInterval is how often etcd sends events to a watch that is behind.
 const syncInterval = 100 * time.Millisecond
+
+func TestFollowResumesThoughEveryObjectHasChanged(t *testing.T) {
+	t.Parallel()
+	etcd, store := etcdtest.Start(t), newFakeStore(t)
+	etcd.Set(t, "/registry/busy", "old")
+	last := etcd.Set(t, "/registry/witness", "brief")
+	f := follow(t, store, etcd.URL, registry)
+	f.await(t, last)
+	deleted, err := etcd.Delete(t.Context(), "/registry/witness")
+	require.NoError(t, err)
+	f.await(t, deleted.Header.Revision)
+	f.stop(t)
+
+	last = etcd.Set(t, "/registry/busy", "new")
+	follow(t, store, etcd.URL, registry).await(t, last)
+	require.Equal(t, heldBy(t, etcd.Client), stored(t, store))
+}

@@ -53,14 +53,19 @@ func (j *importJob) checkSource(ctx context.Context, now *etcdsource.Reader, fol
 	if proven {
 		return nil
 	}
-	if err := j.checkSample(ctx, now); err != nil {
+	// Zero is the present.
+	revisions := []int64{0}
+	if history == nil && followed.Revision != 0 {
+		revisions = append(revisions, followed.Revision)
+	}
+	if err := j.checkSample(ctx, now, revisions); err != nil {
 		return err
 	}
 	return history
 }
 
-// checkSample refuses a source that has less than a quarter of the copy's first rows unchanged.
-func (j *importJob) checkSample(ctx context.Context, now *etcdsource.Reader) error {
+// checkSample refuses a source that has less than a quarter of the copy's first rows, at any of the revisions.
+func (j *importJob) checkSample(ctx context.Context, now *etcdsource.Reader, revisions []int64) error {
 	stored, err := j.database.Inspect(ctx, j.keys.to)
 	if err != nil {
 		return err
@@ -71,12 +76,15 @@ func (j *importJob) checkSample(ctx context.Context, now *etcdsource.Reader) err
 	}
 	same := 0
 	for _, row := range sample.Rows {
-		value, found, err := now.ValueAt(ctx, j.keys.original(row.Key), 0)
-		if err != nil {
-			return err
-		}
-		if found && bytes.Equal(value, row.Value) {
-			same++
+		for _, revision := range revisions {
+			value, found, err := now.ValueAt(ctx, j.keys.original(row.Key), revision)
+			if err != nil && !errors.Is(err, etcdsource.ErrCompacted) {
+				return err
+			}
+			if found && bytes.Equal(value, row.Value) {
+				same++
+				break
+			}
 		}
 	}
 	if 4*same < len(sample.Rows) {

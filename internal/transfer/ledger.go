@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -35,11 +36,15 @@ func fingerprintOf(key string, value []byte) fingerprint {
 //
 // Invariant: a row's fingerprint is in a stored page before the row is written.
 type ledger struct {
-	work    *engine.Work
-	pages   []string
+	work  *engine.Work
+	pages []string
+	// mu lets owns be called beside the other methods, which one goroutine calls.
+	mu      sync.Mutex
 	written map[fingerprint]struct{}
 	// unstored are the fingerprints that were added since the last store.
 	unstored []fingerprint
+	// keepsPages forbids replacing the pages, which takes a time that follows the cluster's size.
+	keepsPages bool
 }
 
 func readLedger(ctx context.Context, work *engine.Work, pages engine.Snapshot) (*ledger, error) {
@@ -57,24 +62,33 @@ func readLedger(ctx context.Context, work *engine.Work, pages engine.Snapshot) (
 }
 
 func (l *ledger) owns(row *table.Row) bool {
-	_, found := l.written[fingerprintOf(row.Key, row.Value)]
+	asked := fingerprintOf(row.Key, row.Value)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	_, found := l.written[asked]
 	return found
 }
 
 // add notes a row that is about to be written.
 func (l *ledger) add(row *table.Row) {
 	added := fingerprintOf(row.Key, row.Value)
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	l.written[added] = struct{}{}
 	l.unstored = append(l.unstored, added)
 }
 
 // forget drops a row that is gone, so that the ledger follows the objects and not their changes.
-func (l *ledger) forget(row *table.Row) { delete(l.written, fingerprintOf(row.Key, row.Value)) }
+func (l *ledger) forget(row *table.Row) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	delete(l.written, fingerprintOf(row.Key, row.Value))
+}
 
 // store writes what was added. Once there are too many pages, it replaces them all.
 func (l *ledger) store(ctx context.Context) error {
 	var old []string
-	if len(l.pages) >= sparePages+len(l.written)/pageFingerprints {
+	if !l.keepsPages && len(l.pages) >= sparePages+len(l.written)/pageFingerprints {
 		old, l.pages, l.unstored = l.pages, nil, slices.Collect(maps.Keys(l.written))
 	}
 	batch := l.work.NewBatch()

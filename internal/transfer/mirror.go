@@ -144,7 +144,12 @@ func (m *mirror) apply(ctx context.Context, events []*mvccpb.Event, keys table.R
 			}
 			latest[key] = &entry
 		}
-		next.note(key, latest[key])
+	}
+	// A key that has been deleted again would be a poor witness.
+	for _, event := range events {
+		if entry, applied := latest[string(event.Kv.Key)]; applied {
+			next.note(string(event.Kv.Key), entry)
+		}
 	}
 	for keys := range slices.Chunk(slices.Sorted(maps.Keys(latest)), mirrorReads) {
 		if err := m.stage(ctx, keys, latest); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"go.etcd.io/etcd/api/v3/mvccpb"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
@@ -22,36 +23,18 @@ import (
 // part is some of the source's objects, under their stored keys.
 type part struct {
 	rows []table.Row
-	// rest is the source's keys after them, and revision the source's when they had been read.
-	rest     table.Range
-	revision int64
+	// rest is the source's keys after them.
+	rest table.Range
+	// stored is their range in the database, just after they were written.
+	stored engine.Snapshot
 }
 
-func (p part) entries(yield func(table.Row, error) bool) {
+func (p *part) entries(yield func(table.Row, error) bool) {
 	for _, row := range p.rows {
 		if !yield(row, nil) {
 			return
 		}
 	}
-}
-
-// readPart reads about as much as one batch takes.
-func (m *mirror) readPart(ctx context.Context, pages *etcdsource.Pager) (p part, _ error) {
-	for bytes := 0; !pages.Rest.Empty() && len(p.rows) < m.d.batch.Capacity() && bytes < engine.BatchBytes; {
-		page, err := pages.Next(ctx)
-		if err != nil {
-			return part{}, err
-		}
-		for _, entry := range page {
-			if entry, err = m.keys.admit(entry); err != nil {
-				return part{}, err
-			}
-			p.rows = append(p.rows, entry)
-			bytes += len(entry.Value)
-		}
-	}
-	p.rest, p.revision = pages.Rest, pages.Revision
-	return p, nil
 }
 
 // copyAll makes the copy equal to the source, and saves a checkpoint. changes must have begun before the call.
@@ -70,21 +53,17 @@ func (m *mirror) copyAll(ctx context.Context, changes *etcdsource.Changes) error
 	}
 	c := &partCopier{mirror: m, changes: changes, pages: source.Pages(m.keys.from), unwritten: m.d.keys(), next: *m.d.follow, found: newVerification()}
 	c.next.Witness = nil
-	current, err := m.readPart(ctx, c.pages)
-	for err == nil && !current.rest.Empty() {
-		current, err = c.writeAndReadNext(ctx, current)
-	}
-	if err == nil {
-		err = c.write(ctx, current)
+	if err := c.copyParts(ctx); err != nil {
+		return err
 	}
 	var upTo int64
-	for err == nil && upTo < current.revision {
-		if err = changes.Wait(ctx); err == nil {
-			upTo, err = m.applyWaiting(ctx, changes, &c.next)
+	for upTo < c.pages.Revision {
+		if err := changes.Wait(ctx); err != nil {
+			return err
 		}
-	}
-	if err != nil {
-		return err
+		if upTo, err = m.applyWaiting(ctx, changes, &c.next); err != nil {
+			return err
+		}
 	}
 	c.next.Verified, c.next.VerifiedAt, c.next.Kept = c.found.contents(), upTo, c.found.kept
 	return m.advance(ctx, c.next, upTo)
@@ -101,38 +80,77 @@ type partCopier struct {
 	found     *verification
 }
 
-func (c *partCopier) writeAndReadNext(ctx context.Context, current part) (next part, _ error) {
-	events, _, err := c.changes.Take()
-	if err != nil {
-		return part{}, err
-	}
-	steps, ctx := errgroup.WithContext(ctx)
-	steps.Go(func() (err error) {
-		next, err = c.readPart(ctx, c.pages)
-		return err
-	})
-	steps.Go(func() error {
-		if err := c.write(ctx, current); err != nil {
+// copyParts works in rounds. Each reads a part, writes the one before, and verifies the one before that, all at once.
+func (c *partCopier) copyParts(ctx context.Context) error {
+	var unwritten, unverified *part
+	for unread := true; unread || unwritten != nil || unverified != nil; unread = !c.pages.Rest.Empty() {
+		var read *part
+		steps, ctx := errgroup.WithContext(ctx)
+		if unwritten != nil {
+			events, _, err := c.changes.Take()
+			if err != nil {
+				return err
+			}
+			steps.Go(func() error { return c.write(ctx, unwritten, events) })
+		}
+		if unread {
+			steps.Go(func() (err error) {
+				read, err = c.read(ctx)
+				return err
+			})
+		}
+		if unverified != nil {
+			steps.Go(func() error {
+				return c.d.verify(ctx, unverified.stored, unverified.entries, c.found, progress.Silent{})
+			})
+		}
+		if err := steps.Wait(); err != nil {
 			return err
 		}
-		return c.apply(ctx, events, table.Range{End: current.rest.Start}, &c.next)
-	})
-	err = steps.Wait()
-	return next, err
+		unwritten, unverified = read, unwritten
+	}
+	return nil
 }
 
-// write stores a part, and reads it back.
-func (c *partCopier) write(ctx context.Context, p part) error {
+// read returns about as much as one batch takes.
+func (c *partCopier) read(ctx context.Context) (*part, error) {
+	p := &part{}
+	for bytes := 0; !c.pages.Rest.Empty() && len(p.rows) < c.d.batch.Capacity() && bytes < engine.BatchBytes; {
+		page, err := c.pages.Next(ctx)
+		if err != nil {
+			return nil, err
+		}
+		for _, entry := range page {
+			if entry, err = c.keys.admit(entry); err != nil {
+				return nil, err
+			}
+			p.rows = append(p.rows, entry)
+			bytes += len(entry.Value)
+		}
+	}
+	p.rest = c.pages.Rest
+	return p, nil
+}
+
+// write stores a part, and then those of the events whose keys are in it or before it.
+func (c *partCopier) write(ctx context.Context, p *part, events []*mvccpb.Event) (err error) {
 	keys := c.unwritten
 	if !p.rest.Empty() {
 		keys.End = c.keys.rename(p.rest.Start)
 		c.unwritten.Start = keys.End
 	}
-	for _, row := range p.rows {
-		c.next.note(c.keys.original(row.Key), &row)
+	if len(p.rows) > 0 {
+		for _, row := range p.rows {
+			c.next.noteHeartbeat(c.keys.original(row.Key), &row)
+		}
+		last := p.rows[len(p.rows)-1]
+		c.next.note(c.keys.original(last.Key), &last)
 	}
 	if err := c.d.synchronize(ctx, keys, p.entries, c.Progress); err != nil {
 		return err
 	}
-	return c.d.verify(ctx, keys, p.entries, c.found, progress.Silent{})
+	if p.stored, err = c.d.Snapshot(ctx, keys, 0); err != nil {
+		return err
+	}
+	return c.apply(ctx, events, table.Range{End: p.rest.Start}, &c.next)
 }

@@ -53,6 +53,7 @@ func TestCutoverUnderWriters(t *testing.T) {
 		require.Contains(t, said, line)
 	}
 	require.NoError(t, follower.wait())
+	require.Contains(t, follower.said(), "the cluster has moved")
 	counter.requireExactIn(m)
 
 	var last clientv3.WatchResponse

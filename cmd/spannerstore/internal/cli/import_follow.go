@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/dustin/go-humanize/english"
+
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
@@ -13,10 +15,14 @@ type followReport struct {
 	// SourceRevision is zero if this run had no verified copy yet.
 	SourceRevision int64 `json:"sourceRevision,string"`
 	TakenOver      bool  `json:"takenOver"`
+	// Moved means that the command which took over was a cutover, and has switched.
+	Moved bool `json:"moved"`
 }
 
 func (r followReport) text() string {
 	switch {
+	case r.Moved:
+		return "Stopped following, as the cluster has moved to Spanner.\n"
 	case r.TakenOver:
 		return "Stopped following, as another command has taken the import over.\n"
 	case r.SourceRevision == 0:
@@ -39,10 +45,11 @@ func (c *importCommand) mirror(s session, options transfer.ImportOptions) (repor
 	if !takenOver && s.Context().Err() == nil {
 		return nil, err
 	}
-	if takenOver {
+	moved := errors.Is(err, transfer.ErrMoved)
+	if takenOver && !moved {
 		s.tell("Note: %v.", err)
 	}
-	return followReport{SourceRevision: lines.revision, TakenOver: takenOver}, nil
+	return followReport{SourceRevision: lines.revision, TakenOver: takenOver, Moved: moved}, nil
 }
 
 // lagLines prints a line when following starts or stops working, and at intervals between.
@@ -59,7 +66,7 @@ func (l *lagLines) Mirrored(lag transfer.Lag) {
 			"If the source is kine or is shared, stop the apiservers instead, and run this command without --follow.")
 	}
 	l.revision = lag.Revision
-	l.show(false, fmt.Sprintf("following: at source revision %d, lag %.1f s (%d revisions)", lag.Revision, lag.Time.Seconds(), lag.Revisions))
+	l.show(false, fmt.Sprintf("following: at source revision %d, lag %.1f s (%s)", lag.Revision, lag.Time.Seconds(), english.Plural(int(lag.Revisions), "revision", "")))
 }
 
 func (l *lagLines) Retrying(err error) {
