@@ -33,8 +33,10 @@ type Pager struct {
 	reader *Reader
 	prefix string
 	// depth is how many bytes of Rest.Start are the prefix with which the next range ends.
-	depth  int
-	leases LeaseDeadlines
+	depth int
+	// inRange counts the keys that have been read since a range last ended.
+	inRange int
+	leases  LeaseDeadlines
 }
 
 // Pages returns a pager of the keys under a prefix.
@@ -71,13 +73,25 @@ func (p *Pager) Next(ctx context.Context) ([]table.Row, error) {
 		page = append(page, row)
 		p.Rest = p.Rest.After(row.Key)
 	}
-	if !more {
-		p.Rest.Start = asked.End
-		p.depth = max(p.depth-1, len(p.prefix))
-	} else if response.Count > mostCounted && r.isEtcd() {
-		p.depth++
+	p.inRange += len(page)
+	switch {
+	case !more:
+		if p.inRange < pageSize/4 {
+			p.depth = max(p.depth-1, len(p.prefix))
+		}
+		p.Rest.Start, p.inRange = asked.End, 0
+	case response.Count > mostCounted && r.isEtcd() && len(page) > 0:
+		p.depth = max(p.depth+1, sharedBytes(page[0].Key, page[len(page)-1].Key))
 	}
 	return page, nil
+}
+
+// sharedBytes returns the length of the longest prefix of both keys.
+func sharedBytes(a, b string) (shared int) {
+	for shared < min(len(a), len(b)) && a[shared] == b[shared] {
+		shared++
+	}
+	return shared
 }
 
 // Entries yields the keys under prefix in ascending order, and ends after the first error.

@@ -8,7 +8,9 @@ import (
 	"crypto/x509"
 	"errors"
 	"math/big"
+	mathrand "math/rand/v2"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,11 +21,13 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 	"google.golang.org/grpc"
+	"k8s.io/apimachinery/pkg/util/sets"
 	certutil "k8s.io/client-go/util/cert"
 	"k8s.io/client-go/util/keyutil"
 
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/etcdtest"
 )
 
@@ -112,4 +116,24 @@ func TestKineLeaseIDIsTheTTL(t *testing.T) {
 
 	reader := etcdtest.OpenSource(t, listener.Addr().String())
 	require.Equal(t, []table.Row{{Key: "/registry/events/a", TTL: 90 * time.Second}}, etcdtest.Collect(t, reader, "/registry/"))
+}
+
+func TestPagesHaveEveryKeyOnceWhateverItsBytes(t *testing.T) {
+	random, keys := mathrand.New(mathrand.NewPCG(1, 0)), sets.New[string]()
+	for len(keys) < 12_000 {
+		key := []byte(testkit.Pick(random, "/registry/", "/registry/\xff\xff", "/registry/pods/default/web-", "/registry/pods/default/web-", "/registry0"))
+		for range random.IntN(9) {
+			key = append(key, testkit.Pick[byte](random, 0, 1, '/', 'a', 'b', 0xfe, 0xff))
+		}
+		keys.Insert(string(key))
+	}
+	var all, want []table.Row
+	for _, key := range sets.List(keys) {
+		all = append(all, table.Row{Key: key, Value: []byte("value")})
+		if strings.HasPrefix(key, "/registry/") {
+			want = append(want, all[len(all)-1])
+		}
+	}
+	etcd := etcdtest.Start(t, etcdtest.Restored(t, etcdtest.WriteSnapshot(t, all), 0))
+	etcdtest.RequireRows(t, want, etcdtest.Collect(t, etcdtest.OpenSource(t, etcd.URL), "/registry/"))
 }
