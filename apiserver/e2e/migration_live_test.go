@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -50,6 +51,8 @@ func TestLiveMigration(t *testing.T) {
 		follower = command.follow(t, source)
 		require.Contains(t, follower.Log(), "compacted")
 		command.fails(t, "the source is still being written", lastStep...)
+		refusal := map[string]string{"etcd": "point the apiservers at replicas", "kine": "kine, which cannot be closed to writes; to move its cluster, stop the apiservers"}
+		command.fails(t, refusal[source.name], "cutover", "--from-etcd", source.url, "--yes")
 		writes.awaitProgress(t, s)
 
 		s.stop(t)
@@ -69,6 +72,29 @@ func TestLiveMigration(t *testing.T) {
 		require.Positive(t, storedRows(t, database, migratedEventKey)[migratedEventKey].TTL)
 		t.Log(writes)
 	})
+}
+
+// By default, an open watch keeps an apiserver running for a minute after SIGTERM.
+func TestLiveMigrationNeedNotWaitForAnApiserverToExit(t *testing.T) {
+	source, database := startPeer(t, "etcd"), spannertest.NewDatabase(t)
+	s := startServer(t, "--etcd-servers="+source.url, "--endpoint-reconciler-type=lease", "--advertise-address="+addressA, "--shutdown-watch-termination-grace-period=0s")
+	openWatch(t, s.client.CoreV1().ConfigMaps(namespace).Watch, metav1.ListOptions{})
+	follower := operator(database).follow(t, source)
+	require.NoError(t, s.process.Signal(syscall.SIGTERM))
+	signalled := time.Now()
+	ctx := t.Context()
+	eventually(t, func(t *assert.CollectT) {
+		announced, err := source.client.Get(ctx, "/registry/masterleases/"+addressA)
+		require.NoError(t, err)
+		assert.Empty(t, announced.Kvs)
+	})
+
+	t.Log(operator(database).run(t, "cutover", "--from-etcd", source.url, "--yes"))
+	switched := time.Since(signalled)
+	require.NoError(t, follower.Wait())
+	require.NoError(t, s.process.Wait())
+	t.Logf("after SIGTERM, the cutover had ended in %.1f s, and the apiserver in %.1f s", switched.Seconds(), time.Since(signalled).Seconds())
+	source.requireCopiedTo(t, database)
 }
 
 // replaceConfigMaps adds creates and deletes to a load of updates. They fail while the server is down.
