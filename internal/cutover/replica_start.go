@@ -84,6 +84,9 @@ func (r *Replica) prepare(ctx context.Context) error {
 	if _, err := all.Write(ctx, table.Write{Key: all.CompactRevKey(), Value: table.VersionedValue(1, []byte("0"))}); err != nil {
 		return err
 	}
+	if err := r.last.Load().Await(ctx); err != nil {
+		return err
+	}
 	return r.announce(ctx)
 }
 

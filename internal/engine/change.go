@@ -12,15 +12,33 @@ import (
 
 // This file has the changes to a record that take one write, and so leave nothing unfinished.
 
-// Open begins a new life on a prefix that is dropped, or whose record is damaged.
+// Open begins a new life on a prefix that is dropped or awaited, or whose record is damaged.
 func (i *Inspection) Open(ctx context.Context) (Record, error) {
 	if i.Record().State == Damaged {
 		if err := i.checkKeysFit(ctx, false); err != nil {
 			return i.Record(), err
 		}
 	}
+	if i.Closed() == nil && !i.Awaited() {
+		return i.Record(), nil
+	}
 	return i.change(ctx, open{})
 }
+
+// Await keeps clients from an empty prefix whose cluster is still in an etcd, to whom it would look like a cluster that has lost everything.
+func (i *Inspection) Await(ctx context.Context) error {
+	if i.Closed() != nil || i.Awaited() {
+		return nil
+	}
+	// A conflict is with another replica or an import, which keep clients away too.
+	if _, err := i.change(ctx, await{}); !errors.Is(err, errRecordChanged) {
+		return err
+	}
+	return nil
+}
+
+// Awaited reports whether Await keeps clients away.
+func (i *Inspection) Awaited() bool { return i.above().awaited() != nil }
 
 // AddTenant makes the inspected prefix a tenant's, with the keys that it has. If it is dropped or
 // damaged, that begins a new life. It changes nothing if the tenant has these settings already.

@@ -52,6 +52,9 @@ func (c *Cluster) mayRead(found records) error {
 	case c.tenant != "" && found.at(c.prefix).keyspace() != c.keyspace:
 		return ErrKeysMoved
 	}
+	if err := found.awaited(); err != nil {
+		return err
+	}
 	return found.refusal(func(r Record) error {
 		switch {
 		case r.Grant != Granted:

@@ -119,7 +119,10 @@ func (e clientWrite) follow(r Record) (Record, error) {
 		return r.reopenedByManager()
 	case r.State == Dropped:
 		return r, r.Closed()
-	case e.tenant:
+	}
+	// A client comes this far only once the cluster that was awaited has come.
+	r.AwaitedAt = 0
+	if e.tenant {
 		return r.asTenant(), nil
 	}
 	r.State = Serving
@@ -130,10 +133,20 @@ func (e clientWrite) follow(r Record) (Record, error) {
 type open struct{ repairing }
 
 func (open) follow(r Record) (Record, error) {
-	if r.Closed() == nil {
+	if r.Closed() == nil && r.AwaitedAt == 0 {
 		return r, nil
 	}
 	return r.opened(), nil
+}
+
+// await is the start of a replica that passes the calls for an empty prefix on to an etcd.
+type await struct{}
+
+func (await) meets(s State) bool { return s == Vacant || s == Serving }
+
+func (await) follow(r Record) (Record, error) {
+	r.AwaitedAt = thisWrite
+	return r, nil
 }
 
 // addTenant is the operator's command.

@@ -55,6 +55,7 @@ var outcomes = []struct {
 	{setGrant{grant: Removed}, byManager, "S  S  -  -  -  -  -  -  -  -  S*?"},
 	{setGrant{grant: Removed, empty: true}, byManager, "D  D  -  -  -  -  -  -  -  -  D*?"},
 	{open{}, byWork, "V  S  -  -  -  -  S* -  S* S* S*"},
+	{await{}, byWork, "V  S  -  -  -  -  -  -  -  -  -"},
 	{begin{work: Importing}, byWork, "I  I  I  I  -  -  -  -  I  I  I"},
 	{begin{work: Dropping}, byWork, "G  G  -  -  G  G  -  -  G  G  G"},
 	{begin{work: Restoring}, byWork, "-  -  -  -  R  R  -  -  R  -  R"},
@@ -169,4 +170,21 @@ func TestAccessAndGrantAreStoredWhereEveryReleaseHeedsThem(t *testing.T) {
 		require.JSONEq(t, text, string(want.encode()))
 	}
 	require.JSONEq(t, `{"state":"dropped","droppedAt":"20","access":"dropped"}`, string(Record{State: Dropped, DroppedAt: droppedAt}.encode()))
+}
+
+func TestAnAlarmIsGivenUpByEveryLaterClaimAndOutlivesTheImport(t *testing.T) {
+	after := func(r Record, e event) Record {
+		r, err := next(r, e)
+		require.NoError(t, err)
+		return r
+	}
+	r := Record{State: Vacant}
+	for alarm := range uint64(2 * mostGivenUp) {
+		r = after(r, begin{work: Importing, notes: Notes{Alarm: alarm + 1}})
+		require.NotContains(t, r.GivenUp, r.Alarm)
+	}
+	require.Len(t, r.GivenUp, mostGivenUp)
+	switched := after(r, finish{oneCluster: true, moved: Moved{Alarm: r.Alarm}})
+	require.NotContains(t, after(switched, begin{work: Dropping}).GivenUp, r.Alarm)
+	require.Contains(t, after(after(r, begin{work: Importing}), abort{}).GivenUp, r.Alarm)
 }

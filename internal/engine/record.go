@@ -50,6 +50,8 @@ type Record struct {
 	// Owner is new each time that a command claims unfinished work.
 	Owner string `json:"owner,omitzero"`
 	Notes
+	// AwaitedAt is when a replica began to pass the prefix's calls on to an etcd. Until a new life, no client is served from Spanner.
+	AwaitedAt revision.Revision `json:"awaitedAt,string,omitzero"`
 	// Moved is set if a cutover began this life.
 	Moved Moved `json:"moved,omitzero"`
 	// GivenUp has the alarms of the last few cutovers that can no longer switch. Anyone may lift those, and no others.
@@ -151,7 +153,7 @@ func decodeRecord(row table.Row) Record {
 // storedAt returns the record as it reads once a write has stored it.
 func (r Record) storedAt(written revision.Revision) Record {
 	r.written = written
-	for _, field := range []*revision.Revision{&r.Began, &r.DroppedAt, &r.RestoredAt} {
+	for _, field := range []*revision.Revision{&r.Began, &r.DroppedAt, &r.RestoredAt, &r.AwaitedAt} {
 		if *field == thisWrite {
 			*field = written
 		}

@@ -63,6 +63,17 @@ func (rs records) refusal(check func(Record) error) error {
 	return nil
 }
 
+// awaited returns a *ClosedError for the first record whose cluster is still in an etcd. An import of a wider prefix ends that too.
+func (rs records) awaited() error {
+	return rs.refusal(func(r Record) error {
+		hasCome := func(around Record) bool { return around.Began > r.AwaitedAt || around.Moved.Alarm != 0 }
+		if r.AwaitedAt == 0 || r.Closed() != nil || slices.ContainsFunc(rs.above(r.Prefix), hasCome) {
+			return nil
+		}
+		return &ClosedError{r}
+	})
+}
+
 // directoriesOf returns the prefixes of key that end in a slash, the shortest first.
 // Those past the first own bytes, which an operator chose, count only within the limits.
 func directoriesOf(key string, own int) (directories []string) {

@@ -123,7 +123,7 @@ func (c *Cluster) Enter(ctx context.Context) error {
 		return err
 	}
 	// A new database stays at revision 1 until a client writes, as a new etcd does.
-	if err := found.above().refusal(Record.Closed); err != nil || found.Revision == 1 {
+	if err := cmp.Or(found.above().refusal(Record.Closed), found.above().awaited()); err != nil || found.Revision == 1 {
 		return err
 	}
 	if errors.As(c.mayWrite(found.above(), ""), new(*recordDueError)) {

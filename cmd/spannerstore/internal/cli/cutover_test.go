@@ -343,9 +343,7 @@ func TestReplicaStartsOnlyWhereEtcdAndTheDatabaseAgree(t *testing.T) {
 	m.etcd.Set(t, counterKey, "back on etcd")
 	m.refusesToServe("etcd has been opened and written since")
 	m.fails("something has lifted the cutover's alarm", "cutover", "--yes")
-	dropping := &process{Client: m.fake.Connect("drop"), onWrite: func() {}}
-	_, err = dropping.execute(ctx, []string{"drop", "--prefix=/registry", "--yes", "--quiet-for=1ms"})
-	require.NoError(t, err)
+	m.runOnDatabase("drop", "--prefix=/registry", "--yes", "--quiet-for=1ms")
 	replica := m.serve(m.connect())
 	require.Equal(t, "back on etcd", valueOf(t, replica.Client, counterKey))
 	replica.job.stop()
@@ -353,4 +351,40 @@ func TestReplicaStartsOnlyWhereEtcdAndTheDatabaseAgree(t *testing.T) {
 
 	m.run("import", "--yes")
 	m.refusesToServe("which no cutover has brought there")
+}
+
+func TestOnlyPassingReplicasServeAClusterThatIsStillInEtcd(t *testing.T) {
+	t.Parallel()
+	for name, end := range map[string]func(*move){
+		"it moves": func(m *move) {
+			m.follow()
+			m.run("cutover", "--yes")
+		},
+		"it moves with keys beside it": func(m *move) {
+			m.etcd.Set(m.T, "/bootstrap/key", "k3s")
+			m.follow()
+			m.run("cutover", "--yes")
+		},
+		"the move is called off": func(m *move) {
+			m.runOnDatabase("open", "--prefix=/registry", "--yes")
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m, ctx := newMove(t), t.Context()
+			m.serve(m.connect())
+			plain := enginetest.On(t, m.connect()).Engine
+			_, err := plain.Cluster("").Get(ctx, counterKey)
+			require.ErrorContains(t, err, "is still in an etcd")
+			require.ErrorContains(t, plain.Cluster("/registry/").Enter(ctx), "is still in an etcd")
+
+			end(m)
+			require.NoError(t, plain.Cluster("/registry/").Enter(ctx))
+			_, err = plain.Cluster("/registry/").Write(ctx, table.Write{Key: "/registry/new"})
+			require.NoError(t, err)
+			if name != "the move is called off" {
+				require.Equal(t, "0", valueOf(t, m.serve(m.connect()).Client, counterKey))
+			}
+		})
+	}
 }

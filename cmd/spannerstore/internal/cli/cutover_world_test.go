@@ -90,6 +90,13 @@ func (m *move) run(args ...string) string {
 	return j.said()
 }
 
+// runOnDatabase is run for a command that has no --from-etcd.
+func (m *move) runOnDatabase(args ...string) {
+	m.Helper()
+	_, err := (&process{Client: m.fake.Connect("command"), onWrite: func() {}}).execute(m.Context(), args)
+	require.NoError(m, err)
+}
+
 func (m *move) fails(message string, args ...string) {
 	m.Helper()
 	require.ErrorContains(m, m.start(m.connect(), strings.NewReader(""), args...).wait(), message)

@@ -27,7 +27,8 @@ func newOpen(g *globals) *cobra.Command {
 		Long: `Let a new cluster begin where one was dropped.
 
 That ends the chance to undo the drop, so it asks first. A tenant keeps its own
-keys, its state and its quotas. The command also replaces a damaged record.`,
+keys, its state and its quotas. The command also replaces a damaged record, and
+frees a prefix whose move from etcd has been called off.`,
 		Example:           `  spannerstore open --prefix /team-a`,
 		Args:              takes(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
@@ -42,8 +43,13 @@ keys, its state and its quotas. The command also replaces a damaged record.`,
 		if closed := cluster.Closed(); closed != nil && closed.Prefix != cluster.Prefix {
 			return nil, closed.Closed()
 		}
-		if cluster.Record().State == engine.Vacant && cluster.Record().Began == 0 {
+		if cluster.Record().State == engine.Vacant && cluster.Record().Began == 0 && !cluster.Awaited() {
 			return nil, fmt.Errorf("%s has not been dropped; `spannerstore status` lists the prefixes that have", cluster.Prefix)
+		}
+		if cluster.Awaited() {
+			if err := s.confirm(cluster.Prefix+" is kept for a cluster that is moving from etcd. Open it, empty, to clients?", "changed"); err != nil {
+				return nil, err
+			}
 		}
 		if err := s.confirmNewLife(cluster.Record(), "Open it to clients?"); err != nil {
 			return nil, err
