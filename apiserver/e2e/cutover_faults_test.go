@@ -73,7 +73,7 @@ func TestCutoverSurvivesFaults(t *testing.T) {
 }
 
 func testCutoverFault(t *testing.T, step cutoverStep, victim string, signal syscall.Signal, random *rand.Rand) {
-	s := newSite(t, "etcd")
+	s := newMoveSite(t, "etcd")
 	s.startReplicas()
 	clients := s.record(random.Uint64())
 	clients.awaitProgress(0, 1)

@@ -36,7 +36,7 @@ const (
 
 // recording is clients of the replicas that write, list and watch a few keys, and note all that they see.
 type recording struct {
-	*site
+	*moveSite
 	history checker.History
 	stop    func()
 	// applied counts each replica's acknowledged writes, and failed the calls of all.
@@ -49,10 +49,10 @@ type recording struct {
 	inEtcd clientv3.WatchChan
 }
 
-func (s *site) record(seed uint64) *recording {
+func (s *moveSite) record(seed uint64) *recording {
 	now, err := s.etcd.Get(s.Context(), checkedPrefix)
 	require.NoError(s, err)
-	r := &recording{site: s, inEtcd: s.etcd.Watch(s.Context(), checkedPrefix, clientv3.WithPrefix(), clientv3.WithRev(now.Header.Revision))}
+	r := &recording{moveSite: s, inEtcd: s.etcd.Watch(s.Context(), checkedPrefix, clientv3.WithPrefix(), clientv3.WithRev(now.Header.Revision))}
 	running, cancel := context.WithCancel(s.Context())
 	var clients sync.WaitGroup
 	r.stop = func() {

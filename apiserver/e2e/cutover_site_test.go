@@ -24,9 +24,9 @@ import (
 	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 )
 
-// site is where a cluster moves: three members of etcd with TLS, two replicas before them, and
+// moveSite is where a cluster moves: three members of etcd with TLS, two replicas before them, and
 // the fake Spanner with production's latencies, whose log is the truth that histories are checked against.
-type site struct {
+type moveSite struct {
 	*testing.T
 	members  []*member
 	replicas []*replica
@@ -46,10 +46,10 @@ type member struct {
 	process          *local.Process
 }
 
-// newSite starts etcd from a file in bin/.
-func newSite(t *testing.T, etcdBinary string) *site {
+// newMoveSite starts etcd from a file in bin/.
+func newMoveSite(t *testing.T, etcdBinary string) *moveSite {
 	authority, server := certs.NewAuthority(), fakeserver.Start(t)
-	s := &site{T: t, spanner: fakespanner.New(fakespanner.Production), spannerHost: server.Host, tls: authority.Config("client")}
+	s := &moveSite{T: t, spanner: fakespanner.New(fakespanner.Production), spannerHost: server.Host, tls: authority.Config("client")}
 	server.Create(s.spanner, local.Database)
 	var err error
 	s.files, err = authority.Write(t.TempDir(), "site")
@@ -71,21 +71,21 @@ func newSite(t *testing.T, etcdBinary string) *site {
 	return s
 }
 
-func (s *site) etcdURLs() (urls []string) {
+func (s *moveSite) etcdURLs() (urls []string) {
 	for _, m := range s.members {
 		urls = append(urls, m.url)
 	}
 	return urls
 }
 
-func (s *site) replicaURLs() (urls []string) {
+func (s *moveSite) replicaURLs() (urls []string) {
 	for _, r := range s.replicas {
 		urls = append(urls, r.URL())
 	}
 	return urls
 }
 
-func (s *site) connect(urls ...string) *clientv3.Client {
+func (s *moveSite) connect(urls ...string) *clientv3.Client {
 	client, err := clientv3.New(clientv3.Config{Endpoints: urls, TLS: s.tls, Logger: zap.NewNop()})
 	require.NoError(s, err)
 	s.Cleanup(func() { _ = client.Close() })
@@ -95,21 +95,21 @@ func (s *site) connect(urls ...string) *clientv3.Client {
 func (m *member) start(t *testing.T) { m.process = startProgram(t, m.dir, m.binary, m.flags...) }
 
 // startEtcd returns once every member answers. They use the data that earlier processes left.
-func (s *site) startEtcd() {
+func (s *moveSite) startEtcd() {
 	for _, m := range s.members {
 		m.start(s.T)
 	}
 	s.leader()
 }
 
-func (s *site) killEtcd() {
+func (s *moveSite) killEtcd() {
 	for _, m := range s.members {
 		m.process.Kill()
 	}
 }
 
 // leader waits until every member has one.
-func (s *site) leader() (leader *member) {
+func (s *moveSite) leader() (leader *member) {
 	eventually(s.T, func(t *assert.CollectT) {
 		leader = nil
 		for _, m := range s.members {
@@ -127,11 +127,11 @@ func (s *site) leader() (leader *member) {
 	return leader
 }
 
-func (s *site) sourceFlags() []string {
+func (s *moveSite) sourceFlags() []string {
 	return []string{"--from-etcd=" + strings.Join(s.etcdURLs(), ","), "--cacert=" + s.files.CA, "--cert=" + s.files.Cert, "--key=" + s.files.Key}
 }
 
-func (s *site) startReplicas() {
+func (s *moveSite) startReplicas() {
 	for range 2 {
 		r := &replica{Endpoint: local.Endpoint{
 			Binary: binary(s.T, "spannerstore"), Database: local.Database, LogPath: filepath.Join(s.TempDir(), "serve.log"), EmulatorHost: s.spannerHost,
@@ -149,25 +149,25 @@ func (s *site) startReplicas() {
 }
 
 // command returns the arguments of a command on the source, which reaches Spanner at a host.
-func (s *site) command(spannerHost string, args ...string) []string {
+func (s *moveSite) command(spannerHost string, args ...string) []string {
 	return slices.Concat(args, s.sourceFlags(), local.FakeFlags(spannerHost))
 }
 
-func (s *site) follow() *local.Process {
+func (s *moveSite) follow() *local.Process {
 	return awaitFollowing(s.T, operator(local.Database).start(s.T, s.command(s.spannerHost, "import", "--follow")...))
 }
 
-func (s *site) cutover() string {
+func (s *moveSite) cutover() string {
 	return operator(local.Database).run(s.T, s.command(s.spannerHost, "cutover", "--yes")...)
 }
 
 // apiserverFlags put an apiserver on etcd or on replicas.
-func (s *site) apiserverFlags(urls []string) []string {
+func (s *moveSite) apiserverFlags(urls []string) []string {
 	return []string{"--etcd-servers=" + strings.Join(urls, ","), "--etcd-cafile=" + s.files.CA, "--etcd-certfile=" + s.files.Cert, "--etcd-keyfile=" + s.files.Key}
 }
 
 // runPrinted runs the last line of a command's output in a shell, with bin/ on the PATH.
-func (s *site) runPrinted(output string) {
+func (s *moveSite) runPrinted(output string) {
 	lines := strings.Split(strings.TrimSpace(output), "\n")
 	shell := exec.CommandContext(s.Context(), "bash", "-c", `PATH=$0:$PATH; `+lines[len(lines)-1], binary(s.T, ""))
 	said, err := shell.CombinedOutput()

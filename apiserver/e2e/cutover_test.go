@@ -30,7 +30,6 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/spannerstore/spannerstore/apiserver/internal/local"
-	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 )
 
@@ -40,17 +39,17 @@ var cutoverCases = flag.String("cutover-cases", "own,etcd,1000",
 func TestCutoverOfACluster(t *testing.T) {
 	// gRPC logs each attempt to reach a process that the test has stopped.
 	testkit.QuietLogs(t)
-	for _, one := range strings.Fields(*cutoverCases) {
+	for one := range strings.FieldsSeq(*cutoverCases) {
 		t.Run(strings.ReplaceAll(one, "stock/", ""), func(t *testing.T) {
 			parts := strings.Split(one, ",")
 			objects, err := strconv.Atoi(parts[2])
 			require.NoError(t, err)
-			testCutoverOfACluster(newSite(t, parts[1]), parts[0], objects)
+			testCutoverOfACluster(newMoveSite(t, parts[1]), parts[0], objects)
 		})
 	}
 }
 
-func testCutoverOfACluster(s *site, kubernetes string, objects int) {
+func testCutoverOfACluster(s *moveSite, kubernetes string, objects int) {
 	t := s.T
 	s.fill(objects)
 	a, b := newServer(t), newServer(t)
@@ -63,7 +62,7 @@ func testCutoverOfACluster(s *site, kubernetes string, objects int) {
 			server.stop(t)
 		}
 		server.EmulatorHost = s.spannerHost
-		server.Flags = append(storage, "--etcd-compaction-interval=5s", "--endpoint-reconciler-type=lease", "--advertise-address="+addresses[server])
+		server.Flags = append([]string{"--etcd-compaction-interval=5s", "--endpoint-reconciler-type=lease", "--advertise-address=" + addresses[server]}, storage...)
 		start(t, server)
 	}
 	startOn(a, s.apiserverFlags(s.etcdURLs()))
@@ -129,7 +128,7 @@ func testCutoverOfACluster(s *site, kubernetes string, objects int) {
 }
 
 // fill writes ConfigMaps of 2 KB straight into etcd, as an apiserver would store them.
-func (s *site) fill(objects int) {
+func (s *moveSite) fill(objects int) {
 	const perTransaction = 100
 	for first := 0; first < objects; first += perTransaction {
 		var puts []clientv3.Op
@@ -193,14 +192,13 @@ func startCounter(t *testing.T, servers ...*server) *counter {
 	}}
 	t.Cleanup(c.stop)
 	for _, s := range servers {
-		writers.Go(func() {
-			for pause.For(running, writePause) && assert.NoError(t, c.list(context.WithoutCancel(running), s)) {
-			}
-		})
-		writers.Go(func() {
-			for pause.For(running, writePause) && assert.NoError(t, c.raise(context.WithoutCancel(running), s)) {
-			}
-		})
+		for _, request := range []func(context.Context, *server) error{c.list, c.raise} {
+			writers.Go(func() {
+				for running.Err() == nil && assert.NoError(t, request(context.WithoutCancel(running), s)) {
+					time.Sleep(writePause)
+				}
+			})
+		}
 	}
 	return c
 }
@@ -238,7 +236,7 @@ func (c *counter) requireExact(t *testing.T, s *server) {
 	require.EqualValues(t, c.raised.Load(), *lease.Spec.LeaseTransitions)
 }
 
-func (s *site) requireEventsExpire(atLeast int) {
+func (s *moveSite) requireEventsExpire(atLeast int) {
 	events := 0
 	for _, row := range s.spanner.Rows() {
 		if strings.HasPrefix(row.Key, "/registry/events/") {
@@ -250,7 +248,7 @@ func (s *site) requireEventsExpire(atLeast int) {
 }
 
 // requireClosedUntilLifted also checks that no refused write comes back from etcd's log.
-func (s *site) requireClosedUntilLifted(output string) {
+func (s *moveSite) requireClosedUntilLifted(output string) {
 	ctx := s.Context()
 	refused := func() *clientv3.GetResponse {
 		found, err := s.etcd.Get(ctx, "/registry/refused")

@@ -56,7 +56,8 @@ func (t *tally) compare(source, stored entries, reporter progress.Reporter, excu
 			return err
 		}
 		entry, row := pair.Left, pair.Right
-		if oneSided := entry == nil || row == nil; !isCopy(entry, row) && !(oneSided && excused(entry, row)) {
+		oneSided := entry == nil || row == nil
+		if alike := isCopy(entry, row) || oneSided && excused(entry, row); !alike {
 			return differenceOf(pair)
 		}
 		if entry != nil {

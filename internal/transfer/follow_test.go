@@ -372,23 +372,19 @@ func TestCopyFinishesWhileItsSourceIsWrittenAndCompacted(t *testing.T) {
 	rows := etcdtest.Numbered("/registry/", 6000, 50)
 	etcd, store := etcdtest.Start(t, etcdtest.Restored(t, etcdtest.WriteSnapshot(t, rows), 0)), newFakeStore(t)
 	random := rand.New(rand.NewPCG(1, 0))
-	var compactable atomic.Int64
 	ctx, stop := context.WithCancel(t.Context())
 	f := &follower{}
 	reporter := &compactingProgress{follower: f, between: func() {
-		// The revision is from the last round, as the watch may still be starting from the present one.
-		if old := compactable.Load(); old != 0 {
-			_, err := etcd.Compact(t.Context(), old)
-			assert.NoError(t, err)
-		}
+		var last int64
 		for i := range 30 {
 			key := rows[random.IntN(len(rows))].Key
-			done, err := etcd.Txn(t.Context()).Then([]clientv3.Op{clientv3.OpPut(key, fmt.Sprint(random.Int())), clientv3.OpDelete(key), clientv3.OpPut(key+"-new", "new")}[i%3]).Commit()
-			if assert.NoError(t, err) && i == 0 {
-				compactable.Store(done.Header.Revision)
+			op := []clientv3.Op{clientv3.OpPut(key, fmt.Sprint(random.Int())), clientv3.OpDelete(key), clientv3.OpPut(key+"-new", "new")}[i%3]
+			if done, err := etcd.Txn(t.Context()).Then(op).Commit(); assert.NoError(t, err) {
+				last = done.Header.Revision
 			}
 		}
-		time.Sleep(2 * syncInterval)
+		_, err := etcd.Compact(t.Context(), last)
+		assert.NoError(t, err)
 	}}
 	ended := make(chan error)
 	go func() {
@@ -401,9 +397,6 @@ func TestCopyFinishesWhileItsSourceIsWrittenAndCompacted(t *testing.T) {
 	require.Equal(t, heldBy(t, etcd.Client), stored(t, store))
 	require.EqualValues(t, 1, f.copies.Load())
 }
-
-// syncInterval is how often etcd sends events to a watch that is behind.
-const syncInterval = 100 * time.Millisecond
 
 func TestFollowResumesThoughEveryObjectHasChanged(t *testing.T) {
 	t.Parallel()

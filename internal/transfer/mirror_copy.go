@@ -47,6 +47,10 @@ func (m *mirror) copyAll(ctx context.Context, changes *etcdsource.Changes) error
 	if objects == 0 {
 		return refusalError{fmt.Errorf("the source no longer has any keys under %s, so the copy was left as it is; check --from-etcd", m.keys.from)}
 	}
+	// Only a watch that has caught up is safe from compaction, and it is better lost now than after the copy has begun.
+	if err := changes.Wait(ctx); err != nil {
+		return err
+	}
 	m.Progress.Begin("writing", objects)
 	if err := m.d.batch.Expect(ctx, objects); err != nil {
 		return err

@@ -56,10 +56,11 @@ func TestCutoverUnderWriters(t *testing.T) {
 	require.Contains(t, follower.said(), "the cluster has moved")
 	counter.requireExactIn(m)
 
-	var last clientv3.WatchResponse
-	for last = range changes {
+	var ended error
+	for response := range changes {
+		ended = response.Err()
 	}
-	require.ErrorIs(t, last.Err(), rpctypes.ErrCompacted)
+	require.ErrorIs(t, ended, rpctypes.ErrCompacted)
 	_, err = b.Get(ctx, "/registry/", clientv3.WithPrefix(), clientv3.WithRev(compaction))
 	require.ErrorIs(t, err, rpctypes.ErrCompacted, "the next page of a list")
 
@@ -253,7 +254,7 @@ func TestFrozenCutoverIsUndoneAndNeverSwitches(t *testing.T) {
 			spanner := m.freezeWhen(func() bool { return m.recordSays(`"closing"`) })
 			frozen := m.start(spanner, nil, "cutover", "--yes")
 			<-spanner.frozen
-			require.True(t, m.etcdIsClosed())
+			testkit.Eventually(t, "etcd is closed", m.etcdIsClosed)
 
 			undo(m, follower)
 			testkit.Eventually(t, "etcd is open", func() bool { return !m.etcdIsClosed() })
@@ -278,6 +279,7 @@ func TestReplicaLiftsAnAlarmThatArrivesLate(t *testing.T) {
 	spanner := m.freezeWhen(func() bool { return m.recordSays(`"closing"`) })
 	interrupted := m.start(spanner, nil, "cutover", "--yes")
 	<-spanner.frozen
+	testkit.Eventually(t, "etcd is closed", m.etcdIsClosed)
 	alarms, err := m.etcd.AlarmList(ctx)
 	require.NoError(t, err)
 	interrupted.stop()
@@ -387,4 +389,17 @@ func TestOnlyPassingReplicasServeAClusterThatIsStillInEtcd(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestProgressLinesGiveTheTimeLeft(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
+		var lines strings.Builder
+		display := newProgress(&lines)
+		display.Begin("writing", 1000)
+		time.Sleep(10 * time.Second)
+		display.Advance(100)
+		display.Advance(901)
+		display.End()
+		require.Equal(t, "writing: 100 of 1000, about 1m30s left\nwriting: 1001 of 1001\n", lines.String())
+	})
 }

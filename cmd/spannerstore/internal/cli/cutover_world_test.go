@@ -115,10 +115,10 @@ type passingReplica struct {
 	job *job
 }
 
-func (m *move) serve(spanner table.Client, flags ...string) passingReplica {
+func (m *move) serve(spanner table.Client) passingReplica {
 	m.Helper()
 	url := strings.Replace(freeURL(m.T), "https", "http", 1)
-	j := m.start(spanner, nil, append([]string{"serve", "--listen-client-urls=" + url}, flags...)...)
+	j := m.start(spanner, nil, "serve", "--listen-client-urls="+url)
 	testkit.Eventually(m, "the replica is ready", func() bool { return askReadiness(url, nil) == nil })
 	client, err := clientv3.New(clientv3.Config{Endpoints: []string{url}, Logger: zap.NewNop()})
 	require.NoError(m, err)
@@ -172,6 +172,7 @@ func startCounting(t *testing.T, replicas ...passingReplica) *counting {
 	for _, client := range replicas {
 		c.writers.Go(func() {
 			for !c.stopped.Load() && assert.NoError(t, c.raise(client.Client)) {
+				time.Sleep(5 * time.Millisecond)
 			}
 		})
 	}
@@ -191,7 +192,6 @@ func (c *counting) raise(client *clientv3.Client) error {
 	if err == nil && swapped.Succeeded {
 		c.raised.Add(1)
 	}
-	time.Sleep(5 * time.Millisecond)
 	return err
 }
 
