@@ -1,18 +1,18 @@
 package cutover
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
-	"maps"
+	"errors"
+	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
-	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/pause"
 )
 
@@ -25,8 +25,10 @@ const (
 	// choreTimeout keeps one call that hangs from stopping a chore for good.
 	choreTimeout     = 15 * time.Second
 	announceInterval = engine.ReplicaTTL / 3
-	// mostAnnouncements keeps the replica's row small. An apiserver has up to three.
-	mostAnnouncements = 300
+	// passedInterval is how soon a write that was passed on is announced.
+	passedInterval = 500 * time.Millisecond
+	// alarmsInterval is how soon a replica notices a cutover into another database.
+	alarmsInterval = time.Second
 	// leaseReuse is longer than the minute for which an apiserver goes on using a lease.
 	leaseReuse = 2 * time.Minute
 )
@@ -49,16 +51,18 @@ type Replica struct {
 	last atomic.Pointer[engine.Inspection]
 	// refused is set when etcd refuses a write, and unannounced when passed changes.
 	refused, unannounced atomic.Bool
+	// closedByOthers is set while etcd has an alarm that this database knows nothing of.
+	closedByOthers atomic.Bool
 
 	stop    context.CancelFunc
 	running sync.WaitGroup
 
 	mu     sync.Mutex
-	passed map[string]int64
+	passed engine.RevisionSet
 }
 
 func newReplica(database *engine.Engine, etcd *etcdsource.Reader, found *engine.Inspection, name string) *Replica {
-	r := &Replica{database: database, etcd: etcd, id: rand.Text(), name: name, prefix: found.Prefix, passed: map[string]int64{}}
+	r := &Replica{database: database, etcd: etcd, id: rand.Text(), name: name, prefix: found.Prefix}
 	for _, record := range found.Records() {
 		r.earlier = append(r.earlier, record.Moved.Alarm)
 	}
@@ -76,6 +80,7 @@ func (r *Replica) start() {
 	context.AfterFunc(r.switched, stopPassing)
 	r.running.Go(func() { r.watchRecord(passing) })
 	r.running.Go(func() { r.recoverCutovers(passing) })
+	r.running.Go(func() { r.watchAlarms(passing) })
 	r.running.Go(func() {
 		r.keepAnnouncing(passing)
 		pause.For(open, leaseReuse)
@@ -130,20 +135,20 @@ func (r *Replica) AwaitCutover(ctx context.Context) {
 	}
 }
 
-// NotePut hears of each put that etcd has taken through the replica.
-func (r *Replica) NotePut(key string, revision int64) {
-	relative, within := strings.CutPrefix(key, r.prefix)
-	if !within || !kubekeys.AnnouncesApiserver(key) && !kubekeys.IsApiserverIdentity(relative) {
-		return
-	}
+// NoteWrite hears of each write that etcd has taken through the replica.
+func (r *Replica) NoteWrite(revision int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.passed[key] = max(r.passed[key], revision)
-	if len(r.passed) > mostAnnouncements {
-		oldest := slices.Min(slices.Collect(maps.Values(r.passed)))
-		maps.DeleteFunc(r.passed, func(_ string, at int64) bool { return at == oldest })
-	}
+	r.passed.Add(revision)
 	r.unannounced.Store(true)
+}
+
+// Problem returns why no call may be passed on: etcd's keys may be out of date, if its cluster has moved to another database.
+func (r *Replica) Problem() error {
+	if r.closedByOthers.Load() && r.switched.Err() == nil {
+		return fmt.Errorf("%w; if its cluster has moved, check this replica's --database", ErrClosedByOthers)
+	}
+	return nil
 }
 
 // chore runs one step of background work, and logs its failure.
@@ -186,8 +191,20 @@ func (r *Replica) recoverCutovers(ctx context.Context) {
 	}
 }
 
+func (r *Replica) watchAlarms(ctx context.Context) {
+	for pause.For(ctx, alarmsInterval) {
+		r.chore(ctx, "The replica cannot pass calls on to etcd", func(ctx context.Context) error {
+			err := CheckOpen(ctx, r.database, r.etcd, r.prefix)
+			if closed := errors.Is(err, ErrClosedByOthers); closed || err == nil {
+				r.closedByOthers.Store(closed)
+			}
+			return cmp.Or(r.Problem(), err)
+		})
+	}
+}
+
 func (r *Replica) keepAnnouncing(ctx context.Context) {
-	for announced := time.Now(); pause.For(ctx, choreInterval); {
+	for announced := time.Now(); pause.For(ctx, passedInterval); {
 		if r.unannounced.Swap(false) || time.Since(announced) >= announceInterval {
 			r.chore(ctx, "The replica cannot announce itself, so a cutover will not know of it", r.announce)
 			announced = time.Now()
@@ -200,7 +217,7 @@ func (r *Replica) keepAnnouncing(ctx context.Context) {
 
 func (r *Replica) announce(ctx context.Context) error {
 	r.mu.Lock()
-	passed := maps.Clone(r.passed)
+	passed := engine.RevisionSet{First: r.passed.First, Bits: slices.Clone(r.passed.Bits)}
 	r.mu.Unlock()
 	return r.database.AnnounceReplica(ctx, r.id, engine.Replica{Name: r.name, Cluster: r.etcd.Cluster(), Prefix: r.prefix, Passed: passed})
 }

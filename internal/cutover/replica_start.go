@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -30,7 +31,7 @@ func StartReplica(ctx context.Context, database *engine.Engine, source etcdsourc
 	served := first != nil && found.Closed() == nil
 	switch moved := found.Moved(); {
 	case served && moved.Alarm != 0:
-		database.Log().Info("The cluster has moved already, so etcd need not answer, and gets no calls", "prefix", source.Prefix)
+		database.Log().Info("The cluster has moved already; checking that etcd is closed or gone", "prefix", source.Prefix)
 		return nil, checkLeftBehind(ctx, source, moved)
 	case served:
 		return nil, fmt.Errorf("the database already serves a cluster under %s, which no cutover has brought there. "+
@@ -48,7 +49,7 @@ func StartReplica(ctx context.Context, database *engine.Engine, source etcdsourc
 	return r, nil
 }
 
-// checkLeftBehind refuses an etcd that answers, and is not the one that a cutover left behind, as it left it.
+// checkLeftBehind refuses an etcd that answers, and is not the one that a cutover left behind, still closed.
 func checkLeftBehind(ctx context.Context, source etcdsource.Config, moved engine.Moved) error {
 	ctx, cancel := context.WithTimeout(ctx, oldEtcdWait)
 	defer cancel()
@@ -60,8 +61,8 @@ func checkLeftBehind(ctx context.Context, source etcdsource.Config, moved engine
 	if etcd.Cluster() != moved.Cluster {
 		return fmt.Errorf("the cluster under %s has moved here from another etcd than this one; check --database, --etcd-prefix and --from-etcd", source.Prefix)
 	}
-	if writes, _, err := etcd.WritesSince(ctx, source.Prefix, moved.Revision); writes > 0 || errors.Is(err, etcdsource.ErrCompacted) {
-		return fmt.Errorf("the cluster under %s has moved here, but etcd has been opened and written since. "+
+	if alarms, err := etcd.Alarms(ctx); err == nil && !slices.Contains(alarms, moved.Alarm) {
+		return fmt.Errorf("the cluster under %s has moved here, but etcd has been opened again since. "+
 			"To serve the database's copy, remove --from-etcd. To move the cluster again, first drop that copy", source.Prefix)
 	}
 	return nil
@@ -71,7 +72,7 @@ func (r *Replica) prepare(ctx context.Context) error {
 	if err := r.etcd.CheckClosable(); err != nil {
 		return fmt.Errorf("%w, so its cluster cannot move while it runs; follow it with `spannerstore import`, and stop the apiservers to finish", err)
 	}
-	if err := cmp.Or(r.etcd.CheckFollowable(ctx), r.checkPrefix(ctx)); err != nil {
+	if err := cmp.Or(r.etcd.CheckFollowable(ctx), r.etcd.CheckMayLiftAlarms(ctx), r.checkPrefix(ctx)); err != nil {
 		return err
 	}
 	if err := CheckOpen(ctx, r.database, r.etcd, r.prefix); errors.Is(err, ErrClosedByOthers) {

@@ -17,14 +17,13 @@ type Replica struct {
 	// Cluster is etcd's ID, and Prefix that of the cluster whose cutover the replica waits for.
 	Cluster uint64 `json:"cluster,string"`
 	Prefix  string `json:"prefix"`
-	// Passed has the keys by which apiservers announce themselves, each with etcd's revision
-	// of the last write of it that came through this replica.
-	Passed map[string]int64 `json:"passed,omitempty"`
+	// Passed has the revisions of the latest writes that it has passed on.
+	Passed RevisionSet `json:"passed"`
 }
 
 // AnnounceReplica stores a replica's row under an ID that no other process has.
 func (e *Engine) AnnounceReplica(ctx context.Context, id string, replica Replica) error {
-	value, _ := json.Marshal(replica) // It has only numbers and text.
+	value, _ := json.Marshal(replica) // It has only numbers, text and bytes.
 	_, err := e.write(ctx, table.Write{Key: table.ReplicaPrefix + id, Expect: table.AnyRevision, Value: value, TTL: ReplicaTTL})
 	return err
 }

@@ -64,7 +64,9 @@ func (i *Inspection) Claim(ctx context.Context, work State, notes Notes, saved *
 func (r Record) inSameHands() table.Guard {
 	return table.Guard{Keys: []string{table.RecordPrefix + r.Prefix}, Check: func(rows []table.Row, _ *table.Row) error {
 		now := recordsOf(rows, r.keys()).at(r.Prefix)
-		if now.written == r.written || now.Owner != "" && now.Owner == r.Owner {
+		// A replica that starts to await the cluster takes nothing over.
+		onlyAwaited := now.AwaitedAt == now.written && now.State == r.State && now.Began == r.Began
+		if now.written == r.written || now.Owner != "" && now.Owner == r.Owner || onlyAwaited {
 			return nil
 		}
 		return superseded(now)

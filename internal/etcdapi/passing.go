@@ -1,6 +1,7 @@
 package etcdapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -11,6 +12,7 @@ import (
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
 
 	"github.com/spannerstore/spannerstore/internal/cutover"
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
@@ -19,6 +21,7 @@ import (
 const (
 	// closedWait is how long a write is tried again while etcd is closed. Any cutover has switched or been undone by then.
 	closedWait = 3 * cutover.ClosedLimit
+	answerWait = time.Second
 	// leaseWait bounds a question to an etcd that may have been switched off.
 	leaseWait = 2 * time.Second
 )
@@ -52,13 +55,21 @@ type (
 
 func (p *passing) hasSwitched() bool { return p.replica.Switched().Err() != nil }
 
+// problem sends a client to another replica, if this one must not pass calls on.
+func (p *passing) problem() error {
+	if err := p.replica.Problem(); err != nil {
+		return refuse(codes.Unavailable, err.Error())
+	}
+	return nil
+}
+
 // readEtcd runs a read on etcd, and reports whether its outcome stands. It does not once the cluster has moved,
 // which only a look after the read can tell. If the switch comes first, it calls cancel, as etcd may never answer.
 func (p *passing) readEtcd(ctx context.Context, cancel context.CancelFunc, read func() error) (stands bool, err error) {
 	if p.hasSwitched() {
 		return false, nil
 	}
-	if err := callOf(ctx).answer.Await(ctx, rowBytes); err != nil {
+	if err := cmp.Or(p.problem(), callOf(ctx).answer.Await(ctx, rowBytes)); err != nil {
 		return true, err
 	}
 	stop := context.AfterFunc(p.replica.Switched(), cancel)
@@ -126,7 +137,10 @@ func passWrite[Request any, Response withHeader](ctx context.Context, p *passing
 		} else if moved != nil {
 			return own(ctx, request)
 		}
-		response, err := etcd(ctx, request, asEtcdClient...)
+		if err := p.problem(); err != nil {
+			return none, err
+		}
+		response, err := outlastingCaller(ctx, request, etcd)
 		if etcdsource.IsClosed(err) && time.Since(started) < closedWait {
 			continue
 		}
@@ -140,6 +154,15 @@ func passWrite[Request any, Response withHeader](ctx context.Context, p *passing
 		}
 		return response, err
 	}
+}
+
+// outlastingCaller waits a little longer for etcd's answer than the client does. A cutover
+// would take a write whose revision the replica never learnt for one that had gone straight to etcd.
+func outlastingCaller[Request, Response any](ctx context.Context, request Request, etcd etcdMethod[Request, Response]) (Response, error) {
+	longer, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(answerWait, cancel) })()
+	return etcd(longer, request, asEtcdClient...)
 }
 
 func (p *passing) Range(ctx context.Context, request *pb.RangeRequest) (*pb.RangeResponse, error) {
@@ -167,7 +190,15 @@ func (p *passing) Alarm(ctx context.Context, request *pb.AlarmRequest) (*pb.Alar
 }
 
 func (p *passing) DeleteRange(ctx context.Context, request *pb.DeleteRangeRequest) (*pb.DeleteRangeResponse, error) {
-	return passWrite(ctx, p, request, p.kv.DeleteRange, p.service.DeleteRange)
+	return passWrite(ctx, p, request, p.deleteOnEtcd, p.service.DeleteRange)
+}
+
+func (p *passing) deleteOnEtcd(ctx context.Context, request *pb.DeleteRangeRequest, options ...grpc.CallOption) (*pb.DeleteRangeResponse, error) {
+	response, err := p.kv.DeleteRange(ctx, request, options...)
+	if response.GetDeleted() > 0 {
+		p.replica.NoteWrite(response.Header.GetRevision())
+	}
+	return response, err
 }
 
 func (p *passing) Compact(ctx context.Context, request *pb.CompactionRequest) (*pb.CompactionResponse, error) {
@@ -184,10 +215,14 @@ func (p *passing) Txn(ctx context.Context, request *pb.TxnRequest) (*pb.TxnRespo
 
 func (p *passing) txnOnEtcd(ctx context.Context, request *pb.TxnRequest, options ...grpc.CallOption) (*pb.TxnResponse, error) {
 	response, err := p.kv.Txn(ctx, request, options...)
-	if put := writeIn(request.Success).GetRequestPut(); put != nil && response.GetSucceeded() {
-		p.replica.NotePut(string(put.Key), response.Header.GetRevision())
+	if slices.ContainsFunc(response.GetResponses(), hasWritten) {
+		p.replica.NoteWrite(response.Header.GetRevision())
 	}
 	return response, err
+}
+
+func hasWritten(op *pb.ResponseOp) bool {
+	return op.GetResponsePut() != nil || op.GetResponseDeleteRange().GetDeleted() > 0
 }
 
 // txnOnSpanner asks etcd about a lease that the client got from etcd itself, as it has if a load balancer led it there a moment ago.

@@ -147,6 +147,9 @@ func New(backend Backend, options Options) *Server {
 	options.MaxRequests = cmp.Or(options.MaxRequests, DefaultMaxRequests)
 	options.MaxStreams = cmp.Or(options.MaxStreams, DefaultMaxStreams)
 	options.MaxWatches = cmp.Or(options.MaxWatches, DefaultMaxWatches)
+	if servable := backend.Servable; backend.Moving != nil {
+		backend.Servable = func() error { return cmp.Or(servable(), backend.Moving.Problem()) }
+	}
 	s := &Server{
 		backend: backend, engine: backend.Engine, options: options, tenants: map[string]*tenant{},
 		clusterID: idOf(backend.Engine.Database()), memberID: idOf(options.Name),

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"time"
 
 	"go.etcd.io/etcd/api/v3/etcdserverpb"
@@ -63,6 +64,14 @@ func (r *Reader) RaiseAlarm(ctx context.Context, number uint64) error {
 func (r *Reader) LiftAlarm(ctx context.Context, number uint64) error {
 	_, err := r.alarm(ctx, etcdserverpb.AlarmRequest_DEACTIVATE, number)
 	return err
+}
+
+// CheckMayLiftAlarms refuses credentials with which a closed etcd could not be opened again. It lifts an alarm that does not exist.
+func (r *Reader) CheckMayLiftAlarms(ctx context.Context) error {
+	if err := r.LiftAlarm(ctx, rand.Uint64()); err != nil {
+		return fmt.Errorf("%w; if etcd has users, a cutover and its replicas each need one with the role root", err)
+	}
+	return nil
 }
 
 // alarm outlasts the election of a new leader. Each action is safe to repeat.

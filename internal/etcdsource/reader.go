@@ -173,17 +173,13 @@ func (r *Reader) Count(ctx context.Context, keys table.Range) (int64, error) {
 	return response.Count, nil
 }
 
-// ModRevisions returns the revision at which each key under a prefix was last written. The keys must be few.
-func (r *Reader) ModRevisions(ctx context.Context, prefix string) (map[string]int64, error) {
-	response, err := r.get(ctx, prefix, r.readAt(), clientv3.WithPrefix(), clientv3.WithKeysOnly())
-	if err != nil {
-		return nil, err
+// FirstKey returns the lowest of an etcd's keys in a range, or "".
+func (r *Reader) FirstKey(ctx context.Context, keys table.Range) (string, error) {
+	response, err := r.get(ctx, cmp.Or(keys.Start, "\x00"), r.readAt(), clientv3.WithRange(cmp.Or(keys.End, "\x00")), clientv3.WithKeysOnly(), clientv3.WithLimit(1))
+	if err != nil || len(response.Kvs) == 0 {
+		return "", err
 	}
-	revisions := map[string]int64{}
-	for _, kv := range response.Kvs {
-		revisions[string(kv.Key)] = kv.ModRevision
-	}
-	return revisions, nil
+	return string(response.Kvs[0].Key), nil
 }
 
 // Revision is the one that was current when the reader was made.

@@ -126,22 +126,3 @@ func progressFollowsEvents(release string) bool {
 	}
 	return v.AtLeast(version.MustParseGeneric("3.5.13"))
 }
-
-// WritesSince counts the writes under prefix from just after a revision until now,
-// and returns the revision that it has counted to. An expiry is no write.
-func (r *Reader) WritesSince(ctx context.Context, prefix string, after int64) (writes, countedTo int64, err error) {
-	now, err := r.Now(ctx)
-	if err != nil || now.revision <= after {
-		return 0, after, err
-	}
-	err = r.watch(ctx, prefix, after, true, func(events []*mvccpb.Event, upTo int64) (bool, error) {
-		for _, event := range events {
-			if event.Type == mvccpb.PUT || event.PrevKv.GetLease() == 0 {
-				writes++
-			}
-		}
-		countedTo = upTo
-		return upTo >= now.revision, nil
-	})
-	return writes, countedTo, err
-}

@@ -27,6 +27,9 @@ func Abort(ctx context.Context, database *engine.Engine, under string, reporter 
 		return AbortResult{}, err
 	}
 	target := all.Within(prefix)
+	if target.Record().Alarm != 0 {
+		return AbortResult{}, fmt.Errorf("a cutover of %s is running or has died, and may have closed etcd; end it first, with `spannerstore cutover --from-etcd URL --abort`", prefix)
+	}
 	// Rows are about to go, so the claim drops any checkpoint from which a follower could go on.
 	d, err := claimDestination(ctx, target, withCutover(target.Record().Notes, 0), nil, nil)
 	if err != nil {

@@ -45,6 +45,10 @@ func Cutover(ctx context.Context, database *engine.Engine, etcd *etcdsource.Read
 	if err := etcd.CheckClosable(); err != nil {
 		return CutoverResult{}, fmt.Errorf("%w; %s", err, theOtherWay)
 	}
+	options, err := withFollowedPrefix(ctx, database, etcd, options)
+	if err != nil {
+		return CutoverResult{}, err
+	}
 	job, err := aim(ctx, database, etcd.Latest(), options)
 	if err != nil {
 		return CutoverResult{}, err
@@ -55,7 +59,7 @@ func Cutover(ctx context.Context, database *engine.Engine, etcd *etcdsource.Read
 	if job.hasMoved() {
 		return job.describeSwitch(ctx, job.target)
 	}
-	checks := &cutoverChecks{importJob: job, passed: report, silent: map[string]int64{}}
+	checks := &cutoverChecks{importJob: job, passed: report}
 	err = checks.run(ctx)
 	if err == nil {
 		err = options.Confirm(fmt.Sprintf("Close this etcd to writes, and serve %s from %s?", job.target.Prefix, database.Database()))
@@ -68,6 +72,22 @@ func Cutover(ctx context.Context, database *engine.Engine, etcd *etcdsource.Read
 		return job.unlessSwitched(ctx, err)
 	}
 	return job.attemptSwitch(ctx)
+}
+
+// withFollowedPrefix chooses the import that follows etcd under the keys' own names, if the options name none.
+func withFollowedPrefix(ctx context.Context, database *engine.Engine, etcd *etcdsource.Reader, options ImportOptions) (ImportOptions, error) {
+	if options.Destination() != "/" {
+		return options, nil
+	}
+	all, err := database.Inspect(ctx, "/")
+	if err != nil {
+		return options, err
+	}
+	following := slices.DeleteFunc(all.Unfinished(), func(r engine.Record) bool { return r.From != r.Prefix || checkpointOf(r).Cluster != etcd.Cluster() })
+	if len(following) == 1 {
+		options.Prefix = following[0].Prefix
+	}
+	return options, nil
 }
 
 // awaitOtherCutover returns once no cutover is running, and etcd has no alarm of one that was given up.
@@ -96,8 +116,10 @@ func (j *importJob) lookAgain(ctx context.Context) error {
 	return err
 }
 
+// hasMoved is false once the copy has been dropped, which may be a record within the import's.
 func (j *importJob) hasMoved() bool {
-	return j.target.Closed() == nil && j.target.Record().Moved.Alarm != 0
+	closed := slices.ContainsFunc(j.target.Records(), func(r engine.Record) bool { return r.Closed() != nil })
+	return !closed && j.target.Record().Moved.Alarm != 0
 }
 
 // unlessSwitched returns err, unless its cause is that another cutover has been quicker.
@@ -251,11 +273,16 @@ func (a *switchAttempt) closeAndSwitch(ctx context.Context, changes *etcdsource.
 	return a.d.FinishMove(ctx, moved, a.affected...)
 }
 
-// AbortCutover gives up the cutover that is running, if there is one, and opens etcd again. It reports whether there was one.
+// AbortCutover gives up the cutover that is running, if there is one, and opens etcd again. It reports whether it had to do either.
 func AbortCutover(ctx context.Context, database *engine.Engine, etcd *etcdsource.Reader, options ImportOptions) (wasRunning bool, err error) {
 	if err := etcd.CheckClosable(); err != nil {
 		return false, err
 	}
+	alarms, err := etcd.Alarms(ctx)
+	if err != nil {
+		return false, err
+	}
+	wasRunning = len(alarms) > 0
 	found, err := database.Inspect(ctx, options.Destination())
 	if err != nil {
 		return false, err

@@ -13,16 +13,13 @@ import (
 	"github.com/spannerstore/spannerstore/internal/cutover"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
-const (
-	// mostLag is how long the mirror of a cluster that runs may take to copy a change.
-	mostLag = 5 * time.Second
-
-	theOtherWay = "to move its cluster, stop the apiservers, and finish with `spannerstore import` without --follow"
-)
+// mostLag is how long the mirror of a cluster that runs may take to copy a change.
+const mostLag = 5 * time.Second
 
 // cutoverChecks has all that can refuse a cutover before it asks. They write nothing.
 type cutoverChecks struct {
@@ -30,15 +27,13 @@ type cutoverChecks struct {
 	passed func(check, finding string)
 	// replicas pass calls on to the source. If there are none, its apiservers must be stopped.
 	replicas []engine.Replica
-	// silent has the identities of apiservers that have stopped, each with the revision of its last write.
-	silent map[string]int64
 }
 
 func (c *cutoverChecks) run(ctx context.Context) error {
 	for _, step := range []struct {
 		name  string
 		check func(context.Context) (string, error)
-	}{{"Source", c.checkClosing}, {"Replicas", c.checkReplicas}, {"Mirror", c.checkLag}, {"Apiservers", c.checkApiservers}, {"Copy", c.checkCopy}} {
+	}{{"Source", c.checkClosing}, {"Replicas", c.checkReplicas}, {"Mirror", c.checkLag}, {"Clients", c.checkClients}, {"Copy", c.checkCopy}} {
 		finding, err := step.check(ctx)
 		if err != nil {
 			return err
@@ -50,41 +45,13 @@ func (c *cutoverChecks) run(ctx context.Context) error {
 
 // runAgain repeats the checks that are quick.
 func (c *cutoverChecks) runAgain(ctx context.Context) error {
-	for _, check := range []func(context.Context) (string, error){c.checkClosing, c.checkReplicas, c.checkApiservers} {
-		if _, err := check(ctx); err != nil {
-			return err
-		}
+	if _, err := c.checkClosing(ctx); err != nil {
+		return err
 	}
-	return nil
-}
-
-func (c *cutoverChecks) checkClosing(ctx context.Context) (string, error) {
-	if err := c.checkNothingLeftOut(ctx); err != nil {
-		return "", err
+	if _, err := c.checkReplicas(ctx); err != nil {
+		return err
 	}
-	if err := cutover.CheckOpen(ctx, c.database, c.etcd, c.target.Prefix); errors.Is(err, cutover.ErrClosedByOthers) {
-		return "", fmt.Errorf("%w; either it is damaged, or its cluster has moved elsewhere: check --database, and `etcdctl alarm list`", err)
-	} else if err != nil {
-		return "", err
-	}
-	if IsAheadOfSpanner(c.database, c.etcd.Revision()) {
-		return "", fmt.Errorf("etcd's revision is above the database's, so clients that go on running would miss changes; %s", theOtherWay)
-	}
-	_, err := c.verifiedCheckpoint(ctx)
-	return "the etcd that is being followed, with no keys outside " + c.keys.from, err
-}
-
-// checkNothingLeftOut refuses an etcd with keys that the copy lacks, whose writers would be shut out.
-func (j *importJob) checkNothingLeftOut(ctx context.Context) error {
-	skipped, err := countSkipped(ctx, j.etcd, j.keys.from)
-	if err != nil {
-		return fmt.Errorf("cannot tell whether others use this etcd too (%w); use credentials that reach all of it, or %s", err, theOtherWay)
-	}
-	if outside := skipped.OutsidePrefix + skipped.WithoutSlash; outside > 0 {
-		return fmt.Errorf("etcd has %s outside %s, and closing it would stop whoever writes there; delete what nobody needs, or %s",
-			english.Plural(int(outside), "key", ""), j.keys.from, theOtherWay)
-	}
-	return nil
+	return c.checkAnnouncements(ctx)
 }
 
 // verifiedCheckpoint takes a new look at the import, and refuses any but one with a whole copy of this source.
@@ -194,6 +161,7 @@ func (c *cutoverChecks) findDifferences(ctx context.Context) (objects int, diffe
 		return 0, nil, err
 	}
 	c.Progress.Begin("comparing", total)
+	clusters := sets.New[string]()
 	for pair, err := range table.Join(c.keys.entries(ctx, c.etcd), c.target.Present.All(ctx)) {
 		if err != nil {
 			return 0, nil, err
@@ -205,10 +173,11 @@ func (c *cutoverChecks) findDifferences(ctx context.Context) (objects int, diffe
 		}
 		if pair.Left != nil {
 			objects++
+			clusters.Insert(kubekeys.ClusterProvenBy(c.keys.original(pair.Key), pair.Left.Value))
 			c.Progress.Advance(1)
 		}
 	}
-	return objects, differences, nil
+	return objects, differences, checkUnshared(sets.List(clusters.Delete("")))
 }
 
 // gatherKeys adds the stored name of each key that changes, up to the revision that until brings.

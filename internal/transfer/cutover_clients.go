@@ -3,7 +3,6 @@ package transfer
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -12,20 +11,21 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/etcdsource"
 	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/pause"
 )
 
-// This file has the checks that a cutover would leave no replica and no apiserver behind.
+// This file has the checks that a cutover would leave no replica and no client behind.
 //
-// An apiserver writes the keys that announce it every ten seconds. A replica stores the revision of
-// each such write that it has passed on. So a write that no replica knows of has gone straight to etcd.
+// Each replica stores the revisions of the writes that it has passed on. So a write that
+// none of them knows of has gone straight to etcd, or through a replica on another database.
 
 const (
-	// announcementWait is how long an apiserver may stay silent. The key of one that was killed expires by then.
-	announcementWait = 16 * time.Second
+	// renewalPeriod is longer than the ten seconds between an idle apiserver's writes.
+	renewalPeriod = 12 * time.Second
 	// replicaDelay is how long a replica may take to store what it has passed on.
-	replicaDelay = 2 * time.Second
+	replicaDelay = 3 * time.Second
 )
 
 func (c *cutoverChecks) checkReplicas(ctx context.Context) (string, error) {
@@ -52,83 +52,90 @@ func (c *cutoverChecks) readReplicas(ctx context.Context) (err error) {
 	return err
 }
 
-func (c *cutoverChecks) checkApiservers(ctx context.Context) (string, error) {
-	directories := sets.New(checkpointOf(c.target.Record()).Heartbeats...)
+// checkClients listens until every apiserver must have written, and refuses any write that has not come through a replica.
+func (c *cutoverChecks) checkClients(ctx context.Context) (string, error) {
 	if len(c.replicas) == 0 {
-		_, err := c.checkIdle(ctx, sets.List(directories))
-		return "none is running", advise(err, "point the apiservers at replicas of `spannerstore serve --from-etcd` on this database, or stop them, and run this again")
+		return "none is writing", c.checkAnnouncements(ctx)
 	}
+	announcements, err := c.readAnnouncements(ctx)
+	if err != nil {
+		return "", err
+	}
+	period := quietPeriod
+	if len(announcements) > 0 {
+		period = renewalPeriod
+	}
+	c.Progress.Begin(fmt.Sprintf("listening to etcd's clients for %.0f s", period.Seconds()), -1)
+	writes, err := c.etcd.Listen(ctx, c.keys.from, period)
+	if err == nil {
+		err = c.checkPassedOn(ctx, writes)
+	}
+	if err == nil {
+		err = c.checkAnnouncements(ctx)
+	}
+	return describeWriters(writes), err
+}
+
+// checkAnnouncements needs little time. It refuses an apiserver that is running, unless its last announcement has come through a replica.
+func (c *cutoverChecks) checkAnnouncements(ctx context.Context) error {
+	if len(c.replicas) == 0 {
+		_, err := c.checkIdle(ctx, checkpointOf(c.target.Record()).Heartbeats)
+		return advise(err, "point the apiservers at replicas of `spannerstore serve --from-etcd` on this database, or stop them, and run this again")
+	}
+	announcements, err := c.readAnnouncements(ctx)
+	if err != nil {
+		return err
+	}
+	// An identity stays for an hour after its apiserver has stopped.
+	return c.checkPassedOn(ctx, slices.DeleteFunc(announcements, func(w etcdsource.Write) bool { return !kubekeys.AnnouncesApiserver(w.Key) }))
+}
+
+// readAnnouncements returns the last write of each key by which an apiserver announces itself.
+func (c *cutoverChecks) readAnnouncements(ctx context.Context) (announcements []etcdsource.Write, _ error) {
+	directories := sets.New(checkpointOf(c.target.Record()).Heartbeats...)
 	for _, replica := range c.replicas {
 		directories.Insert(kubekeys.AnnouncementPrefixes(replica.Prefix)...)
 	}
-	// first has the revisions at the start, and renewed when each key was first seen with a later one that no replica knew.
-	var first map[string]int64
-	renewed, started := map[string]time.Time{}, time.Now()
-	for ; ; pause.For(ctx, 2*standByInterval) {
-		announcements, err := c.readAnnouncements(ctx, directories)
-		if err != nil {
-			return "", err
-		}
-		unexplained := maps.Clone(announcements)
-		maps.DeleteFunc(unexplained, c.isExplained)
-		if len(unexplained) == 0 {
-			return c.describeApiservers(announcements), nil
-		}
-		if first == nil {
-			first = announcements
-			c.Progress.Begin("listening for apiservers", -1)
-		}
-		maps.DeleteFunc(renewed, func(key string, _ time.Time) bool { return unexplained[key] == 0 })
-		for key, revision := range unexplained {
-			waited := time.Since(started) > announcementWait
-			switch {
-			case revision != first[key] && renewed[key].IsZero():
-				renewed[key] = time.Now()
-			case revision != first[key] && time.Since(renewed[key]) <= replicaDelay, revision == first[key] && !waited:
-			case revision == first[key] && !kubekeys.AnnouncesApiserver(key):
-				// An identity stays for an hour after its apiserver has stopped.
-				c.silent[key] = revision
-			default:
-				return "", fmt.Errorf("the apiserver that writes %q reaches etcd without a replica on this database, and would be left behind; "+
-					"make its --etcd-servers name only the replicas, or stop it, and run this again", key)
-			}
-		}
-	}
-}
-
-// readAnnouncements returns the keys by which apiservers announce themselves, with their revisions. It reads the replicas again afterwards.
-func (c *cutoverChecks) readAnnouncements(ctx context.Context, directories sets.Set[string]) (map[string]int64, error) {
-	announcements := map[string]int64{}
-	for directory := range directories {
-		revisions, err := c.etcd.ModRevisions(ctx, directory)
+	for _, directory := range sets.List(directories) {
+		writes, err := c.etcd.LastWrites(ctx, directory)
 		if err != nil {
 			return nil, err
 		}
-		maps.Copy(announcements, revisions)
+		announcements = append(announcements, writes...)
 	}
-	return announcements, c.readReplicas(ctx)
+	return announcements, nil
 }
 
-func (c *cutoverChecks) isExplained(key string, revision int64) bool {
-	return c.silent[key] == revision || slices.ContainsFunc(c.replicas, func(replica engine.Replica) bool { return replica.Passed[key] >= revision })
-}
-
-// describeApiservers names them by their addresses if they announce those, and otherwise by their identities.
-func (c *cutoverChecks) describeApiservers(announcements map[string]int64) string {
-	addresses, identities := sets.New[string](), sets.New[string]()
-	for key, revision := range announcements {
-		if address, isAddress := kubekeys.ApiserverAddress(key); isAddress {
-			addresses.Insert(address)
-		} else if !kubekeys.AnnouncesApiserver(key) && c.silent[key] != revision {
-			identities.Insert(key[strings.LastIndexByte(key, '/')+1:])
+func (c *cutoverChecks) checkPassedOn(ctx context.Context, writes []etcdsource.Write) error {
+	unknown := slices.Clone(writes)
+	for started := time.Now(); len(unknown) > 0; pause.For(ctx, standByInterval) {
+		overdue := time.Since(started) > replicaDelay
+		if err := c.readReplicas(ctx); err != nil {
+			return err
+		}
+		for _, replica := range c.replicas {
+			unknown = slices.DeleteFunc(unknown, func(w etcdsource.Write) bool { return replica.Passed.Has(w.Revision) })
+		}
+		if overdue && len(unknown) > 0 {
+			// An apiserver's own key says most about who it is.
+			telling := max(slices.IndexFunc(unknown, func(w etcdsource.Write) bool { return kubekeys.AnnouncesApiserver(w.Key) }), 0)
+			return fmt.Errorf("whoever wrote %q reaches etcd without a replica on this database, and would be left behind; "+
+				"make each apiserver's --etcd-servers name only replicas, check each replica's --database, and run this again", unknown[telling].Key)
 		}
 	}
-	names := addresses
-	if len(identities) > len(addresses) {
-		names = identities
+	return nil
+}
+
+func describeWriters(writes []etcdsource.Write) string {
+	addresses := sets.New[string]()
+	for _, w := range writes {
+		if address, found := kubekeys.ApiserverAddress(w.Key); found {
+			addresses.Insert(address)
+		}
 	}
-	if len(names) == 0 {
-		return "none has announced itself"
+	finding := english.Plural(len(writes), "write", "") + " came through the replicas, and none any other way"
+	if len(addresses) > 0 {
+		finding += "; the apiservers are " + listed(sets.List(addresses))
 	}
-	return fmt.Sprintf("%s through the replicas (%s), and none straight to etcd", english.Plural(len(names), "goes", "go"), listed(sets.List(names)))
+	return finding
 }

@@ -283,13 +283,14 @@ func (j *importJob) checkEmpty(ctx context.Context, source Source, contents Cont
 	if work := now.Unfinished(); len(work) > 0 {
 		return work[0].Unfinished()
 	}
-	if first, err := now.Present.First(ctx, clusterKeys); first == nil {
+	first, err := now.Present.First(ctx, clusterKeys)
+	if first == nil {
 		return err
 	}
 	j.Progress.Begin("comparing", contents.Objects)
 	err = newTally().compare(j.keys.entries(ctx, source), now.Present.All(ctx), j.Progress, func(entry, _ *table.Row) bool { return entry != nil && entry.TTL > 0 })
 	if errors.As(err, new(*differenceError)) {
-		advice := "import into a new database, name one cluster with --prefix, or give it another prefix with --to"
+		advice := fmt.Sprintf("its first key is %.200q; drop or rm what is there, ", first.Key) + "import into a new database, name one cluster with --prefix, or give it another prefix with --to"
 		if j.Tenant != "" {
 			advice = "choose another tenant, drop this one first, or name a part of it that is empty with --prefix"
 		}

@@ -28,7 +28,7 @@ last changes, and makes the replicas serve from Spanner. Writes wait meanwhile.
 etcd stays closed, also after a restart. If the command dies before the switch,
 the replicas or the import open etcd again, and you can run it again.
 
-Give it the same --prefix, --to and --tenant as the import.`,
+If the import has --to or --tenant, give this command the same, and its --prefix.`,
 		Example: `  spannerstore cutover --from-etcd https://127.0.0.1:2379 \
     --cacert ca.crt --cert client.crt --key client.key`,
 		Args:              takes(0, 0),
@@ -63,7 +63,7 @@ func (r cutoverAbortReport) text() string {
 	if r.Aborted {
 		return "Stopped the cutover. The cluster stays in etcd, which takes writes.\n"
 	}
-	return "No cutover was running. etcd takes writes.\n"
+	return "No cutover was running, and etcd takes writes.\n"
 }
 
 func (c *cutoverCommand) run(s session, _ []string) (report, error) {

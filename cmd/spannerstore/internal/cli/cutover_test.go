@@ -2,9 +2,12 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"io"
+	"net/http"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -16,6 +19,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/server/v3/embed"
 
+	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
@@ -119,11 +123,9 @@ func TestReplicaPassesOnWhatToolsAsk(t *testing.T) {
 // announce writes an apiserver's key as an apiserver does, until the test ends or stop is called.
 func announce(t *testing.T, client *clientv3.Client, key string, ttl int64) (stop func()) {
 	write := func(ctx context.Context) {
-		var options []clientv3.OpOption
-		if lease, err := client.Grant(ctx, ttl); err == nil && ttl > 0 {
-			options = append(options, clientv3.WithLease(lease.ID))
+		if lease, err := client.Grant(ctx, ttl); err == nil {
+			_, _ = client.Put(ctx, key, time.Now().String(), clientv3.WithLease(lease.ID)) // A closed etcd refuses it.
 		}
-		_, _ = client.Put(ctx, key, time.Now().String(), options...) // A closed etcd refuses it.
 	}
 	write(t.Context())
 	ctx, cancel := context.WithCancel(t.Context())
@@ -144,27 +146,103 @@ func announce(t *testing.T, client *clientv3.Client, key string, ttl int64) (sto
 
 func TestCutoverLeavesNoApiserverBehind(t *testing.T) {
 	t.Parallel()
-	const address, identity = "/registry/masterleases/10.0.0.", "/registry/leases/kube-system/apiserver-"
+	const address = "/registry/masterleases/10.0.0."
 	m := newMove(t)
+	m.etcd.Set(t, "/registry/leases/kube-system/apiserver-gone", "the identity of one that has stopped")
 	stopDirect := announce(t, m.etcd.Client, address+"2", 3)
 	m.follow()
 	m.fails(`an apiserver has the key "`+address+`2"`, "cutover", "--yes")
 
 	replica := m.serve(m.connect())
 	defer announce(t, replica.Client, address+"1", 15)()
-	m.fails(`the apiserver that writes "`+address+`2" reaches etcd without a replica`, "cutover", "--yes")
+	m.fails(`whoever wrote "`+address+`2" reaches etcd without a replica`, "cutover", "--yes")
 	stopDirect()
-
-	// This one has no address to announce, and its replica waits for another database.
-	elsewhere := &move{T: t, etcd: m.etcd, fake: fakespanner.New(fakespanner.Config{})}
-	stopElsewhere := announce(t, elsewhere.serve(elsewhere.connect()).Client, identity+"b", 0)
-	m.fails(`the apiserver that writes "`+identity+`b"`, "cutover", "--yes")
-	stopElsewhere()
 	require.False(t, m.etcdIsClosed())
+	require.Contains(t, m.run("cutover", "--yes"), "the apiservers are 10.0.0.1\n")
+}
 
-	require.Contains(t, m.run("cutover", "--yes"), "1 goes through the replicas (10.0.0.1)")
+func TestReplicaOnAnotherDatabaseStopsTheCutoverOrStopsServing(t *testing.T) {
+	t.Parallel()
+	m := newMove(t)
+	m.serve(m.connect())
+	m.follow()
+	elsewhere := &move{T: t, etcd: m.etcd, fake: fakespanner.New(fakespanner.Config{})}
+	astray := elsewhere.serve(elsewhere.connect())
+	counter := startCounting(t, astray)
+	m.fails(`whoever wrote "/registry/counter" reaches etcd without a replica on this database`, "cutover", "--yes")
+	counter.stop()
+
+	// Nothing shows a replica that gets no writes.
+	m.run("cutover", "--yes")
+	testkit.Eventually(t, "the replica refuses to read from the old etcd", func() bool {
+		_, err := pb.NewKVClient(astray.ActiveConnection()).Range(t.Context(), &pb.RangeRequest{Key: []byte(counterKey)})
+		return err != nil && strings.Contains(err.Error(), "check this replica's --database")
+	})
+	readiness, err := http.Get(astray.Endpoints()[0] + "/readyz")
+	require.NoError(t, err)
+	require.NoError(t, readiness.Body.Close())
+	require.Equal(t, http.StatusServiceUnavailable, readiness.StatusCode)
 	elsewhere.refusesToServe("CORRUPT alarm")
 	require.True(t, m.etcdIsClosed(), "a replica on another database must not lift the alarm")
+}
+
+func TestWritesWhoseClientsGiveUpDoNotStopACutover(t *testing.T) {
+	t.Parallel()
+	m := newMove(t)
+	replica := m.serve(m.connect())
+	m.follow()
+	running, stop := context.WithCancel(t.Context())
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	defer stop()
+	writer.Go(func() {
+		for i := 0; pause.For(running, time.Millisecond); i++ {
+			ctx, cancel := context.WithTimeout(running, time.Duration(i%100)*20*time.Microsecond)
+			_, _ = replica.Put(ctx, counterKey, "impatient") // Many fail, some of them after etcd has taken them.
+			cancel()
+		}
+	})
+	m.run("cutover", "--yes")
+}
+
+func TestCutoverRefusesASharedEtcdThoughAllOfItIsCopied(t *testing.T) {
+	t.Parallel()
+	m := newMove(t)
+	m.etcd.Set(t, "/other/pods/a", "another cluster's")
+	m.follow()
+	m.fails("this etcd is shared, as it has keys under /other/, /registry/", "cutover", "--yes")
+}
+
+func TestOnlyThoseWhoCanOpenEtcdAgainTakePartInACutover(t *testing.T) {
+	t.Parallel()
+	m, ctx := newMove(t, func(config *embed.Config) { config.BcryptCost = 4 }), t.Context()
+	for _, name := range []string{"root", "kube"} {
+		_, addUser := m.etcd.UserAdd(ctx, name, "secret")
+		_, addRole := m.etcd.RoleAdd(ctx, name)
+		_, grantKeys := m.etcd.RoleGrantPermission(ctx, name, "\x00", "\x00", clientv3.PermissionType(clientv3.PermReadWrite))
+		_, grantRole := m.etcd.UserGrantRole(ctx, name, name)
+		require.NoError(t, errors.Join(addUser, addRole, grantKeys, grantRole))
+	}
+	_, err := m.etcd.AuthEnable(ctx)
+	require.NoError(t, err)
+	m.refusesToServe("the role root", "--user=kube:secret")
+	counter := startCounting(t, m.serve(m.connect(), "--user=root:secret"))
+	m.follow("--user=kube:secret")
+	m.fails("the role root", "cutover", "--yes", "--user=kube:secret")
+	said := m.run("cutover", "--yes", "--user=root:secret")
+	require.Contains(t, said, "--user root alarm disarm")
+	require.NotContains(t, said, "secret")
+	counter.requireExactIn(m)
+}
+
+func TestImportGoesOnIfAReplicaStartsAsItBegins(t *testing.T) {
+	t.Parallel()
+	m := newMove(t)
+	store := enginetest.On(t, m.connect())
+	seen := store.Inspect("/registry/")
+	m.serve(m.connect())
+	_, err := seen.Claim(t.Context(), engine.Importing, engine.Notes{}, nil)
+	require.NoError(t, err)
 }
 
 func TestCutoverChecksTheSourceAndTheCopy(t *testing.T) {
@@ -177,15 +255,16 @@ func TestCutoverChecksTheSourceAndTheCopy(t *testing.T) {
 	onReplica.fails("cannot be closed to writes; to move its cluster, stop the apiservers", "cutover", "--yes")
 
 	m.follow("--prefix=/registry")
+	m.fails("no import into /registy/ is following", "cutover", "--yes", "--prefix=/registy")
 	for _, key := range []string{"/other/pods/a", "no-slash"} {
 		m.etcd.Set(t, key, "another's")
-		m.fails("etcd has 1 key outside /registry/", "cutover", "--yes", "--prefix=/registry")
+		m.fails(`etcd has keys outside /registry/, such as "`+key, "cutover", "--yes")
 		_, err := m.etcd.Delete(ctx, key)
 		require.NoError(t, err)
 	}
 	// What changes during the question counts too.
 	asked := m.start(m.connect(), slowAnswer(func() { _, _ = m.etcd.Put(ctx, "/other/pods/a", "another's") }), "cutover")
-	require.ErrorContains(t, asked.wait(), "1 key outside")
+	require.ErrorContains(t, asked.wait(), "keys outside")
 	_, err := m.etcd.Delete(ctx, "/other/pods/a")
 	require.NoError(t, err)
 
@@ -240,6 +319,7 @@ func TestFrozenCutoverIsUndoneAndNeverSwitches(t *testing.T) {
 		"by the follower": func(*move, *job) {},
 		"by --abort": func(m *move, follower *job) {
 			follower.stop()
+			require.ErrorContains(m, m.tryOnDatabase("import", "--abort"), "end it first")
 			require.Contains(m, m.run("cutover", "--abort"), "Stopped the cutover")
 		},
 		"by the next cutover": func(m *move, follower *job) {
@@ -342,10 +422,10 @@ func TestReplicaStartsOnlyWhereEtcdAndTheDatabaseAgree(t *testing.T) {
 	// The operator goes back, and later tries again.
 	_, err := m.etcd.AlarmDisarm(ctx, &clientv3.AlarmMember{})
 	require.NoError(t, err)
+	m.refusesToServe("etcd has been opened again")
 	m.etcd.Set(t, counterKey, "back on etcd")
-	m.refusesToServe("etcd has been opened and written since")
 	m.fails("something has lifted the cutover's alarm", "cutover", "--yes")
-	m.runOnDatabase("drop", "--prefix=/registry", "--yes", "--quiet-for=1ms")
+	require.NoError(t, m.tryOnDatabase("drop", "--prefix=/registry", "--yes", "--quiet-for=1ms"))
 	replica := m.serve(m.connect())
 	require.Equal(t, "back on etcd", valueOf(t, replica.Client, counterKey))
 	replica.job.stop()
@@ -368,7 +448,7 @@ func TestOnlyPassingReplicasServeAClusterThatIsStillInEtcd(t *testing.T) {
 			m.run("cutover", "--yes")
 		},
 		"the move is called off": func(m *move) {
-			m.runOnDatabase("open", "--prefix=/registry", "--yes")
+			require.NoError(m, m.tryOnDatabase("open", "--prefix=/registry", "--yes"))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -90,11 +90,10 @@ func (m *move) run(args ...string) string {
 	return j.said()
 }
 
-// runOnDatabase is run for a command that has no --from-etcd.
-func (m *move) runOnDatabase(args ...string) {
-	m.Helper()
+// tryOnDatabase runs a command that has no --from-etcd.
+func (m *move) tryOnDatabase(args ...string) error {
 	_, err := (&process{Client: m.fake.Connect("command"), onWrite: func() {}}).execute(m.Context(), args)
-	require.NoError(m, err)
+	return err
 }
 
 func (m *move) fails(message string, args ...string) {
@@ -115,10 +114,10 @@ type passingReplica struct {
 	job *job
 }
 
-func (m *move) serve(spanner table.Client) passingReplica {
+func (m *move) serve(spanner table.Client, flags ...string) passingReplica {
 	m.Helper()
 	url := strings.Replace(freeURL(m.T), "https", "http", 1)
-	j := m.start(spanner, nil, "serve", "--listen-client-urls="+url)
+	j := m.start(spanner, nil, append([]string{"serve", "--listen-client-urls=" + url}, flags...)...)
 	testkit.Eventually(m, "the replica is ready", func() bool { return askReadiness(url, nil) == nil })
 	client, err := clientv3.New(clientv3.Config{Endpoints: []string{url}, Logger: zap.NewNop()})
 	require.NoError(m, err)
