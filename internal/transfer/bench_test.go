@@ -77,8 +77,10 @@ func BenchmarkCopyOnFake(b *testing.B) {
 			require.EqualValues(b, 1, f.copies.Load())
 			// The cutover compares the copy with the source.
 			options := ImportOptions{Progress: progress.Silent{}, Confirm: func(string) error { return nil }}
+			started := time.Now()
 			result, err := Cutover(b.Context(), storeOn(b, database).Engine, etcdtest.OpenSource(b, etcd.URL), options, func(_, _ string) {})
 			require.NoError(b, err)
+			b.ReportMetric(time.Since(started).Seconds(), "cutover-s")
 			b.ReportMetric(result.PauseSeconds, "pause-s")
 			_, err = etcd.AlarmDisarm(b.Context(), &clientv3.AlarmMember{})
 			require.NoError(b, err)

@@ -255,7 +255,7 @@ func TestCutoverChecksTheSourceAndTheCopy(t *testing.T) {
 	onReplica.fails("cannot be closed to writes; to move its cluster, stop the apiservers", "cutover", "--yes")
 
 	m.follow("--prefix=/registry")
-	m.fails("no import into /registy/ is following", "cutover", "--yes", "--prefix=/registy")
+	m.fails("no import into /other/ is following", "cutover", "--yes", "--prefix=/other")
 	for _, key := range []string{"/other/pods/a", "no-slash"} {
 		m.etcd.Set(t, key, "another's")
 		m.fails(`etcd has keys outside /registry/, such as "`+key, "cutover", "--yes")
