@@ -96,8 +96,10 @@ func (r *reaper) reap(ctx context.Context, read func() ([]table.Row, revision.Ti
 			if neglected, err := r.neglected(ctx, due, more, now); err != nil || !neglected {
 				return err
 			}
-		}
-		if more {
+			// Several servers may step in at once. One delete settles which goes on, so the others do not lose a whole page.
+			due = due[:1]
+			more = true
+		} else if more {
 			if due, err = r.withOthers(ctx, due, now); err != nil {
 				return err
 			}

@@ -79,6 +79,50 @@ func TestTenServersExpireWithAtMostTwiceTheTransactionsOfOne(t *testing.T) {
 	}
 }
 
+func TestOfServersThatStepInAtOneMomentOnlyOneGoesOn(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
+		const servers, objects = 10, 4 * expiryPage
+		fake := fakespanner.New(fakespanner.Production)
+		writer := kv.New(fake.Connect("writer"), kv.Options{})
+		defer writer.Close()
+		writes := make([]table.Write, objects)
+		for i := range writes {
+			writes[i] = table.Write{Key: fmt.Sprint("/", i), TTL: time.Second}
+		}
+		_, err := writer.WriteAll(t.Context(), writes)
+		require.NoError(t, err)
+		time.Sleep(2 * time.Second)
+
+		reapers := map[*fakespanner.Client]*reaper{}
+		for i := range servers {
+			client := fake.Connect(fmt.Sprint(i))
+			store := kv.New(client, kv.Options{Transactions: kv.ProductionTransactions, Seed: uint64(i + 1)})
+			defer store.Close()
+			_, err := store.Heads(t.Context())
+			require.NoError(t, err)
+			reapers[client] = &reaper{store: store}
+			require.NoError(t, reapers[client].poll(t.Context()))
+		}
+		var running sync.WaitGroup
+		for _, r := range reapers {
+			running.Go(func() { assert.NoError(t, r.poll(t.Context())) })
+		}
+		running.Wait()
+
+		require.Len(t, fake.Log(), 2*objects)
+		atWork := 0
+		for client, r := range reapers {
+			if r.atWork {
+				atWork++
+				continue
+			}
+			// The delete that loses is aborted, and then finds its object gone.
+			require.LessOrEqual(t, client.Traffic().Calls[fakespanner.TagBegin], int64(2), "transactions of a server that lost")
+		}
+		require.Equal(t, 1, atWork)
+	})
+}
+
 func TestServerThatStandsByTakesOverWhatNobodyDeletes(t *testing.T) {
 	testkit.InVirtualTime(t, func(t *testing.T) {
 		store := kv.New(fakespanner.New(fakespanner.Production).Connect("a"), kv.Options{})
