@@ -93,13 +93,13 @@ func (r *Replica) prepare(ctx context.Context) error {
 
 // checkPrefix refuses a prefix that is not the cluster's, for whose cutover the replica would wait in vain.
 func (r *Replica) checkPrefix(ctx context.Context) error {
-	for _, prefix := range []string{r.prefix, "/"} {
-		for entry, err := range r.etcd.Entries(ctx, prefix) {
-			if err != nil || strings.HasPrefix(entry.Key, r.prefix) {
-				return err
-			}
-			return fmt.Errorf("etcd has no keys under %s, but has others, such as %.200q; give the replica the same --etcd-prefix as the apiservers", r.prefix, entry.Key)
-		}
+	own, err := r.etcd.FirstKey(ctx, table.Prefix(r.prefix))
+	if err != nil || own != "" {
+		return err
 	}
-	return nil
+	other, err := r.etcd.FirstKey(ctx, table.Prefix("/"))
+	if err != nil || other == "" || strings.HasPrefix(other, r.prefix) {
+		return err
+	}
+	return fmt.Errorf("etcd has no keys under %s, but has others, such as %.200q; give the replica the same --etcd-prefix as the apiservers", r.prefix, other)
 }

@@ -1,7 +1,6 @@
 package etcdapi
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -69,7 +68,10 @@ func (p *passing) readEtcd(ctx context.Context, cancel context.CancelFunc, read 
 	if p.hasSwitched() {
 		return false, nil
 	}
-	if err := cmp.Or(p.problem(), callOf(ctx).answer.Await(ctx, rowBytes)); err != nil {
+	if err := p.problem(); err != nil {
+		return true, err
+	}
+	if err := callOf(ctx).answer.Await(ctx, rowBytes); err != nil {
 		return true, err
 	}
 	stop := context.AfterFunc(p.replica.Switched(), cancel)
