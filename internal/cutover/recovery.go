@@ -83,12 +83,32 @@ func GiveUp(ctx context.Context, database *engine.Engine, prefix string, alarm u
 		if err != nil || found.Record().Alarm != alarm {
 			return found, err
 		}
-		notes := found.Record().Notes
-		notes.Cutover, notes.Alarm = engine.Abandoned, 0
-		if _, err := found.Claim(ctx, engine.Importing, notes, nil); err != nil && !errors.Is(err, engine.ErrTakenOver) {
+		if err := abandon(ctx, found, found.Record().Notes); err != nil && !errors.Is(err, engine.ErrTakenOver) {
 			return nil, err
 		}
 	}
+}
+
+// Abort is GiveUp for every cutover of a followed import that has begun, also one that is still checking or asking.
+func Abort(ctx context.Context, database *engine.Engine, prefix string) error {
+	for {
+		found, err := database.Inspect(ctx, prefix)
+		if err != nil || found.Record().Follow == nil {
+			return err
+		}
+		notes := found.Record().Notes
+		notes.AbortedAt = found.Revision
+		if err := abandon(ctx, found, notes); !errors.Is(err, engine.ErrTakenOver) {
+			return err
+		}
+	}
+}
+
+// abandon takes an import from whoever has it, and leaves it for a follower to take back.
+func abandon(ctx context.Context, found *engine.Inspection, notes engine.Notes) error {
+	notes.Cutover, notes.Alarm = engine.Abandoned, 0
+	_, err := found.Claim(ctx, engine.Importing, notes, nil)
+	return err
 }
 
 // Reopen lifts the alarms of the cutovers that have been given up.

@@ -77,6 +77,8 @@ type Notes struct {
 	Cutover CutoverStage `json:"cutover,omitzero"`
 	// Alarm is the one with which that cutover closes the source, unless it has been given up.
 	Alarm uint64 `json:"alarm,string,omitzero"`
+	// AbortedAt is the revision that the last `cutover --abort` saw. It stops the cutovers that have claimed nothing yet.
+	AbortedAt revision.Revision `json:"abortedAt,string,omitzero"`
 }
 
 // CutoverStage is a step of `spannerstore cutover`.

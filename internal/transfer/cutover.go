@@ -53,6 +53,7 @@ func Cutover(ctx context.Context, database *engine.Engine, etcd *etcdsource.Read
 	if err != nil {
 		return CutoverResult{}, err
 	}
+	job.earlierAbort = job.target.Record().AbortedAt
 	if err := job.awaitOtherCutover(ctx); err != nil {
 		return CutoverResult{}, err
 	}
@@ -188,7 +189,17 @@ func (j *importJob) attemptSwitch(ctx context.Context) (CutoverResult, error) {
 		return CutoverResult{}, fmt.Errorf("the cutover was given up, and etcd may still be closed; "+
 			"the replicas open it once it answers, and so does `spannerstore cutover --abort`: %w", errors.Join(failure, err))
 	}
+	if j.isAborted(now) {
+		return CutoverResult{}, errAborted
+	}
 	return j.unlessSwitched(ctx, fmt.Errorf("the cutover was given up, and the cluster stays in etcd; run the command again: %w", failure))
+}
+
+var errAborted = errors.New("`spannerstore cutover --abort` has stopped this cutover, and the cluster stays in etcd")
+
+// isAborted reports whether an abort has come since the cutover began.
+func (j *importJob) isAborted(found *engine.Inspection) bool {
+	return found.Record().AbortedAt > j.earlierAbort
 }
 
 // withCutover returns the notes for a claim by the cutover with an alarm, or with zero by any other command.
@@ -273,7 +284,8 @@ func (a *switchAttempt) closeAndSwitch(ctx context.Context, changes *etcdsource.
 	return a.d.FinishMove(ctx, moved, a.affected...)
 }
 
-// AbortCutover gives up the cutover that is running, if there is one, and opens etcd again. It reports whether it had to do either.
+// AbortCutover keeps every cutover that has begun from switching, and opens etcd again.
+// It reports whether one had come past its question, as nothing shows those that have not.
 func AbortCutover(ctx context.Context, database *engine.Engine, etcd *etcdsource.Reader, options ImportOptions) (wasRunning bool, err error) {
 	if err := etcd.CheckClosable(); err != nil {
 		return false, err
@@ -288,11 +300,13 @@ func AbortCutover(ctx context.Context, database *engine.Engine, etcd *etcdsource
 		return false, err
 	}
 	for _, record := range found.Unfinished() {
-		if record.Alarm != 0 && checkpointOf(record).Cluster == etcd.Cluster() {
-			wasRunning = true
-			if _, err := cutover.GiveUp(ctx, database, record.Prefix, record.Alarm); err != nil {
-				return false, err
-			}
+		// No cutover gets past its first check while the copy is being made, so that is left alone.
+		if followed := checkpointOf(record); followed.Cluster != etcd.Cluster() || followed.Revision == 0 && record.Alarm == 0 {
+			continue
+		}
+		wasRunning = wasRunning || record.Alarm != 0
+		if err := cutover.Abort(ctx, database, record.Prefix); err != nil {
+			return false, err
 		}
 	}
 	if found, err = database.Inspect(ctx, found.Prefix); err != nil {

@@ -59,6 +59,10 @@ func (j *importJob) verifiedCheckpoint(ctx context.Context) (*checkpoint, error)
 	if err := j.lookAgain(ctx); err != nil {
 		return nil, err
 	}
+	// The claim is made on this same look, so it fails after any later abort.
+	if j.isAborted(j.target) {
+		return nil, errAborted
+	}
 	if cutover.Running(j.target) != nil {
 		return nil, errors.New("another cutover has begun meanwhile")
 	}

@@ -146,6 +146,8 @@ type importJob struct {
 	affected []engine.Affected
 	// clusters are the stored prefixes under which the source has Namespaces.
 	clusters []string
+	// earlierAbort is the last abort from before a cutover began.
+	earlierAbort revision.Revision
 }
 
 func (j *importJob) inform(format string, args ...any) {

@@ -63,7 +63,7 @@ func (r cutoverAbortReport) text() string {
 	if r.Aborted {
 		return "Stopped the cutover. The cluster stays in etcd, which takes writes.\n"
 	}
-	return "No cutover was running, and etcd takes writes.\n"
+	return "The cluster stays in etcd, which takes writes. Any cutover that is still checking or asking will end without a switch.\n"
 }
 
 func (c *cutoverCommand) run(s session, _ []string) (report, error) {

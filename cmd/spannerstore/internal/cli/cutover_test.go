@@ -350,6 +350,46 @@ func TestFrozenCutoverIsUndoneAndNeverSwitches(t *testing.T) {
 	}
 }
 
+func TestAbortStopsACutoverThatHasNotClosedEtcdYet(t *testing.T) {
+	t.Parallel()
+	for name, abortDuring := range map[string]func(m *move, abort func()) *job{
+		"while it checks": func(m *move, abort func()) *job {
+			var running atomic.Pointer[job]
+			spanner := m.freezeWhen(func() bool { return running.Load() != nil && strings.Contains(running.Load().said(), "Mirror:") })
+			running.Store(m.start(spanner, nil, "cutover", "--yes"))
+			<-spanner.frozen
+			abort()
+			spanner.thaw()
+			return running.Load()
+		},
+		"while it asks": func(m *move, abort func()) *job {
+			asked, answered := make(chan struct{}), make(chan struct{})
+			defer close(answered)
+			running := m.start(m.connect(), slowAnswer(func() {
+				close(asked)
+				<-answered
+			}), "cutover")
+			<-asked
+			abort()
+			return running
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			m := newMove(t)
+			m.serve(m.connect())
+			follower := m.follow()
+			running := abortDuring(m, func() { require.Contains(t, m.run("cutover", "--abort"), "The cluster stays in etcd") })
+			require.ErrorContains(t, running.wait(), "--abort` has stopped this cutover")
+			require.True(t, m.recordSays(`"importing"`))
+			require.False(t, m.etcdIsClosed())
+
+			require.Contains(t, m.run("cutover", "--yes"), "Switched.", "a cutover that begins after the abort")
+			require.NoError(t, follower.wait())
+		})
+	}
+}
+
 func TestReplicaLiftsAnAlarmThatArrivesLate(t *testing.T) {
 	t.Parallel()
 	m, ctx := newMove(t), t.Context()
