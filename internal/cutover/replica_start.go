@@ -32,7 +32,9 @@ func StartReplica(ctx context.Context, database *engine.Engine, source etcdsourc
 	switch moved := found.Moved(); {
 	case served && moved.Alarm != 0:
 		database.Log().Info("The cluster has moved already; checking that etcd is closed or gone", "prefix", source.Prefix)
-		return nil, checkLeftBehind(ctx, source, moved)
+		return nil, checkLeftBehind(ctx, database, source, moved)
+	case served && found.OtherWork() != nil:
+		return nil, fmt.Errorf("%w; give the replica the same --etcd-prefix as the apiservers", found.OtherWork())
 	case served:
 		return nil, fmt.Errorf("the database already serves a cluster under %s, which no cutover has brought there. "+
 			"To serve that one, remove --from-etcd. To move etcd's, drop that one, or use another database", source.Prefix)
@@ -50,11 +52,12 @@ func StartReplica(ctx context.Context, database *engine.Engine, source etcdsourc
 }
 
 // checkLeftBehind refuses an etcd that answers, and is not the one that a cutover left behind, still closed.
-func checkLeftBehind(ctx context.Context, source etcdsource.Config, moved engine.Moved) error {
+func checkLeftBehind(ctx context.Context, database *engine.Engine, source etcdsource.Config, moved engine.Moved) error {
 	ctx, cancel := context.WithTimeout(ctx, oldEtcdWait)
 	defer cancel()
 	etcd, err := etcdsource.Open(ctx, source)
 	if err != nil {
+		database.Log().Info("Serving from Spanner without that check, as etcd cannot be read", "err", err)
 		return nil
 	}
 	defer etcd.Close()

@@ -40,6 +40,9 @@ func (i *Inspection) Await(ctx context.Context) error {
 // Awaited reports whether Await keeps clients away.
 func (i *Inspection) Awaited() bool { return i.above().awaited() != nil }
 
+// Awaiting returns the refusal that clients get from the first awaited record which overlaps the prefix, or nil.
+func (i *Inspection) Awaiting() error { return i.records.awaited() }
+
 // AddTenant makes the inspected prefix a tenant's, with the keys that it has. If it is dropped or
 // damaged, that begins a new life. It changes nothing if the tenant has these settings already.
 func (i *Inspection) AddTenant(ctx context.Context, settings Settings) (Record, error) {

@@ -69,7 +69,7 @@ func (r *Reader) LiftAlarm(ctx context.Context, number uint64) error {
 // CheckMayLiftAlarms refuses credentials with which a closed etcd could not be opened again. It lifts an alarm that does not exist.
 func (r *Reader) CheckMayLiftAlarms(ctx context.Context) error {
 	if err := r.LiftAlarm(ctx, rand.Uint64()); err != nil {
-		return fmt.Errorf("%w; if etcd has users, a cutover and its replicas each need one with the role root", err)
+		return fmt.Errorf("testing the right to open etcd again after a cutover: %w; if etcd has users, a cutover and its replicas each need one with the role root", err)
 	}
 	return nil
 }

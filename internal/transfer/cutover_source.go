@@ -45,7 +45,8 @@ func (j *importJob) checkNothingLeftOut(ctx context.Context) error {
 		}
 		if key != "" {
 			return fmt.Errorf("etcd has keys outside %s, such as %.200q, and closing it would stop whoever writes there; "+
-				"if nobody needs them, delete them, or else %s", j.keys.from, key, theOtherWay)
+				"to move only the cluster under %[1]s, stop its apiservers, and finish with `spannerstore import` without --follow. "+
+				"If those keys are leftovers that nobody uses, you can delete them instead", j.keys.from, key)
 		}
 	}
 	return nil

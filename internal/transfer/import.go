@@ -292,6 +292,10 @@ func (j *importJob) checkEmpty(ctx context.Context, source Source, contents Cont
 	j.Progress.Begin("comparing", contents.Objects)
 	err = newTally().compare(j.keys.entries(ctx, source), now.Present.All(ctx), j.Progress, func(entry, _ *table.Row) bool { return entry != nil && entry.TTL > 0 })
 	if errors.As(err, new(*differenceError)) {
+		if moved := now.Moved(); j.etcd != nil && moved.Alarm != 0 && moved.Cluster == j.etcd.Cluster() {
+			return fmt.Errorf("a cutover has already moved this etcd's cluster to %s, so nothing is left to import; "+
+				"only if you have gone back to etcd since, drop the database's copy to move the cluster again", j.target.Prefix)
+		}
 		advice := fmt.Sprintf("its first key is %.200q; drop or rm what is there, ", first.Key) + "import into a new database, name one cluster with --prefix, or give it another prefix with --to"
 		if j.Tenant != "" {
 			advice = "choose another tenant, drop this one first, or name a part of it that is empty with --prefix"

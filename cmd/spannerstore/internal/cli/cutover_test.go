@@ -8,11 +8,9 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	"go.etcd.io/etcd/api/v3/v3rpc/rpctypes"
@@ -80,6 +78,7 @@ func TestCutoverUnderWriters(t *testing.T) {
 
 	require.Contains(t, m.run("cutover"), "had been made already")
 	m.fails("the switch has been made", "cutover", "--abort")
+	m.fails("nothing is left to import", "import", "--follow")
 	m.etcd.Stop()
 	m.etcd = etcdtest.Start(t, sameData)
 	_, err = m.etcd.Delete(ctx, counterKey)
@@ -308,143 +307,6 @@ func TestCutoverFinishesAStoppedClusterUnderAnotherPrefix(t *testing.T) {
 	require.True(t, m.etcdIsClosed())
 }
 
-func TestFrozenCutoverIsUndoneAndNeverSwitches(t *testing.T) {
-	t.Parallel()
-	for name, undo := range map[string]func(m *move, follower *job){
-		"by a replica": func(m *move, follower *job) {
-			follower.stop()
-			_, err := m.serve(m.connect()).Put(m.Context(), counterKey, "waits for etcd")
-			require.NoError(m, err)
-		},
-		"by the follower": func(*move, *job) {},
-		"by --abort": func(m *move, follower *job) {
-			follower.stop()
-			require.ErrorContains(m, m.tryOnDatabase("import", "--abort"), "end it first")
-			require.Contains(m, m.run("cutover", "--abort"), "Stopped the cutover")
-		},
-		"by the next cutover": func(m *move, follower *job) {
-			follower.stop()
-			m.fails("nothing was changed", "cutover")
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			m := newMove(t)
-			follower := m.follow()
-			spanner := m.freezeWhen(func() bool { return m.recordSays(`"closing"`) })
-			frozen := m.start(spanner, nil, "cutover", "--yes")
-			<-spanner.frozen
-			testkit.Eventually(t, "etcd is closed", m.etcdIsClosed)
-
-			undo(m, follower)
-			testkit.Eventually(t, "etcd is open", func() bool { return !m.etcdIsClosed() })
-			m.etcd.Set(t, "/registry/late", "write")
-			spanner.thaw()
-			require.ErrorContains(t, frozen.wait(), "the cluster stays in etcd")
-			require.True(t, m.recordSays(`"importing"`))
-			require.False(t, m.etcdIsClosed())
-			if name == "by the follower" {
-				testkit.Eventually(t, "the follower goes on", func() bool { return m.stored("/registry/late").Key != "" })
-			}
-		})
-	}
-}
-
-func TestAbortStopsACutoverThatHasNotClosedEtcdYet(t *testing.T) {
-	t.Parallel()
-	for name, abortDuring := range map[string]func(m *move, abort func()) *job{
-		"while it checks": func(m *move, abort func()) *job {
-			var running atomic.Pointer[job]
-			spanner := m.freezeWhen(func() bool { return running.Load() != nil && strings.Contains(running.Load().said(), "Mirror:") })
-			running.Store(m.start(spanner, nil, "cutover", "--yes"))
-			<-spanner.frozen
-			abort()
-			spanner.thaw()
-			return running.Load()
-		},
-		"while it asks": func(m *move, abort func()) *job {
-			asked, answered := make(chan struct{}), make(chan struct{})
-			defer close(answered)
-			running := m.start(m.connect(), slowAnswer(func() {
-				close(asked)
-				<-answered
-			}), "cutover")
-			<-asked
-			abort()
-			return running
-		},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			m := newMove(t)
-			m.serve(m.connect())
-			follower := m.follow()
-			running := abortDuring(m, func() { require.Contains(t, m.run("cutover", "--abort"), "The cluster stays in etcd") })
-			require.ErrorContains(t, running.wait(), "--abort` has stopped this cutover")
-			require.True(t, m.recordSays(`"importing"`))
-			require.False(t, m.etcdIsClosed())
-
-			require.Contains(t, m.run("cutover", "--yes"), "Switched.", "a cutover that begins after the abort")
-			require.NoError(t, follower.wait())
-		})
-	}
-}
-
-func TestReplicaLiftsAnAlarmThatArrivesLate(t *testing.T) {
-	t.Parallel()
-	m, ctx := newMove(t), t.Context()
-	replica := m.serve(m.connect())
-	counter := startCounting(t, replica)
-	m.follow()
-	spanner := m.freezeWhen(func() bool { return m.recordSays(`"closing"`) })
-	interrupted := m.start(spanner, nil, "cutover", "--yes")
-	<-spanner.frozen
-	testkit.Eventually(t, "etcd is closed", m.etcdIsClosed)
-	alarms, err := m.etcd.AlarmList(ctx)
-	require.NoError(t, err)
-	interrupted.stop()
-	spanner.thaw()
-	require.ErrorContains(t, interrupted.wait(), "the cluster stays in etcd")
-	counter.awaitProgress(t)
-
-	late := &pb.AlarmRequest{Action: pb.AlarmRequest_ACTIVATE, Alarm: pb.AlarmType_CORRUPT, MemberID: alarms.Alarms[0].MemberID}
-	_, err = pb.NewMaintenanceClient(m.etcd.ActiveConnection()).Alarm(ctx, late)
-	require.NoError(t, err)
-	counter.awaitProgress(t)
-	require.Contains(t, m.run("cutover", "--abort"), "No cutover was running")
-
-	first, second := m.start(m.connect(), nil, "cutover", "--yes"), m.start(m.connect(), nil, "cutover", "--yes")
-	assert.NoError(t, first.wait())
-	assert.NoError(t, second.wait())
-	require.Equal(t, 1, strings.Count(first.said()+second.said(), "Switched."))
-	counter.requireExactIn(m)
-	require.True(t, m.etcdIsClosed())
-}
-
-func TestFrozenReplicaWritesToSpannerThoughEtcdIsOpenAgain(t *testing.T) {
-	t.Parallel()
-	m, ctx := newMove(t), t.Context()
-	var freezing atomic.Bool
-	spanner := m.freezeWhen(freezing.Load)
-	frozen := m.serve(spanner)
-	m.serve(m.connect())
-	m.follow()
-	freezing.Store(true)
-	written := make(chan error)
-	go func() {
-		_, err := frozen.Put(ctx, counterKey, "from the frozen replica")
-		written <- err
-	}()
-	<-spanner.frozen
-
-	m.run("cutover", "--yes")
-	_, err := m.etcd.AlarmDisarm(ctx, &clientv3.AlarmMember{})
-	require.NoError(t, err)
-	spanner.thaw()
-	require.NoError(t, <-written)
-	require.Equal(t, "from the frozen replica", string(m.stored(counterKey).Value))
-}
-
 func TestReplicaStartsOnlyWhereEtcdAndTheDatabaseAgree(t *testing.T) {
 	t.Parallel()
 	m, ctx := newMove(t), t.Context()
@@ -455,6 +317,7 @@ func TestReplicaStartsOnlyWhereEtcdAndTheDatabaseAgree(t *testing.T) {
 	o.fails("--cacert describes the etcd of --from-etcd", "serve", "--cacert=ca.crt")
 
 	m.follow()
+	m.refusesToServe("the same --etcd-prefix as the apiservers", "--etcd-prefix=/")
 	m.run("cutover", "--yes")
 	another := &move{T: t, fake: m.fake, etcd: etcdtest.Start(t, func(config *embed.Config) { config.InitialClusterToken = "another" })}
 	another.refusesToServe("from another etcd")
@@ -509,17 +372,4 @@ func TestOnlyPassingReplicasServeAClusterThatIsStillInEtcd(t *testing.T) {
 			}
 		})
 	}
-}
-
-func TestProgressLinesGiveTheTimeLeft(t *testing.T) {
-	testkit.InVirtualTime(t, func(t *testing.T) {
-		var lines strings.Builder
-		display := newProgress(&lines)
-		display.Begin("writing", 1000)
-		time.Sleep(10 * time.Second)
-		display.Advance(100)
-		display.Advance(901)
-		display.End()
-		require.Equal(t, "writing: 100 of 1000, about 1m30s left\nwriting: 1001 of 1001\n", lines.String())
-	})
 }

@@ -81,6 +81,10 @@ type lineProgress struct {
 func (p *lineProgress) Begin(phase string, total int64) {
 	p.End()
 	*p = lineProgress{w: p.w, phase: phase, total: total, began: time.Now(), printed: time.Now()}
+	// It may be a wait, in which nothing advances.
+	if total < 0 {
+		fmt.Fprintln(p.w, phase)
+	}
 }
 
 func (p *lineProgress) Advance(objects int) {
@@ -100,7 +104,6 @@ func (p *lineProgress) End() {
 func (p *lineProgress) print() {
 	p.printed = time.Now()
 	if p.total < 0 && p.done == 0 {
-		fmt.Fprintln(p.w, p.phase)
 		return
 	}
 	if p.total < 0 {

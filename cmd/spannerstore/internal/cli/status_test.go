@@ -67,6 +67,14 @@ func TestStatusNamesTheClustersThatExist(t *testing.T) {
 	require.Equal(t, []string{"there are no objects under /registry/, but there are under /kubernetes.io/, /teams/a/: name one with --prefix"}, shown.Problems)
 }
 
+func TestStatusNamesAClusterThatIsStillInEtcd(t *testing.T) {
+	o := operator{t: t, database: spannertest.NewDatabase(t)}
+	require.NoError(t, enginetest.Connect(t, o.database).Inspect("/registry/").Await(t.Context()))
+	require.Contains(t, o.fails("needs attention", "status"), "is still in an etcd")
+	o.run("open", "--prefix=/registry", "--yes")
+	o.run("status")
+}
+
 func TestStatusGivesFixesThatWork(t *testing.T) {
 	o, _ := newCluster(t)
 	problem := func(args ...string) string {

@@ -32,6 +32,7 @@ type Observations struct {
 	// The rest are zero until the contents have been read.
 	engine.Revisions
 	records  []engine.Record
+	awaiting error
 	expiring []table.Row
 }
 
@@ -67,7 +68,7 @@ func (o *Observations) Problems(minRetention time.Duration) []string {
 		return []string{err.Error()}
 	}
 	problems := []string{}
-	for _, err := range []error{o.versionRetentionProblem(minRetention), o.streamRetentionProblem()} {
+	for _, err := range []error{o.versionRetentionProblem(minRetention), o.streamRetentionProblem(), o.awaiting} {
 		if err != nil {
 			problems = append(problems, err.Error())
 		}

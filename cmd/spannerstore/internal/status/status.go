@@ -62,6 +62,7 @@ func (o *Observations) ReadContents(ctx context.Context, database *engine.Engine
 		return c, err
 	}
 	o.Revisions, o.records = all.Revisions, all.Records()
+	o.awaiting = all.Awaiting()
 	if o.expiring, err = all.Expiring(ctx, backlogLimit); err != nil {
 		return c, err
 	}
