@@ -29,21 +29,37 @@ const (
 )
 
 // Run runs a package's tests against the emulator, and returns the exit code for
-// TestMain. Without an emulator the tests fail.
+// TestMain. Without an emulator the tests fail, and they end at once if it crashes.
 func Run(m *testing.M) int {
 	if os.Getenv(InstanceVariable) != "" {
 		return m.Run()
 	}
-	emulator, err := Start(context.Background())
-	if err == nil {
-		defer emulator.Stop()
-		err = os.Setenv(hostVariable, emulator.Host)
-	}
+	code, err := runOnEmulator(m.Run)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		return 1
 	}
-	return m.Run()
+	return code
+}
+
+func runOnEmulator(tests func() int) (code int, _ error) {
+	emulator, err := Start(context.Background())
+	if err != nil {
+		return 0, err
+	}
+	defer emulator.Stop()
+	if err := os.Setenv(hostVariable, emulator.Host); err != nil {
+		return 0, err
+	}
+	ended := make(chan int, 1)
+	go func() { ended <- tests() }()
+	select {
+	case code := <-ended:
+		return code, nil
+	case <-emulator.exited:
+		// Each remaining test would wait minutes for it, and none would name the cause.
+		return 0, fmt.Errorf("the Spanner emulator ended during the tests (%s): %s", emulator.command.ProcessState, &emulator.output)
+	}
 }
 
 // NewDatabase creates a database with the schema, and drops it when the test ends.

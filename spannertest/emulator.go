@@ -39,8 +39,10 @@ type Emulator struct {
 	// Host is the value for SPANNER_EMULATOR_HOST.
 	Host string
 
-	process *os.Process
+	command *exec.Cmd
 	exited  chan struct{}
+	// output may be read once it has exited.
+	output bytes.Buffer
 	// unused is the databases whose tests have ended, oldest first.
 	unused chan spannerdb.Name
 }
@@ -68,13 +70,12 @@ func Launch(ctx context.Context, flags ...string) (*Emulator, error) {
 	if err != nil {
 		return nil, err
 	}
-	var output bytes.Buffer
-	command.Stdout, command.Stderr = &output, &output
+	emulator := &Emulator{Host: host, command: command, exited: make(chan struct{}), unused: make(chan spannerdb.Name, unusedKept)}
+	command.Stdout, command.Stderr = &emulator.output, &emulator.output
 	command.SysProcAttr = childAttributes()
 	if err := command.Start(); err != nil {
 		return nil, fmt.Errorf("starting the Spanner emulator: %w", err)
 	}
-	emulator := &Emulator{Host: host, process: command.Process, exited: make(chan struct{}), unused: make(chan spannerdb.Name, unusedKept)}
 	go func() {
 		defer close(emulator.exited)
 		_ = command.Wait() // Stop ends it with a signal.
@@ -82,7 +83,7 @@ func Launch(ctx context.Context, flags ...string) (*Emulator, error) {
 	err = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, startTimeout, true, func(ctx context.Context) (bool, error) {
 		select {
 		case <-emulator.exited:
-			return false, fmt.Errorf("it exited: %s", &output)
+			return false, fmt.Errorf("it exited: %s", &emulator.output)
 		default:
 		}
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", host)
@@ -98,9 +99,9 @@ func Launch(ctx context.Context, flags ...string) (*Emulator, error) {
 
 // Stop ends an emulator that this process launched, and leaves any other alone.
 func (e *Emulator) Stop() {
-	if e.process != nil {
+	if e.command != nil {
 		launched.Delete(e.Host)
-		_ = e.process.Signal(syscall.SIGTERM) // It may have exited already.
+		_ = e.command.Process.Signal(syscall.SIGTERM) // It may have exited already.
 		<-e.exited
 	}
 }

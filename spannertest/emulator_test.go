@@ -3,8 +3,10 @@ package spannertest
 import (
 	"fmt"
 	"net"
+	"os"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/internal/spannerdb"
@@ -29,6 +31,17 @@ func TestMissingEmulatorIsAnErrorWithTheInstallCommand(t *testing.T) {
 func TestEmulatorThatExitsIsReportedWithItsOutput(t *testing.T) {
 	_, err := Launch(t.Context(), "--no_such_flag")
 	require.ErrorContains(t, err, "no_such_flag")
+}
+
+func TestTestsEndWhenTheirEmulatorCrashes(t *testing.T) {
+	t.Setenv(hostVariable, "")
+	_, err := runOnEmulator(func() int {
+		emulator, _ := launched.Load(os.Getenv(hostVariable))
+		assert.NoError(t, emulator.(*Emulator).command.Process.Kill())
+		<-t.Context().Done()
+		return 0
+	})
+	require.ErrorContains(t, err, "the Spanner emulator ended during the tests (signal: killed)")
 }
 
 func TestStopFreesThePort(t *testing.T) {
