@@ -29,12 +29,13 @@ func StartReplica(ctx context.Context, database *engine.Engine, source etcdsourc
 		return nil, err
 	}
 	served := first != nil && found.Closed() == nil
+	widest := widestCluster(found)
 	switch moved := found.Moved(); {
 	case served && moved.Alarm != 0:
 		database.Log().Info("The cluster has moved already; checking that etcd is closed or gone", "prefix", source.Prefix)
 		return nil, checkLeftBehind(ctx, database, source, moved)
-	case served && found.OtherWork() != nil:
-		return nil, fmt.Errorf("%w; give the replica the same --etcd-prefix as the apiservers", found.OtherWork())
+	case served && len(widest) > len(source.Prefix):
+		return nil, fmt.Errorf("the database has a cluster under %s, and this replica is for %s; give it the same --etcd-prefix as the apiservers", widest, source.Prefix)
 	case served:
 		return nil, fmt.Errorf("the database already serves a cluster under %s, which no cutover has brought there. "+
 			"To serve that one, remove --from-etcd. To move etcd's, drop that one, or use another database", source.Prefix)
@@ -49,6 +50,16 @@ func StartReplica(ctx context.Context, database *engine.Engine, source etcdsourc
 	}
 	r.start()
 	return r, nil
+}
+
+// widestCluster returns the prefix of the first record that is in use, or "".
+func widestCluster(found *engine.Inspection) string {
+	for _, record := range found.Records() {
+		if record.IsCluster() {
+			return record.Prefix
+		}
+	}
+	return ""
 }
 
 // checkLeftBehind refuses an etcd that answers, and is not the one that a cutover left behind, still closed.

@@ -14,7 +14,8 @@ func (e *ClosedError) Error() string {
 	switch e.State {
 	case Vacant, Serving:
 		return fmt.Sprintf("the cluster under %s is still in an etcd, so only a replica with --from-etcd may serve it; "+
-			"if that move has been called off, begin a new cluster there with `spannerstore open --prefix %[1]s`", e.Prefix)
+			"finish the move with `spannerstore import --follow` and `cutover`. "+
+			"If it has been called off, stop those replicas, and begin a new cluster there with `spannerstore open --prefix %[1]s`", e.Prefix)
 	case Importing:
 		return fmt.Sprintf("an import into %s is unfinished; %s, or remove it with %s", e.Prefix, e.howToFinish(), AbortCommand(e.Prefix))
 	case Dropping:

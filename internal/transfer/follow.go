@@ -135,7 +135,8 @@ func (m *mirror) standBy(ctx context.Context) error {
 				return err
 			}
 		}
-		if err != nil {
+		// A claim that was lost to another command needs only the next look.
+		if err != nil && !errors.Is(err, engine.ErrTakenOver) {
 			m.observer.Retrying(err)
 			pause.For(ctx, retryInterval)
 		}

@@ -319,6 +319,7 @@ func TestReplicaStartsOnlyWhereEtcdAndTheDatabaseAgree(t *testing.T) {
 	m.follow()
 	m.refusesToServe("the same --etcd-prefix as the apiservers", "--etcd-prefix=/")
 	m.run("cutover", "--yes")
+	m.refusesToServe("the same --etcd-prefix as the apiservers", "--etcd-prefix=/")
 	another := &move{T: t, fake: m.fake, etcd: etcdtest.Start(t, func(config *embed.Config) { config.InitialClusterToken = "another" })}
 	another.refusesToServe("from another etcd")
 

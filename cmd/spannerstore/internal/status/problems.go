@@ -99,7 +99,7 @@ func unfinishedProblem(work engine.Record) string {
 	if followed := transfer.FollowedTo(work); followed != 0 {
 		next = fmt.Sprintf("it has followed its source to revision %d; finish it with `spannerstore cutover`, or stop the source's apiservers and run it without --follow", followed)
 	}
-	return fmt.Sprintf("an import into %s has not finished, so no apiserver serves it: %s, or run %s", work.Prefix, next, engine.AbortCommand(work.Prefix))
+	return fmt.Sprintf("an import into %s has not finished, so the database does not serve it yet: %s, or run %s", work.Prefix, next, engine.AbortCommand(work.Prefix))
 }
 
 func (o *Observations) versionRetentionProblem(minRetention time.Duration) error {
