@@ -39,7 +39,8 @@ type reaper struct {
 	// clearUntil is a time before which it knows of nothing left to delete.
 	clearUntil revision.Timestamp
 	backlog    int
-	// firstDue is what a server at work would have deleted first, at the last look while standing by.
+	// firstDue is what a server at work would have deleted first, at a look while standing by.
+	// It is kept until it is gone, so that younger objects cannot start the wait again.
 	firstDue table.Row
 	// readPastPage is when it last read past a full page.
 	readPastPage revision.Timestamp
@@ -148,11 +149,10 @@ func (r *reaper) noteBacklog(due int) {
 	r.backlog = due
 }
 
-// neglected reports whether an object is well past its deadline, and nobody has begun on those due at the last look.
+// neglected reports whether an object is well past its deadline, and nobody has begun on those due at an earlier look.
 // full means that due is from a full page.
 func (r *reaper) neglected(ctx context.Context, due []table.Row, full bool, now revision.Timestamp) (bool, error) {
 	last := r.firstDue
-	r.firstDue = due[0]
 	untouched := slices.ContainsFunc(due, func(row table.Row) bool { return row.Revision == last.Revision })
 	if !untouched && full && last.Key != "" {
 		// A flood may only have pushed it off the page.
@@ -162,8 +162,12 @@ func (r *reaper) neglected(ctx context.Context, due []table.Row, full bool, now 
 		}
 		untouched = row != nil && row.Revision == last.Revision
 	}
+	if !untouched {
+		r.firstDue = due[0]
+		return false, nil
+	}
 	overdue := func(row table.Row) bool { return now.Sub(row.Deadline()) > neglectedAfter }
-	return untouched && (overdue(last) || slices.ContainsFunc(due, overdue)), nil
+	return overdue(last) || slices.ContainsFunc(due, overdue), nil
 }
 
 func (r *reaper) delete(ctx context.Context, due []table.Row) error {

@@ -176,6 +176,24 @@ func TestFloodDoesNotHideANeglectedObjectFromAServerThatStandsBy(t *testing.T) {
 	})
 }
 
+func TestYoungerObjectsDoNotPutOffAServerThatStandsBy(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
+		store := kv.New(fakespanner.New(fakespanner.Production).Connect("a"), kv.Options{})
+		defer store.Close()
+		written, err := store.Write(t.Context(), table.Write{Key: "/old", TTL: time.Second})
+		require.NoError(t, err)
+		old := table.Row{Key: "/old", Revision: written.Revision, TTL: time.Second}
+		young := table.Row{Key: "/young", Revision: revision.New(written.Revision.Timestamp().Add(interval), 0, 0), TTL: time.Second}
+
+		r := &reaper{store: store}
+		for look, page := range []table.Row{old, young, young} {
+			neglected, err := r.neglected(t.Context(), []table.Row{page}, true, old.Deadline().Add(time.Duration(look)*interval))
+			require.NoError(t, err)
+			require.Equal(t, look == 2, neglected, "at look %d", look)
+		}
+	})
+}
+
 func TestOfServersThatRaceTheOneAheadStaysAtWork(t *testing.T) {
 	testkit.InVirtualTime(t, func(t *testing.T) {
 		store := kv.New(fakespanner.New(fakespanner.Production).Connect("a"), kv.Options{})
