@@ -39,6 +39,7 @@ type Client interface {
 	Sizes(ctx context.Context, at revision.Timestamp, keys Range, limit int, visit func(key string, valueBytes int)) error
 	// ExpiringBetween visits rows, without their values, whose ExpiryHint lies within
 	// two inclusive bounds, and returns the timestamp that it read at. A limit of zero means all.
+	// The rows come shard by shard, and in each the earliest comes first.
 	ExpiringBetween(ctx context.Context, from, by revision.Timestamp, limit int, visit func(Row) error) (revision.Timestamp, error)
 	// Begin starts a serializable transaction by reading keys.
 	Begin(ctx context.Context, keys []string) (Transaction, []Row, error)

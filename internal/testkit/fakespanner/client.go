@@ -1,8 +1,10 @@
 package fakespanner
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"strings"
@@ -188,9 +190,9 @@ func (c *Client) ExpiringBetween(ctx context.Context, from, by revision.Timestam
 	s := c.spanner
 	// The read names no key, as the index has rows of its own.
 	return c.read(ctx, table.Read{Tag: "expiry"}, func(read table.Read) (rows []table.Row) {
-		for _, key := range slices.Sorted(maps.Keys(s.expiring)) {
-			if hint := s.expiring[key]; hint < from || hint > by || limit > 0 && len(rows) == limit {
-				continue
+		for _, key := range s.expiryIndex(from, by) {
+			if limit > 0 && len(rows) == limit {
+				break
 			}
 			s.stats.ExpiryEntriesRead++
 			if found, ok := s.at(key, read.At); ok && found.TTL > 0 {
@@ -200,4 +202,20 @@ func (c *Client) ExpiringBetween(ctx context.Context, from, by revision.Timestam
 		}
 		return rows
 	}, visit)
+}
+
+// expiryIndex returns the keys whose hints lie within two bounds, in the index's order: by shard, and then by hint.
+func (s *Spanner) expiryIndex(from, by revision.Timestamp) (keys []string) {
+	var shards [16][]string
+	for key, hint := range s.expiring {
+		if from <= hint && hint <= by {
+			shard := crc32.ChecksumIEEE([]byte(key)) % uint32(len(shards))
+			shards[shard] = append(shards[shard], key)
+		}
+	}
+	for _, shard := range shards {
+		slices.SortFunc(shard, func(a, b string) int { return cmp.Or(cmp.Compare(s.expiring[a], s.expiring[b]), cmp.Compare(a, b)) })
+		keys = append(keys, shard...)
+	}
+	return keys
 }
