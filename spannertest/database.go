@@ -58,7 +58,7 @@ func runOnEmulator(tests func() int) (code int, _ error) {
 		return code, nil
 	case <-emulator.exited:
 		// Each remaining test would wait minutes for it, and none would name the cause.
-		return 0, fmt.Errorf("the Spanner emulator ended during the tests (%s): %s", emulator.command.ProcessState, &emulator.output)
+		return 0, fmt.Errorf("the Spanner emulator ended during the tests (%s): %s", emulator.command.ProcessState, emulator.output)
 	}
 }
 

@@ -42,7 +42,7 @@ type Emulator struct {
 	command *exec.Cmd
 	exited  chan struct{}
 	// output may be read once it has exited.
-	output bytes.Buffer
+	output *bytes.Buffer
 	// unused is the databases whose tests have ended, oldest first.
 	unused chan spannerdb.Name
 }
@@ -70,8 +70,8 @@ func Launch(ctx context.Context, flags ...string) (*Emulator, error) {
 	if err != nil {
 		return nil, err
 	}
-	emulator := &Emulator{Host: host, command: command, exited: make(chan struct{}), unused: make(chan spannerdb.Name, unusedKept)}
-	command.Stdout, command.Stderr = &emulator.output, &emulator.output
+	emulator := &Emulator{Host: host, command: command, exited: make(chan struct{}), output: new(bytes.Buffer), unused: make(chan spannerdb.Name, unusedKept)}
+	command.Stdout, command.Stderr = emulator.output, emulator.output
 	command.SysProcAttr = childAttributes()
 	if err := command.Start(); err != nil {
 		return nil, fmt.Errorf("starting the Spanner emulator: %w", err)
@@ -83,7 +83,7 @@ func Launch(ctx context.Context, flags ...string) (*Emulator, error) {
 	err = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, startTimeout, true, func(ctx context.Context) (bool, error) {
 		select {
 		case <-emulator.exited:
-			return false, fmt.Errorf("it exited: %s", &emulator.output)
+			return false, fmt.Errorf("it exited: %s", emulator.output)
 		default:
 		}
 		conn, err := new(net.Dialer).DialContext(ctx, "tcp", host)
