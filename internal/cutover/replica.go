@@ -112,7 +112,7 @@ func (r *Replica) Moved(ctx context.Context) (*engine.Moved, error) {
 	}
 	r.last.Store(found)
 	moved := found.Moved()
-	if moved.Alarm == 0 || moved.Cluster != r.etcd.Cluster() || slices.Contains(r.earlier, moved.Alarm) {
+	if !moved.IsFrom(r.etcd.Cluster()) || slices.Contains(r.earlier, moved.Alarm) {
 		return nil, nil
 	}
 	if r.moved.CompareAndSwap(nil, &moved) {

@@ -102,6 +102,9 @@ type Moved struct {
 	Alarm    uint64 `json:"alarm,string"`
 }
 
+// IsFrom reports whether a cutover has closed the etcd with this ID.
+func (m Moved) IsFrom(cluster uint64) bool { return m.Alarm != 0 && m.Cluster == cluster }
+
 func (r Record) keys() table.Range { return table.Prefix(r.Prefix) }
 
 // IsCluster reports whether the prefix is in use.

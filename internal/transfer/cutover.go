@@ -316,7 +316,7 @@ func AbortCutover(ctx context.Context, database *engine.Engine, etcd *etcdsource
 		return false, err
 	}
 	for _, record := range found.Records() {
-		if record.Moved.Alarm != 0 && record.Moved.Cluster == etcd.Cluster() && record.Closed() == nil {
+		if record.Moved.IsFrom(etcd.Cluster()) && record.Closed() == nil {
 			return false, fmt.Errorf("the switch has been made, so %s is served from the database, and etcd lacks its writes since; "+
 				"to go back, export the cluster and restore that into etcd", record.Prefix)
 		}

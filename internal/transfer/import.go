@@ -292,7 +292,7 @@ func (j *importJob) checkEmpty(ctx context.Context, source Source, contents Cont
 	j.Progress.Begin("comparing", contents.Objects)
 	err = newTally().compare(j.keys.entries(ctx, source), now.Present.All(ctx), j.Progress, func(entry, _ *table.Row) bool { return entry != nil && entry.TTL > 0 })
 	if errors.As(err, new(*differenceError)) {
-		if moved := now.Moved(); j.etcd != nil && moved.Alarm != 0 && moved.Cluster == j.etcd.Cluster() {
+		if j.etcd != nil && now.Moved().IsFrom(j.etcd.Cluster()) {
 			return fmt.Errorf("a cutover has already moved this etcd's cluster to %s, so nothing is left to import; "+
 				"only if you have gone back to etcd since, drop the database's copy to move the cluster again", j.target.Prefix)
 		}
