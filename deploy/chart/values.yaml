@@ -55,6 +55,13 @@ exports:
   # A cron schedule, such as "0 * * * *". Empty means no exports.
   schedule: ""
   # The volume that gets them, such as {persistentVolumeClaim: {claimName: exports}}.
-  # Each run writes under its job's name. Nothing deletes old ones.
+  # It needs room for the exports that are kept, for one more, and for the largest cluster unpacked.
   volume: {}
+  # How many to keep. A run deletes older ones only once it has read its own back.
+  keep: 30
+  # The job's requests. It unpacks each file in its own disk to verify it, so that needs room for the largest cluster.
+  memory: 1Gi
+  scratch: 4Gi
+  # With monitoring.enabled, an alert fires once the last good export is this old. It needs kube-state-metrics.
+  maxAgeHours: 26
   podAnnotations: {}

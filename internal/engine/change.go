@@ -89,6 +89,12 @@ func (i *Inspection) SetTenant(ctx context.Context, access Access, quota usage.Q
 	return i.change(ctx, setTenant{access: access, quota: quota})
 }
 
+// TakeSaved gives a prefix that has no keys what an export says of it.
+func (i *Inspection) TakeSaved(ctx context.Context, saved Saved) error {
+	_, err := i.change(ctx, importedAlong{saved: &saved})
+	return err
+}
+
 // SetGrant is a manager's SetTenant. A tenant that is removed with no keys left is dropped too.
 func (i *Inspection) SetGrant(ctx context.Context, grant Grant) error {
 	if grant == Removed {

@@ -2,6 +2,8 @@ package etcdfile
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
@@ -106,8 +108,8 @@ func damaged(err error) error {
 	return fmt.Errorf("it is truncated or damaged (%w); copy it again", err)
 }
 
-// checkWhole refuses a file that has lost or gained bytes, and reports whether it ends in a checksum.
-func checkWhole(file *os.File, statedSize int64) (checksummed bool, err error) {
+// checkSize refuses a file that has lost or gained bytes, and reports whether it ends in a checksum.
+func checkSize(file *os.File, statedSize int64) (checksummed bool, err error) {
 	size, err := file.Seek(0, io.SeekEnd)
 	switch {
 	case err != nil:
@@ -119,17 +121,30 @@ func checkWhole(file *os.File, statedSize int64) (checksummed bool, err error) {
 	case size%sectorSize != sha256.Size:
 		return false, errors.New("it is truncated, or has bytes added: it ends neither in a whole page nor in a whole checksum; copy it again, byte for byte")
 	}
-	hash, recorded := sha256.New(), make([]byte, sha256.Size)
-	if _, err := io.Copy(hash, io.NewSectionReader(file, 0, size-sha256.Size)); err != nil {
-		return false, err
+	return true, nil
+}
+
+func checkHash(ctx context.Context, file *os.File) error {
+	const step = 64 << 20
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
 	}
-	if _, err := file.ReadAt(recorded, size-sha256.Size); err != nil {
-		return false, err
+	end := size - sha256.Size
+	hash, recorded := sha256.New(), make([]byte, sha256.Size)
+	for at := int64(0); at < end; at += step {
+		_, err := io.Copy(hash, io.NewSectionReader(file, at, min(step, end-at)))
+		if err := cmp.Or(err, ctx.Err()); err != nil {
+			return err
+		}
+	}
+	if _, err := file.ReadAt(recorded, end); err != nil {
+		return err
 	}
 	if !bytes.Equal(hash.Sum(nil), recorded) {
-		return false, errors.New("it is damaged: its SHA-256 checksum does not match; copy it again, or take a new snapshot")
+		return errors.New("it is damaged: its SHA-256 checksum does not match; copy it again, or take a new snapshot")
 	}
-	return true, nil
+	return nil
 }
 
 func checkEtcdLayout(tx *bolt.Tx) error {

@@ -2,10 +2,8 @@
 package etcdfile
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -13,7 +11,6 @@ import (
 	"iter"
 	"os"
 	"runtime/debug"
-	"strings"
 	"time"
 
 	bolt "go.etcd.io/bbolt"
@@ -22,9 +19,11 @@ import (
 	"go.etcd.io/etcd/server/v3/lease/leasepb"
 	"go.etcd.io/etcd/server/v3/storage/mvcc"
 	etcdschema "go.etcd.io/etcd/server/v3/storage/schema"
+	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/spannerstore/spannerstore/internal/progress"
+	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spool"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -45,31 +44,33 @@ type Reader struct {
 	checksummed bool
 	exported    bool
 	manifest    []byte
+	packing     []Packing
 }
 
 // Open checks and indexes the file at path: one that etcdctl snapshot save or a Writer wrote, or a copy
 // of member/snap/db. It may be packed with gzip or zip, and may be a pipe. The file is never changed.
 func Open(ctx context.Context, path string, reporter progress.Reporter) (*Reader, error) {
-	return newReader(ctx, path, reporter, func() (*os.File, error) { return openUnpacked(ctx, path) })
+	return newReader(ctx, path, reporter, func(u *unpacker) (*os.File, error) { return u.open(ctx, path) })
 }
 
 // Read is Open for a stream, which errors call name.
 func Read(ctx context.Context, name string, stream io.Reader, reporter progress.Reporter) (*Reader, error) {
-	return newReader(ctx, name, reporter, func() (*os.File, error) { return unpack(ctx, stream) })
+	return newReader(ctx, name, reporter, func(u *unpacker) (*os.File, error) { return u.unpack(ctx, stream) })
 }
 
-func newReader(ctx context.Context, name string, reporter progress.Reporter, open func() (*os.File, error)) (r *Reader, err error) {
+func newReader(ctx context.Context, name string, reporter progress.Reporter, open func(*unpacker) (*os.File, error)) (r *Reader, err error) {
 	defer func() {
 		if err != nil {
-			err = fmt.Errorf("cannot import %s: %w", name, err)
+			err = fmt.Errorf("cannot read %s: %w", name, err)
 		}
 	}()
-	file, err := open()
+	var unpacked unpacker
+	file, err := open(&unpacked)
 	if err != nil {
 		return nil, err
 	}
 	// From here on bbolt closes the file, also if it fails.
-	r = &Reader{}
+	r = &Reader{packing: unpacked.layers}
 	r.snapshot, err = bolt.Open(file.Name(), 0, &bolt.Options{
 		ReadOnly: true,
 		Timeout:  lockTimeout,
@@ -84,71 +85,25 @@ func newReader(ctx context.Context, name string, reporter progress.Reporter, ope
 	if r.index, err = spool.New(); err != nil {
 		return nil, errors.Join(err, r.snapshot.Close())
 	}
-	err = r.view(func(tx *bolt.Tx) (err error) {
-		if r.checksummed, err = checkWhole(file, tx.Size()); err != nil {
-			return err
-		}
-		return r.buildIndex(ctx, tx, reporter)
-	})
-	if err != nil {
+	if err := r.checkAndIndex(ctx, file, reporter); err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
 	return r, nil
 }
 
-// indexKey shortens a key that bbolt would refuse. Such keys lose their order
-// among themselves. That does no harm, as an import refuses any key so long.
-func indexKey(key []byte) string {
-	const kept = bolt.MaxKeySize - sha256.Size
-	if len(key) < bolt.MaxKeySize {
-		return string(key)
-	}
-	sum := sha256.Sum256(key)
-	return string(key[:kept]) + string(sum[:])
-}
-
-func (r *Reader) buildIndex(ctx context.Context, snapshot *bolt.Tx, reporter progress.Reporter) error {
-	if err := checkEtcdLayout(snapshot); err != nil {
-		return err
-	}
-	reporter.Begin("indexing", -1)
-	var last mvcc.Revision
-	err := snapshot.Bucket(etcdschema.Key.Name()).ForEach(func(revisionKey, encoded []byte) error {
-		if err := ctx.Err(); err != nil {
+// checkAndIndex does both side by side, as each reads the whole file. A failed check is the better reason to give.
+func (r *Reader) checkAndIndex(ctx context.Context, file *os.File, reporter progress.Reporter) error {
+	return r.view(func(tx *bolt.Tx) (err error) {
+		if r.checksummed, err = checkSize(file, tx.Size()); err != nil {
 			return err
 		}
-		revision := mvcc.BytesToRev(revisionKey)
-		if last.GreaterThan(revision) {
-			return errors.New("it is damaged: its revisions are out of order")
+		var hashing errgroup.Group
+		if r.checksummed {
+			hashing.Go(func() error { return checkHash(ctx, file) })
 		}
-		last = revision
-		var version mvccpb.KeyValue
-		if err := proto.Unmarshal(encoded, &version); err != nil {
-			return fmt.Errorf("it is damaged at revision %d: %w", revision.Main, err)
-		}
-		reporter.Advance(1)
-		r.exported = mvcc.IsTombstone(revisionKey) && string(version.Key) == exportKey
-		switch {
-		case len(version.Key) == 0: // What etcdutl's --bump-revision leaves.
-			return nil
-		case mvcc.IsTombstone(revisionKey):
-			return r.index.Delete(indexKey(version.Key))
-		default:
-			return r.index.Put(indexKey(version.Key), bytes.Clone(revisionKey))
-		}
+		indexErr := r.view(func(tx *bolt.Tx) error { return r.buildIndex(ctx, tx, reporter) })
+		return cmp.Or(hashing.Wait(), indexErr)
 	})
-	if err != nil {
-		return err
-	}
-	r.revision = last.Main
-	// Compaction may have removed the newest revision, if it was a delete.
-	if compacted := snapshot.Bucket(etcdschema.Meta.Name()).Get(etcdschema.ScheduledCompactKeyName); compacted != nil {
-		r.revision = max(r.revision, mvcc.BytesToRev(compacted).Main)
-	}
-	if ours := snapshot.Bucket(manifestBucket); ours != nil {
-		r.manifest = bytes.Clone(ours.Get(mvcc.RevToBytes(mvcc.Revision{Main: r.revision}, mvcc.NewRevBytes())))
-	}
-	return nil
 }
 
 // Revision is the snapshot's current revision.
@@ -163,11 +118,26 @@ func (r *Reader) Manifest() (text []byte, exported bool) {
 // A copy of member/snap/db has none.
 func (r *Reader) Checksummed() bool { return r.checksummed }
 
-// Entries yields the keys under prefix in ascending order, and ends after the first error.
-func (r *Reader) Entries(ctx context.Context, prefix string) iter.Seq2[table.Row, error] {
+// Packing returns how the file was packed, the outermost layer first.
+func (r *Reader) Packing() []Packing { return r.packing }
+
+// Keys yields the keys of a range in ascending order.
+func (r *Reader) Keys(keys table.Range) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for key := range r.index.From(keys.Start) {
+			if !keys.Contains(key) || !yield(key) {
+				return
+			}
+		}
+	}
+}
+
+// Rows yields those of a range in ascending order, and ends after the first error.
+// A row's revision is the one in the file, and its TTL is the time that it had left.
+func (r *Reader) Rows(ctx context.Context, keys table.Range) iter.Seq2[table.Row, error] {
 	return func(yield func(table.Row, error) bool) {
-		for key, revisionKey := range r.index.From(prefix) {
-			if !strings.HasPrefix(key, prefix) {
+		for key, revisionKey := range r.index.From(keys.Start) {
+			if !keys.Contains(key) {
 				return
 			}
 			var row table.Row
@@ -182,12 +152,21 @@ func (r *Reader) Entries(ctx context.Context, prefix string) iter.Seq2[table.Row
 	}
 }
 
+// Entries is Rows for the keys under a prefix, without their revisions.
+func (r *Reader) Entries(ctx context.Context, prefix string) iter.Seq2[table.Row, error] {
+	return func(yield func(table.Row, error) bool) {
+		for row, err := range r.Rows(ctx, table.Range{Start: prefix, End: table.Prefix(prefix).End}) {
+			row.Revision = 0
+			if !yield(row, err) {
+				return
+			}
+		}
+	}
+}
+
 // Count returns the number of keys in a range.
 func (r *Reader) Count(_ context.Context, keys table.Range) (count int64, err error) {
-	for key := range r.index.From(keys.Start) {
-		if !keys.Contains(key) {
-			break
-		}
+	for range r.Keys(keys) {
 		count++
 	}
 	return count, nil
@@ -200,7 +179,7 @@ func readEntry(snapshot *bolt.Tx, revisionKey []byte) (table.Row, error) {
 		return table.Row{}, fmt.Errorf("the snapshot is damaged at revision %d", mvcc.BytesToRev(revisionKey).Main)
 	}
 	ttl, err := leaseTTL(snapshot, version.Lease)
-	return table.Row{Key: string(version.Key), Value: version.Value, TTL: ttl}, err
+	return table.Row{Key: string(version.Key), Value: version.Value, Revision: revision.Revision(version.ModRevision), TTL: ttl}, err
 }
 
 // leaseTTL returns the time that an etcd restored from the snapshot would give

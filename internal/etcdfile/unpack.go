@@ -27,10 +27,22 @@ const (
 	mostGzipLayers = 2
 )
 
-var errTooLarge = errors.New("it unpacks to more than the limit of 64 GiB; unpack it yourself, and import that file")
+var errTooLarge = errors.New("it unpacks to more than the limit of 64 GiB; unpack it yourself, and name that file")
 
-// openUnpacked returns the file at path if that is a snapshot, and otherwise unpacks it to a temporary file.
-func openUnpacked(ctx context.Context, path string) (*os.File, error) {
+// Packing is a layer around a snapshot.
+type Packing string
+
+// The layers that a Reader removes.
+const (
+	Gzip Packing = "gzip"
+	Zip  Packing = "zip"
+)
+
+// unpacker remembers the layers that it has removed.
+type unpacker struct{ layers []Packing }
+
+// open returns the file at path if that is a snapshot, and otherwise unpacks it to a temporary file.
+func (u *unpacker) open(ctx context.Context, path string) (*os.File, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return nil, errors.Unwrap(err) // The caller names the path.
@@ -42,19 +54,19 @@ func openUnpacked(ctx context.Context, path string) (*os.File, error) {
 	}
 	defer file.Close()
 	if info, err := file.Stat(); err == nil && info.IsDir() {
-		return nil, errors.New("it is a directory; in an etcd data directory, the file to import is member/snap/db")
+		return nil, errors.New("it is a directory; in an etcd data directory, the snapshot is member/snap/db")
 	}
 	if zipSignature.matches(header) {
-		return unzip(ctx, file)
+		return u.unzip(ctx, file)
 	}
-	return unpack(ctx, file)
+	return u.unpack(ctx, file)
 }
 
 // unpack copies the snapshot in a stream to a temporary file.
-func unpack(ctx context.Context, stream io.Reader) (*os.File, error) {
+func (u *unpacker) unpack(ctx context.Context, stream io.Reader) (*os.File, error) {
 	buffered := bufio.NewReaderSize(stream, startBytes)
 	if !startsWith(buffered, zipSignature) {
-		return copySnapshot(ctx, buffered, "")
+		return u.copySnapshot(ctx, buffered, "")
 	}
 	// An archive lists its files at its end, so it cannot be read as a stream.
 	archive, err := copyToFile(ctx, buffered, mostUnpackedBytes, errTooLarge)
@@ -62,7 +74,7 @@ func unpack(ctx context.Context, stream io.Reader) (*os.File, error) {
 		return nil, err
 	}
 	defer archive.Close()
-	return unzip(ctx, archive)
+	return u.unzip(ctx, archive)
 }
 
 func startsWith(stream *bufio.Reader, wanted signature) bool {
@@ -70,7 +82,7 @@ func startsWith(stream *bufio.Reader, wanted signature) bool {
 	return wanted.matches(header)
 }
 
-func unzip(ctx context.Context, file *os.File) (*os.File, error) {
+func (u *unpacker) unzip(ctx context.Context, file *os.File) (*os.File, error) {
 	size, err := file.Seek(0, io.SeekEnd)
 	if err != nil {
 		return nil, err
@@ -84,19 +96,20 @@ func unzip(ctx context.Context, file *os.File) (*os.File, error) {
 		return member.FileInfo().IsDir() || strings.HasPrefix(path.Base(member.Name), ".")
 	})
 	if len(members) != 1 {
-		return nil, fmt.Errorf("it is a zip archive of %d files; unzip it, and import the one that is the snapshot", len(members))
+		return nil, fmt.Errorf("it is a zip archive of %d files; unzip it, and name the one that is the snapshot", len(members))
 	}
 	inner, err := members[0].Open()
 	if err != nil {
-		return nil, fmt.Errorf("its file cannot be read (%w); unzip it, and import the snapshot", err)
+		return nil, fmt.Errorf("its file cannot be read (%w); unzip it, and name the snapshot", err)
 	}
 	defer inner.Close()
-	return copySnapshot(ctx, inner, "once unzipped, ")
+	u.layers = append(u.layers, Zip)
+	return u.copySnapshot(ctx, inner, "once unzipped, ")
 }
 
 // copySnapshot writes nothing unless the stream starts as a snapshot, and then little more than the size
 // which that states. So a small packed file cannot fill the disk. A refusal begins with preamble.
-func copySnapshot(ctx context.Context, stream io.Reader, preamble string) (*os.File, error) {
+func (u *unpacker) copySnapshot(ctx context.Context, stream io.Reader, preamble string) (*os.File, error) {
 	buffered := bufio.NewReaderSize(stream, startBytes)
 	for layers := 0; layers < mostGzipLayers && startsWith(buffered, gzipSignature); layers++ {
 		inner, err := gzip.NewReader(buffered)
@@ -104,6 +117,7 @@ func copySnapshot(ctx context.Context, stream io.Reader, preamble string) (*os.F
 			return nil, damaged(err)
 		}
 		buffered, preamble = bufio.NewReaderSize(inner, startBytes), "once unpacked, "
+		u.layers = append(u.layers, Gzip)
 	}
 	start, err := buffered.Peek(startBytes)
 	if err != nil && !errors.Is(err, io.EOF) {
@@ -116,7 +130,7 @@ func copySnapshot(ctx context.Context, stream io.Reader, preamble string) (*os.F
 	if size > mostUnpackedBytes {
 		return nil, errTooLarge
 	}
-	tooLong := errors.New("it contains far more than the snapshot at its start; unpack it yourself, and import the snapshot's file")
+	tooLong := errors.New("it contains far more than the snapshot at its start; unpack it yourself, and name the snapshot's file")
 	return copyToFile(ctx, buffered, int64(size)+spareBytes, tooLong)
 }
 

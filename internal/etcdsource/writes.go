@@ -26,16 +26,27 @@ func (r *Reader) WritesSince(ctx context.Context, prefix string, after int64) (w
 	if err != nil || now.revision <= after {
 		return 0, after, err
 	}
-	err = r.watch(ctx, prefix, after, true, func(events []*mvccpb.Event, upTo int64) (bool, error) {
+	err = now.ChangesAfter(ctx, prefix, after, func(event *mvccpb.Event) {
+		if isWrite(event) {
+			writes++
+		}
+	})
+	return writes, now.revision, err
+}
+
+// ChangesAfter visits the changes under prefix from just after a revision up to the reader's own, each with its previous value.
+func (r *Reader) ChangesAfter(ctx context.Context, prefix string, after int64, visit func(*mvccpb.Event)) error {
+	if r.revision <= after {
+		return nil
+	}
+	return r.watch(ctx, prefix, after, true, func(events []*mvccpb.Event, upTo int64) (bool, error) {
 		for _, event := range events {
-			if isWrite(event) {
-				writes++
+			if event.Kv.ModRevision <= r.revision {
+				visit(event)
 			}
 		}
-		countedTo = upTo
-		return upTo >= now.revision, nil
+		return upTo >= r.revision, nil
 	})
-	return writes, countedTo, err
 }
 
 // Listen returns the writes under prefix from now on, for a time.

@@ -26,14 +26,14 @@ func (p *Past) Changes(ctx context.Context, after revision.Revision, wanted func
 	}
 	defer sorted.Close()
 	err = p.Gather(ctx, after, wanted, func(change Change) error {
-		entry := change.encode()
+		entry := change.Encode()
 		return sorted.Put(string(entry[:kindAt])+change.Key, entry)
 	})
 	if err != nil {
 		return err
 	}
 	for key, entry := range sorted.All() {
-		if err := visit(decodeChange(key[kindAt:], entry)); err != nil {
+		if err := visit(DecodeChange(key[kindAt:], entry)); err != nil {
 			return err
 		}
 	}
@@ -48,7 +48,8 @@ const (
 	valuesAt = lengthAt + 4
 )
 
-func (c Change) encode() []byte {
+// Encode returns the change without its key, for a temporary file.
+func (c Change) Encode() []byte {
 	var header [valuesAt]byte
 	binary.BigEndian.PutUint64(header[:], uint64(c.Revision))
 	header[kindAt] = byte(c.Kind)
@@ -57,7 +58,8 @@ func (c Change) encode() []byte {
 	return slices.Concat(header[:], c.Previous, c.Value)
 }
 
-func decodeChange(key string, entry []byte) Change {
+// DecodeChange is the inverse of Encode.
+func DecodeChange(key string, entry []byte) Change {
 	change := table.Change{Key: key, Kind: table.Kind(entry[kindAt]), Revision: revision.Revision(binary.BigEndian.Uint64(entry))}
 	change.PreviousExpiry = revision.Timestamp(binary.BigEndian.Uint64(entry[expiryAt:]))
 	middle := valuesAt + binary.BigEndian.Uint32(entry[lengthAt:])

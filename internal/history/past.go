@@ -95,9 +95,24 @@ func isGone(err error) bool {
 	return errors.Is(err, table.ErrHistoryGone) || errors.Is(err, table.ErrPartitionGone)
 }
 
-// outOfReach finds the earliest time by asking Spanner. The retention periods do
-// not tell it: one may have just been raised, or the stream created again.
+// Reach returns the earliest time from which the changes can be read, or zero if nothing has been written.
+func (p *Past) Reach(ctx context.Context) (time.Time, error) {
+	if p.heads.Origin == 0 {
+		return time.Time{}, nil
+	}
+	return p.earliestUsable(ctx, p.stream)
+}
+
 func (p *Past) outOfReach(ctx context.Context, asked revision.Revision, readable source) error {
+	usable, err := p.earliestUsable(ctx, readable)
+	if err != nil {
+		return err
+	}
+	return &OutOfReachError{Asked: asked.Timestamp().Time(), Earliest: usable}
+}
+
+// earliestUsable asks Spanner. The retention periods do not tell it: one may have just been raised, or the stream created again.
+func (p *Past) earliestUsable(ctx context.Context, readable source) (time.Time, error) {
 	origin := p.earliest.Timestamp()
 	gone, earliest := origin, p.heads.ReadAt
 	for at := origin; at == origin || earliest.Sub(gone) > time.Second; at = max(gone+(earliest-gone)/2, origin+1) {
@@ -107,12 +122,11 @@ func (p *Past) outOfReach(ctx context.Context, asked revision.Revision, readable
 		case isGone(err):
 			gone = at
 		default:
-			return err
+			return time.Time{}, err
 		}
 	}
-	usable := earliest.Time()
-	if earliest != origin {
-		usable = min(earliest.Add(expiryMargin), p.heads.ReadAt).Time().Truncate(time.Second)
+	if earliest == origin {
+		return origin.Time(), nil
 	}
-	return &OutOfReachError{Asked: asked.Timestamp().Time(), Earliest: usable}
+	return min(earliest.Add(expiryMargin), p.heads.ReadAt).Time().Truncate(time.Second), nil
 }

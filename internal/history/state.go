@@ -4,7 +4,6 @@ import (
 	"context"
 	"iter"
 
-	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spool"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -19,18 +18,26 @@ type Row struct {
 	Expires revision.Timestamp
 }
 
+// Table is rows as they were at one moment, in the database or in a file.
+type Table interface {
+	Rows(ctx context.Context, keys table.Range) iter.Seq2[table.Row, error]
+}
+
 // State is some keys at one revision. It is not safe for concurrent use.
 type State struct {
-	base   *kv.Snapshot
+	base   Table
 	wanted func(key string) bool
 	// later is nil unless base is the present. It then has each key's first change above the revision.
 	later *spool.Map
 }
 
-// Current returns the wanted keys as they are where the history ends.
-func (p *Past) Current(wanted func(key string) bool) *State {
-	return &State{base: p.Present, wanted: wanted}
+// StateOf returns the wanted keys of a table.
+func StateOf(rows Table, wanted func(key string) bool) *State {
+	return &State{base: rows, wanted: wanted}
 }
+
+// Current returns the wanted keys as they are where the history ends.
+func (p *Past) Current(wanted func(key string) bool) *State { return StateOf(p.Present, wanted) }
 
 // StateAt returns the wanted keys as they were at a revision. The caller closes it.
 func (p *Past) StateAt(ctx context.Context, rev revision.Revision, wanted func(key string) bool) (*State, error) {
@@ -55,11 +62,11 @@ func (p *Past) rewind(ctx context.Context, rev revision.Revision, wanted func(st
 		return nil, err
 	}
 	err = p.Gather(ctx, rev, wanted, func(change Change) error {
-		if key, entry, found := later.Next(change.Key); found && key == change.Key && decodeChange(key, entry).Revision <= change.Revision {
+		if key, entry, found := later.Next(change.Key); found && key == change.Key && DecodeChange(key, entry).Revision <= change.Revision {
 			return nil
 		}
 		change.Value = nil
-		return later.Put(change.Key, change.encode())
+		return later.Put(change.Key, change.Encode())
 	})
 	if err != nil {
 		later.Close()
@@ -99,7 +106,7 @@ func (s *State) undone(keys table.Range) iter.Seq2[undoneRow, error] {
 			if !found || !keys.Contains(key) {
 				return
 			}
-			change := decodeChange(key, entry)
+			change := DecodeChange(key, entry)
 			row := Row{Row: table.Row{Key: key, Value: change.Previous}, Unknown: change.External, Expires: change.PreviousExpiry}
 			if !yield(undoneRow{row, change.Kind == table.Created}, nil) {
 				return

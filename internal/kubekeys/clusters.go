@@ -62,3 +62,18 @@ func IsGroupIn(cluster, prefix string) bool {
 	group, within := strings.CutPrefix(prefix, cluster)
 	return within && cluster != "/" && strings.Count(group, "/") == 1 && strings.Contains(group, ".")
 }
+
+// UsualPrefix guesses a key's cluster from the key alone, or returns "". It is the first segment,
+// with the next if that is "registry", or if two slashes show the own keys of a tenant.
+func UsualPrefix(key string) string {
+	rest, rooted := strings.CutPrefix(key, "/")
+	_, rest, nested := strings.Cut(rest, "/")
+	if !rooted || !nested {
+		return ""
+	}
+	own, ownKeys := strings.CutPrefix(rest, "/")
+	if segment, after, nested := strings.Cut(own, "/"); nested && (ownKeys || segment == "registry") {
+		rest = after
+	}
+	return key[:len(key)-len(rest)]
+}

@@ -16,6 +16,8 @@ const (
 	UsagePrefix = "\x01usage/"
 	// ReplicaPrefix and a random ID store what a replica that passes calls on to etcd says of itself, in JSON.
 	ReplicaPrefix = "\x01replica/"
+	// ExportPrefix and a key prefix store the moment of its last complete export, in JSON.
+	ExportPrefix = "\x01export"
 	// FirstClientKey follows all of our own rows.
 	FirstClientKey = "\x02"
 )

@@ -22,3 +22,11 @@ func (k Keyspace) Named(stored string) string { return strings.TrimPrefix(stored
 
 // TenantPrefix returns the start of a tenant's stored keys.
 func TenantPrefix(name string) string { return "/" + name + "/" }
+
+// KeyspaceOf returns that of a stored key or prefix. Two slashes after its first segment tell own keys.
+func KeyspaceOf(stored string) Keyspace {
+	if tenant := TenantPrefix(FirstSegment(stored)); strings.HasPrefix(stored, tenant+"/") {
+		return Keyspace(tenant)
+	}
+	return ""
+}

@@ -201,7 +201,10 @@ func (j *importJob) asOwnKeys() selection {
 
 func (j *importJob) underTenantsPrefix(ctx context.Context, source Source) (selection, error) {
 	own, from := j.target.Prefix, cmp.Or(j.Prefix, defaultPrefix)
-	if j.Prefix == "" && j.To == "" {
+	if j.Prefix == "" && j.file.soleTenant() != nil && j.file.Named == j.file.soleTenant().Prefix {
+		// The export of a tenant without own keys has that tenant's name in each key.
+		from = j.file.Named
+	} else if j.Prefix == "" && j.To == "" {
 		first, err := firstKey(ctx, source, own)
 		if err != nil {
 			return selection{}, err

@@ -31,7 +31,9 @@ type ExportOptions struct {
 	// At is the time to read at, or zero for now.
 	At time.Time
 	// Gzip compresses the snapshot.
-	Gzip     bool
+	Gzip bool
+	// Verify makes Export read the file back before it takes its name.
+	Verify   bool
 	Progress progress.Reporter
 }
 
@@ -59,8 +61,12 @@ func Export(ctx context.Context, database *engine.Engine, path string, options E
 	if err := checkReplaceable(path); err != nil {
 		return ExportResult{}, fmt.Errorf("cannot write %s: %w", path, err)
 	}
-	return export(ctx, database, filepath.Dir(path), options, func(write func(io.Writer) error) error {
-		if err := replaceFile(path, write); err != nil {
+	return export(ctx, database, filepath.Dir(path), options, func(write func(io.Writer) error, contents Contents) error {
+		var check func(string) error
+		if options.Verify {
+			check = func(written string) error { return checkWritten(ctx, written, contents, options) }
+		}
+		if err := replaceFile(path, write, check); err != nil {
 			return fmt.Errorf("cannot write %s: %w", path, err)
 		}
 		return nil
@@ -69,15 +75,24 @@ func Export(ctx context.Context, database *engine.Engine, path string, options E
 
 // ExportTo is Export to a stream, which gets nothing until the whole snapshot has been built in TMPDIR.
 func ExportTo(ctx context.Context, database *engine.Engine, out io.Writer, options ExportOptions) (ExportResult, error) {
-	return export(ctx, database, "", options, func(write func(io.Writer) error) error { return write(out) })
+	return export(ctx, database, "", options, func(write func(io.Writer) error, _ Contents) error { return write(out) })
 }
 
-func export(ctx context.Context, database *engine.Engine, scratch string, options ExportOptions, deliver func(write func(io.Writer) error) error) (ExportResult, error) {
-	ctx = table.AtLowPriority(ctx)
-	target, err := database.Inspect(ctx, options.Prefix)
-	if err == nil {
-		target, err = target.At(ctx, options.At)
+// delivery puts a snapshot with some contents where it belongs.
+type delivery func(write func(io.Writer) error, contents Contents) error
+
+// inspectAt looks at a prefix at a time, or now if that is zero.
+func inspectAt(ctx context.Context, database *engine.Engine, prefix string, at time.Time) (*engine.Inspection, error) {
+	now, err := database.Inspect(ctx, prefix)
+	if err != nil {
+		return nil, err
 	}
+	return now.At(ctx, at)
+}
+
+func export(ctx context.Context, database *engine.Engine, scratch string, options ExportOptions, deliver delivery) (ExportResult, error) {
+	ctx = table.AtLowPriority(ctx)
+	target, err := inspectAt(ctx, database, options.Prefix, options.At)
 	if err != nil {
 		return ExportResult{}, err
 	}
@@ -138,7 +153,7 @@ func export(ctx context.Context, database *engine.Engine, scratch string, option
 			return err
 		}
 		return compressor.Close()
-	})
+	}, result.Contents)
 	return result, err
 }
 
@@ -162,10 +177,7 @@ func checkNothingLeftOut(ctx context.Context, tenant *engine.Inspection, prefix 
 // TenantNames returns the name of each tenant at a time, or now if that is zero. Any first segment of a
 // key counts, as a tenant needs no record. other is a key that no tenant could have, or "".
 func TenantNames(ctx context.Context, database *engine.Engine, at time.Time) (names []string, other string, err error) {
-	all, err := database.Inspect(ctx, "/")
-	if err == nil {
-		all, err = all.At(ctx, at)
-	}
+	all, err := inspectAt(ctx, database, "/", at)
 	if err != nil {
 		return nil, "", err
 	}

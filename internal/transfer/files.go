@@ -18,7 +18,8 @@ func checkReplaceable(path string) error {
 }
 
 // replaceFile makes path a file that only its owner can read, whole or not at all.
-func replaceFile(path string, write func(io.Writer) error) error {
+// Unless check is nil, it is given the new file before that takes the name.
+func replaceFile(path string, write func(io.Writer) error, check func(path string) error) error {
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".partial-")
 	if err != nil {
 		return errors.Unwrap(err) // The temporary name would only confuse.
@@ -26,6 +27,11 @@ func replaceFile(path string, write func(io.Writer) error) error {
 	defer os.Remove(file.Name())
 	if err := errors.Join(write(file), file.Sync(), file.Close()); err != nil {
 		return err
+	}
+	if check != nil {
+		if err := check(file.Name()); err != nil {
+			return err
+		}
 	}
 	if err := os.Rename(file.Name(), path); err != nil {
 		return err

@@ -10,6 +10,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdsource"
 	"github.com/spannerstore/spannerstore/internal/pause"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 const (
@@ -88,7 +89,7 @@ func (j *importJob) startFollowing(ctx context.Context) (*destination, error) {
 	if followed != nil && !j.Restart {
 		return j.resumeFollowing(ctx, followed)
 	}
-	contents, _, err := j.survey(ctx, j.etcd)
+	contents, _, err := j.survey(ctx, j.etcd, func(table.Row) {})
 	if err != nil {
 		return nil, err
 	}

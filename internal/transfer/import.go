@@ -90,7 +90,7 @@ func Import(ctx context.Context, database *engine.Engine, source Source, options
 			return job.finishFollowed(ctx, followed)
 		}
 	}
-	contents, heartbeats, err := job.survey(ctx, source)
+	contents, heartbeats, err := job.survey(ctx, source, func(table.Row) {})
 	if err != nil {
 		return ImportResult{}, err
 	}
@@ -192,7 +192,7 @@ func (j *importJob) report(ctx context.Context, result ImportResult) (ImportResu
 
 // survey reads the source through, to find whatever would stop the import halfway.
 // It also returns the directories in which apiservers announce themselves.
-func (j *importJob) survey(ctx context.Context, source Source) (_ Contents, heartbeats []string, err error) {
+func (j *importJob) survey(ctx context.Context, source Source, visit func(table.Row)) (_ Contents, heartbeats []string, err error) {
 	objects := int64(-1)
 	if j.etcd != nil {
 		if objects, err = source.Count(ctx, table.Prefix(j.keys.from)); err != nil {
@@ -207,6 +207,7 @@ func (j *importJob) survey(ctx context.Context, source Source) (_ Contents, hear
 		if err != nil {
 			return Contents{}, nil, err
 		}
+		visit(entry)
 		found.add(entry.Key, entry.Value)
 		seen.noteHeartbeat(j.keys.original(entry.Key), &entry)
 		if cluster := kubekeys.ClusterProvenBy(entry.Key, entry.Value); cluster != "" && !slices.Contains(j.clusters, cluster) {
@@ -227,25 +228,29 @@ func (j *importJob) survey(ctx context.Context, source Source) (_ Contents, hear
 	return Contents{}, nil, cmp.Or(err, errors.New("the source has no Kubernetes keys"))
 }
 
-// claim starts an import of a surveyed source, or takes over one that may be resumed with it.
-func (j *importJob) claim(ctx context.Context, source Source, contents Contents, follow *checkpoint) (*destination, error) {
-	found := j.target.Record()
-	var err error
-	switch {
+// checkClaim has all that can refuse the claim for a surveyed source.
+func (j *importJob) checkClaim(ctx context.Context, source Source, contents Contents) error {
+	switch found := j.target.Record(); {
 	case found.Unfinished() == nil:
-		err = j.checkNew(ctx, source, contents)
+		return j.checkNew(ctx, source, contents)
 	case found.State != engine.Importing:
-		err = found.Unfinished()
+		return found.Unfinished()
 	case found.Checksum == contents.Checksum, j.Restart:
+		return nil
 	case found.Follow != nil:
-		err = fmt.Errorf("an import into %s is following the keys under %s of an etcd; finish it with `spannerstore cutover`, "+
+		return fmt.Errorf("an import into %s is following the keys under %s of an etcd; finish it with `spannerstore cutover`, "+
 			"or replace it with this one with --restart", found.Prefix, found.From)
 	default:
-		err = fmt.Errorf("an import of other data into %s is unfinished; finish it from its own source, or replace it with this one with --restart", found.Prefix)
+		return fmt.Errorf("an import of other data into %s is unfinished; finish it from its own source, or replace it with this one with --restart", found.Prefix)
 	}
-	if err != nil {
+}
+
+// claim starts an import of a surveyed source, or takes over one that may be resumed with it.
+func (j *importJob) claim(ctx context.Context, source Source, contents Contents, follow *checkpoint) (*destination, error) {
+	if err := j.checkClaim(ctx, source, contents); err != nil {
 		return nil, err
 	}
+	found := j.target.Record()
 	notes := engine.Notes{From: j.keys.from, CloneOf: j.cloneOf, NoLedger: found.NoLedger}
 	if follow == nil {
 		notes.Checksum = contents.Checksum

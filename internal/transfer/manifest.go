@@ -8,6 +8,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/etcdfile"
+	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
 // manifest is what an export contains beside its keys. Its JSON is part of the export's format.
@@ -15,6 +16,8 @@ type manifest struct {
 	// Exported is the stored prefix that was exported, and Named is what stands for it in the file's keys.
 	Exported string `json:"exported"`
 	Named    string `json:"named"`
+	// At is the moment that was exported. An earlier release left it out.
+	At revision.Revision `json:"at,string,omitzero"`
 	// Records are those of the tenants and the clusters that overlap it.
 	Records []engine.Saved `json:"records"`
 
@@ -23,14 +26,18 @@ type manifest struct {
 }
 
 func encodeManifest(target *engine.Inspection, keys selection) []byte {
-	m := manifest{Exported: keys.from, Named: keys.to}
-	for _, r := range target.Records() {
-		if r.Tenant || r.State != engine.Vacant && r.State != engine.Importing {
-			m.Records = append(m.Records, r.Saved())
-		}
-	}
+	m := manifest{Exported: keys.from, Named: keys.to, At: target.ReadAt.Last(), Records: savedRecords(target)}
 	text, _ := json.Marshal(m) // It has only numbers and text.
 	return text
+}
+
+func savedRecords(target *engine.Inspection) (saved []engine.Saved) {
+	for _, r := range target.Records() {
+		if r.Tenant || r.State != engine.Vacant && r.State != engine.Importing {
+			saved = append(saved, r.Saved())
+		}
+	}
+	return saved
 }
 
 // readManifest returns one with no records for any source but an export.
@@ -65,6 +72,18 @@ func (m manifest) inFile(saved engine.Saved) string {
 		return m.Named + rest
 	}
 	return m.Named
+}
+
+// stored returns what a prefix of the file's keys was in the database, or "" if the file does not say.
+func (m manifest) stored(inFile string) string {
+	if !m.present {
+		return ""
+	}
+	if rest, within := strings.CutPrefix(inFile, m.Named); within {
+		return m.Exported + rest
+	}
+	// Only a part of the cluster was exported.
+	return strings.TrimSuffix(m.Exported, strings.TrimPrefix(m.Named, inFile))
 }
 
 // tenantAt returns the tenant that had a stored prefix, or nil.

@@ -1,5 +1,5 @@
 // Package transfer moves objects between etcd and Spanner: it imports a snapshot file, imports or
-// follows a live etcd and cuts over from it, exports a snapshot file, and drops a cluster or undoes that.
+// follows a live etcd and cuts over from it, exports a snapshot file or reads one in place, and drops a cluster or undoes that.
 //
 // Everything streams in key order, so that a source and the database can be
 // compared side by side and memory does not follow their size. Only an import's

@@ -74,7 +74,10 @@ func TestChartWithEveryOption(t *testing.T) {
 	require.Equal(t, "mine", rules.GetLabels()["release"])
 	shipped, err := yaml.YAMLToJSON([]byte(run(t, "cat", files+"alerts.yaml")))
 	require.NoError(t, err)
-	spec, err := yaml.Marshal(rules.Object["spec"])
+	groups, _, err := unstructured.NestedSlice(rules.Object, "spec", "groups")
+	require.NoError(t, err)
+	// The last is that of the exports.
+	spec, err := yaml.Marshal(map[string]any{"groups": groups[:len(groups)-1]})
 	require.NoError(t, err)
 	require.YAMLEq(t, string(shipped), string(spec))
 }

@@ -70,8 +70,8 @@ host_a_tenant() {
 	local node
 	node=$(kubectl get pods -l job-name=now -o 'jsonpath={.items[0].spec.nodeName}')
 	on "${node#node}" spannerstore init --database "$tenants-copy"
-	on "${node#node}" spannerstore import /var/exports/now/blue.db.gz --database "$tenants-copy"
-	on 1 spannerstore ls configmaps -n default --database "$tenants-copy" >/run/listed
+	on "${node#node}" sh -c 'spannerstore verify /var/exports/* && spannerstore import --each-tenant /var/exports/* --database "$0"' "$tenants-copy"
+	on 1 spannerstore ls configmaps -n default --tenant blue --database "$tenants-copy" >/run/listed
 	expect "$(</run/written)" grep -c /write- /run/listed
 
 	pkill -KILL --full 'kube-apiserver .*--secure-port=7443'

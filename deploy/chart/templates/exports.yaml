@@ -1,5 +1,6 @@
 {{- with .Values.exports.schedule }}
 {{- if not $.Values.exports.volume }}{{ fail "exports.schedule needs exports.volume" }}{{ end }}
+{{- /* The defaults are repeated here, as `helm upgrade --reuse-values` does not see new ones. */}}
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -22,17 +23,13 @@ spec:
           containers:
             - name: export
               {{- include "spannerstore.container" $ | nindent 14 }}
-                - name: JOB
-                  valueFrom:
-                    fieldRef: {fieldPath: "metadata.labels['batch.kubernetes.io/job-name']"}
               args:
                 - export
+                - /exports
+                - --gzip
+                - --keep={{ $.Values.exports.keep | default 30 | int }}
                 {{- if $.Values.tenants }}
                 - --each-tenant
-                - --gzip
-                - /exports/$(JOB)
-                {{- else }}
-                - /exports/$(JOB).db.gz
                 {{- end }}
                 {{- range $.Values.extraArgs }}
                 {{- /* The connection is the replicas'. */}}
@@ -40,6 +37,10 @@ spec:
                 - {{ quote . }}
                 {{- end }}
                 {{- end }}
+              resources:
+                requests:
+                  memory: {{ $.Values.exports.memory | default "1Gi" }}
+                  ephemeral-storage: {{ $.Values.exports.scratch | default "4Gi" }}
               volumeMounts:
                 - {name: exports, mountPath: /exports}
                 - {name: tmp, mountPath: /tmp}

@@ -19,6 +19,21 @@ metadata:
     {{- with .Values.monitoring.labels }}{{ toYaml . | nindent 4 }}{{ end }}
 spec:
   {{- .Files.Get "alerts.yaml" | nindent 2 }}
+    {{- if .Values.exports.schedule }}
+    {{- $job := printf "{namespace=%q,cronjob=%q}" .Release.Namespace (include "spannerstore.name" .) }}
+    - name: spannerstore-exports
+      rules:
+        # A job that has never succeeded counts from its creation. One that is not seen at all fires too.
+        - alert: SpannerstoreExportTooOld
+          expr: >-
+            time() - (max(kube_cronjob_status_last_successful_time{{ $job }}) or max(kube_cronjob_created{{ $job }}))
+            > {{ .Values.exports.maxAgeHours | default 26 }} * 3600
+            or absent(kube_cronjob_created{{ $job }})
+          for: 15m
+          labels: {severity: critical}
+          annotations:
+            summary: "No export of {{ .Values.database }} is known to have succeeded in {{ .Values.exports.maxAgeHours | default 26 }} hours."
+    {{- end }}
 {{- end }}
 {{- with .Values.metricsFrom }}
 ---

@@ -184,8 +184,8 @@ func TestStatusAndExportReadObjectsAtLowPriority(t *testing.T) {
 	for _, args := range [][]string{{"status"}, {"export", filepath.Join(t.TempDir(), "backup.db")}} {
 		reads := 0
 		for _, call := range proxy.Record(func() { o.run(append(args, "--spanner-endpoint", proxy.Host)...) }) {
-			// The schema and the lanes are a few rows.
-			if call.Tag != "" && call.Tag != "schema" && call.Tag != "heads" {
+			// The schema, the lanes and an export's note are a few rows.
+			if call.Tag != "" && call.Tag != "schema" && call.Tag != "heads" && call.Tag != "write" {
 				reads++
 				options := call.Request.(interface {
 					GetRequestOptions() *spannerpb.RequestOptions

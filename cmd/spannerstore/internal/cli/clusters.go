@@ -28,7 +28,7 @@ func (s *selector) inspect(cmd *cobra.Command, database *engine.Engine, query ob
 		// A key says for itself where it is.
 		prefix, mayBeAbsent = key[:strings.LastIndex(key, "/")+1], true
 	case !strings.HasPrefix(key, prefix):
-		return nil, fmt.Errorf("%s is not under %s; give its cluster's --prefix", printable(key), prefix)
+		return nil, errOutsideCluster(key, prefix)
 	}
 	cluster, err := database.Inspect(ctx, prefix)
 	if err != nil {
@@ -48,6 +48,10 @@ func (s *selector) inspect(cmd *cobra.Command, database *engine.Engine, query ob
 		err = clusters.CheckServed(ctx, cluster)
 	}
 	return cluster, err
+}
+
+func errOutsideCluster(key, prefix string) error {
+	return fmt.Errorf("%s is not under %s; give its cluster's --prefix", printable(key), prefix)
 }
 
 // explainAbsence returns nil if the database is empty and the command reads the

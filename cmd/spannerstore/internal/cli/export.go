@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -10,10 +11,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
+
+// noteTimeout bounds a write that a role which can only read is refused.
+const noteTimeout = 10 * time.Second
 
 type exportReport struct {
 	transfer.ExportResult
@@ -39,19 +41,23 @@ type exportCommand struct {
 	at               *timeFlag
 	to               keyPrefix
 	gzip, eachTenant bool
+	keep             int
 }
 
 func newExport(g *globals) *cobra.Command {
 	c := &exportCommand{}
 	cmd := &cobra.Command{
-		Use:   "export (FILE | - | --each-tenant DIRECTORY)",
+		Use:   "export (FILE | - | --each-tenant DIRECTORY | --keep N DIRECTORY)",
 		Short: "Write a consistent snapshot in etcd's format",
 		Long: `Write a consistent snapshot in etcd's format, while apiservers run.
 
 "spannerstore import" and "etcdutl snapshot restore" both accept the file, the
 latter once it is uncompressed. It has the tenants' settings too. It is private
 to its owner, and appears, or replaces FILE, only when it is complete. With - the
-snapshot goes to standard output, and the report to standard error.`,
+snapshot goes to standard output, and the report to standard error.
+
+With --keep it is a scheduled backup. It writes into DIRECTORY under a name with
+the time, reads that back, and only then deletes its own older exports there.`,
 		Example: `  spannerstore export backup.db
   spannerstore export - --gzip | gcloud storage cp - gs://backups/cluster.db.gz
 
@@ -61,7 +67,10 @@ snapshot goes to standard output, and the report to standard error.`,
 
   # A tenant for an etcd of its own, and every tenant in a file of its own
   spannerstore export blue.db --tenant blue --to /registry
-  spannerstore export --each-tenant backups --gzip`,
+  spannerstore export --each-tenant backups --gzip
+
+  # From a timer: the newest 48, each verified
+  spannerstore export /backups --keep 48 --gzip`,
 		Args:    takes(1, 1),
 		PreRunE: c.checkArguments,
 	}
@@ -70,6 +79,8 @@ snapshot goes to standard output, and the report to standard error.`,
 	cmd.Flags().BoolVar(&c.gzip, "gzip", false, "compress the snapshot, which is the default if FILE ends in .gz")
 	cmd.Flags().Var(&c.to, "to", "write the keys under this prefix in place of --prefix, which then defaults to /registry, or to the tenant's")
 	cmd.Flags().BoolVar(&c.eachTenant, "each-tenant", false, "write NAME.db for each tenant into a directory")
+	cmd.Flags().IntVar(&c.keep, "keep", 0, "write into a directory, verify the export, and keep only this many of them")
+	cmd.MarkFlagsMutuallyExclusive("keep", "at")
 	for _, other := range []string{"prefix", tenantFlag, "to"} {
 		cmd.MarkFlagsMutuallyExclusive("each-tenant", other)
 	}
@@ -93,8 +104,10 @@ func (c *exportCommand) checkArguments(cmd *cobra.Command, args []string) error 
 	switch {
 	case strings.Contains(path, "://"):
 		return fmt.Errorf("%s is a URL; pipe the snapshot into the bucket's own tool, as in `spannerstore export - --gzip | gcloud storage cp - URL`", path)
-	case path == "-" && c.eachTenant:
-		return errors.New("--each-tenant writes several files; name a directory")
+	case cmd.Flags().Changed("keep") && c.keep < 1:
+		return errors.New("--keep must be at least 1")
+	case (path == "-" || isFile(path)) && (c.eachTenant || c.keep > 0):
+		return errors.New("--each-tenant and --keep write several files; name a directory")
 	case path == "-" && isTerminal(cmd.OutOrStdout()):
 		return errors.New("standard output is a terminal; pipe the snapshot into another command, or name a file")
 	}
@@ -105,10 +118,7 @@ func (c *exportCommand) checkArguments(cmd *cobra.Command, args []string) error 
 }
 
 func (c *exportCommand) run(s session, args []string) (report, error) {
-	options := transfer.ExportOptions{To: c.to.String(), At: c.at.resolve(s.database.Now().Time()), Gzip: c.gzip, Progress: s.progress}
-	if c.eachTenant {
-		return nil, s.exportEach(args[0], options)
-	}
+	options := transfer.ExportOptions{To: c.to.String(), At: c.at.resolve(s.database.Now().Time()), Gzip: c.gzip, Verify: c.keep > 0, Progress: s.progress}
 	found, err := locate(s.Command, s.database, *c.prefix, c.to == "")
 	if err != nil {
 		return nil, err
@@ -117,11 +127,62 @@ func (c *exportCommand) run(s session, args []string) (report, error) {
 	if !s.Flags().Changed("prefix") {
 		options.Tenant = found.tenant
 	}
-	return nil, s.export(args[0], options)
+	if c.keep == 0 {
+		return nil, c.write(s, args[0], options)
+	}
+	return nil, c.writeInSeries(s, args[0], options)
 }
 
-// export writes one snapshot, and prints its report.
-func (s session) export(path string, options transfer.ExportOptions) (err error) {
+func (c *exportCommand) writeInSeries(s session, directory string, options transfer.ExportOptions) error {
+	if err := os.MkdirAll(directory, 0o700); err != nil {
+		return err
+	}
+	series := transfer.NewSeries(directory, s.database.Database(), fmt.Sprintf("%q %q %t", options.Prefix, options.To, c.eachTenant))
+	path := series.Path(s.database.Now().Time())
+	if !c.eachTenant {
+		path += extension(options)
+	}
+	if err := c.write(s, path, options); err != nil {
+		return errors.Join(err, series.TrimFailed(path))
+	}
+	deleted, err := series.Trim(c.keep, path)
+	for _, old := range deleted {
+		s.tell("Deleted %s.", old)
+	}
+	return err
+}
+
+func extension(options transfer.ExportOptions) string {
+	if options.Gzip {
+		return ".db.gz"
+	}
+	return ".db"
+}
+
+// write makes one whole export, and notes its time in the database, for `status`.
+func (c *exportCommand) write(s session, path string, options transfer.ExportOptions) (err error) {
+	taken := options.At
+	if taken.IsZero() {
+		taken = s.database.Now().Time()
+	}
+	if c.eachTenant {
+		err = s.exportEach(path, options)
+	} else {
+		taken, err = s.export(path, options)
+	}
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(s.Context(), noteTimeout)
+	defer cancel()
+	if err := s.database.NoteExport(ctx, options.Prefix, lastRevisionAt(taken)); err != nil {
+		s.tell("Note: the export is complete, but `spannerstore status` will not show it, as that takes the right to write to the database: %v.", err)
+	}
+	return nil
+}
+
+// export writes one snapshot, prints its report, and returns the time that it was taken.
+func (s session) export(path string, options transfer.ExportOptions) (_ time.Time, err error) {
 	started, done := time.Now(), exportReport{File: path, Prefix: options.Prefix}
 	if path == "-" {
 		stdout := s.OutOrStdout()
@@ -132,7 +193,7 @@ func (s session) export(path string, options transfer.ExportOptions) (err error)
 	}
 	s.progress.End()
 	if err != nil {
-		return err
+		return time.Time{}, err
 	}
 	for _, prefix := range done.LeftOut {
 		s.tell("Warning: %s is left out, as an import or a drop of it is unfinished.", printable(prefix))
@@ -145,46 +206,5 @@ func (s session) export(path string, options transfer.ExportOptions) (err error)
 		s.tell("  %s", printable(key))
 	}
 	done.Seconds = time.Since(started).Seconds()
-	return s.print(done)
-}
-
-// exportEach writes a file for each tenant. One that fails does not keep the others from being saved.
-func (s session) exportEach(directory string, options transfer.ExportOptions) error {
-	names, other, err := transfer.TenantNames(s.Context(), s.database, options.At)
-	if err != nil {
-		return err
-	}
-	if len(names) == 0 {
-		return errors.New("the database has no tenants; export it without --each-tenant")
-	}
-	if err := os.MkdirAll(directory, 0o700); err != nil {
-		return err
-	}
-	var failed []string
-	for _, name := range names {
-		path := filepath.Join(directory, name+".db")
-		if options.Gzip {
-			path += ".gz"
-		}
-		options.Prefix = table.TenantPrefix(name)
-		switch err := s.export(path, options); {
-		case s.Context().Err() != nil:
-			return err
-		case errors.As(err, new(*engine.ClosedError)) && errors.Is(err, transfer.ErrNothingToExport):
-			s.tell("Warning: %s is left out, as an import or a drop of it is unfinished.", name)
-		case errors.Is(err, transfer.ErrNothingToExport):
-			s.tell("Note: %s has no keys, so it gets no file.", name)
-		case err != nil:
-			s.tell("Warning: %s is left out: %v.", name, err)
-			failed = append(failed, name)
-		}
-	}
-	switch {
-	case len(failed) > 0:
-		return fmt.Errorf("these tenants were not exported: %s", strings.Join(failed, ", "))
-	case other != "":
-		return fmt.Errorf("every tenant was exported, but no file has %s, which is no tenant's key; export the whole database too", printable(other))
-	default:
-		return nil
-	}
+	return done.Time, s.print(done)
 }

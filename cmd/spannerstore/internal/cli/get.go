@@ -26,12 +26,13 @@ func newGet(g *globals) *cobra.Command {
 		Long: `Print an object as it is stored, decoded from protobuf, JSON or CBOR. Without a
 name, print a List of the resource's objects in one namespace, or with -A in all.
 
-An encrypted value cannot be decoded: the error names its provider and key. The
-values of Secrets are hidden in a list of any other resource.`,
+An encrypted value needs --encryption-provider-config. The values of Secrets are
+hidden in a list of any other resource. With --from it needs no database.`,
 		Example: `  spannerstore get deployments coredns -n kube-system
   spannerstore get nodes worker-1 -o json
   spannerstore get pods -A
   spannerstore get cm settings -n shop --at 20m
+  spannerstore get secret login -n shop --from backup.db --encryption-provider-config keys.yaml
 
   # The stored bytes
   spannerstore get /registry/secrets/default/token -o raw | hexdump -C`,
@@ -40,8 +41,15 @@ values of Secrets are hidden in a list of any other resource.`,
 	out := addOutput(cmd, formatYAML, formatRaw)
 	selector := addListSelector(cmd, g)
 	selector.from = addTimeFlag(cmd, "at", "read the past")
+	selector.addFrom(cmd)
+	selector.addEncryption(cmd)
 	selector.addShowSecrets(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := selector.load(cmd.Context()); err != nil {
+			return err
+		}
+		// Only the right prefix gives a key's resource, and with that its encryption keys.
+		selector.wholeCluster = selector.keyring != nil
 		return selector.withSelection(cmd, args, func(selected *objects.Selection) error {
 			if selected.Resource == nil || selected.One != nil {
 				return printObject(cmd, selected, out.format)
@@ -62,7 +70,7 @@ func printObject(cmd *cobra.Command, selected *objects.Selection, as format) err
 	}
 	text := row.Value
 	if as != formatRaw {
-		object, err := decodeAt(row.Value, row.Revision)
+		object, err := decodeRow(cmd, selected, *row)
 		if err != nil {
 			return fmt.Errorf("%s: %w; -o raw prints its bytes", printable(row.Key), err)
 		}
@@ -99,7 +107,7 @@ func printList(cmd *cobra.Command, selected *objects.Selection, as format, showS
 	printed, undecoded, hidden := 0, 0, 0
 	leftOut := warnLeftOut(cmd)
 	err := selected.Rows(cmd.Context(), leftOut, func(row table.Row) error {
-		object, err := decodeAt(row.Value, row.Revision)
+		object, err := decodeRow(cmd, selected, row)
 		if err != nil {
 			undecoded++
 			leftOut(row.Key, err)
@@ -146,6 +154,17 @@ func render(object *unstructured.Unstructured, as format) ([]byte, error) {
 	var indented bytes.Buffer
 	err = json.Indent(&indented, append(encoded, '\n'), "", "    ")
 	return indented.Bytes(), err
+}
+
+func decodeRow(cmd *cobra.Command, selected *objects.Selection, row table.Row) (*unstructured.Unstructured, error) {
+	switch object := selected.Open(cmd.Context(), row.Key, row.Value); {
+	case !object.Encrypted():
+		return decodeAt(object.Value, row.Revision)
+	case selected.Keyring == nil:
+		return nil, fmt.Errorf("the value is encrypted with %s, so it needs --%s", object.Key, encryptionFlag)
+	default:
+		return nil, fmt.Errorf("the value is encrypted with %s, which the encryption configuration cannot decrypt", object.Key)
+	}
 }
 
 // decodeAt adds the resourceVersion, which is never part of the stored value.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/incident"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/objects"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -39,11 +40,17 @@ type actionReport struct {
 	moment
 	Summary string `json:"summary"`
 	incident.Author
-	Undo []string `json:"undo"`
+	// Undo has one command, or none if NoUndo says why.
+	Undo   []string `json:"undo"`
+	NoUndo string   `json:"noUndo,omitempty"`
 }
 
 func (r actionReport) text() string {
-	return fmt.Sprintf("%s  %s%s\n    undo: %s\n", seconds(r.Revision), r.Summary, byLine(r.Author), strings.Join(r.Undo, "\n    undo: "))
+	advice := "undo: " + strings.Join(r.Undo, "")
+	if r.NoUndo != "" {
+		advice = "(" + stored.OneLine(r.NoUndo) + ")"
+	}
+	return fmt.Sprintf("%s  %s%s\n    %s\n", seconds(r.Revision), r.Summary, byLine(r.Author), advice)
 }
 
 // byLine escapes what a client chose to call itself.
@@ -56,11 +63,11 @@ func byLine(author incident.Author) string {
 
 type historyCommand struct {
 	*selector
-	out        *output
-	until      *timeFlag
-	search     incident.Search
-	auditFiles []string
-	summary    bool
+	out     *output
+	until   *timeFlag
+	search  incident.Search
+	audit   auditFiles
+	summary bool
 }
 
 func newHistory(g *globals) *cobra.Command {
@@ -69,7 +76,7 @@ func newHistory(g *globals) *cobra.Command {
 		Short: "Print past changes, oldest first",
 		Long: `Print the changes to an object, a resource, a namespace or the cluster, oldest
 first. With -o json each comes with its object. With --summary there is one line
-for each thing that a person or a tool did, and the command that undoes it.
+for each thing that a person or a tool did, and the command that undoes it alone.
 
 It reaches back as far as the change stream does, a day by default, and covers
 deleted objects. A key that ends in a slash stands for all the keys under it.
@@ -92,20 +99,16 @@ The values of a Secret are hidden in a diff, and in JSON unless it is named.`,
 	cmd.Flags().BoolVar(&c.search.Who, "who", false, "show the field manager of each change")
 	cmd.Flags().StringSliceVar(&c.search.Types, "type", nil, "show only these `types` of change: added, modified, deleted or sql, with commas between")
 	cmd.Flags().StringSliceVar(&c.search.Managers, "manager", nil, "show only the changes by these field managers; kubectl includes kubectl-patch and the like")
-	cmd.Flags().StringArrayVar(&c.auditFiles, "audit-log", nil, "an apiserver's audit `file`, or a quoted pattern for several, to show users from; can be repeated")
+	c.audit.add(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		switch {
-		case c.summary && c.withDiff:
+		if c.summary && c.withDiff {
 			return errors.New("a summary has no diffs; find the object with --summary, and then name it with --diff")
-		case len(c.auditFiles) > 0 && len(args) > 0 && isFile(args[0]):
-			// The shell has expanded the pattern, and the second file would pass for a key.
-			return fmt.Errorf("%s is a file; put a pattern for --audit-log in quotes, or repeat the flag", printable(args[0]))
 		}
-		if err := cmp.Or(c.search.Validate(), c.load(cmd.Context())); err != nil {
+		if err := cmp.Or(c.audit.check(args), c.search.Validate(), c.load(cmd.Context())); err != nil {
 			return err
 		}
 		// These need each key's resource and namespace, which only the right prefix gives.
-		c.wholeCluster = c.summary || len(c.auditFiles) > 0 || c.keyring != nil
+		c.wholeCluster = c.summary || len(c.audit) > 0 || c.keyring != nil
 		return c.withSelection(cmd, args, func(selected *objects.Selection) error { return c.run(cmd, selected) })
 	}
 	return cmd
@@ -116,7 +119,7 @@ func isFile(path string) bool {
 	return err == nil && info.Mode().IsRegular()
 }
 
-func (c *historyCommand) run(cmd *cobra.Command, selected *objects.Selection) error {
+func (c *historyCommand) run(cmd *cobra.Command, selected *objects.Selection) (err error) {
 	since := selected.Since()
 	c.search.Until = math.MaxInt64
 	if c.until.given() {
@@ -125,11 +128,8 @@ func (c *historyCommand) run(cmd *cobra.Command, selected *objects.Selection) er
 	if c.search.Until < since {
 		return fmt.Errorf("--until is before %s, where this history begins; give an earlier --since", seconds(since))
 	}
-	if len(c.auditFiles) > 0 {
-		c.search.Audit = incident.NewAuditLog(since.Timestamp().Time())
-		if err := c.search.Audit.ReadFiles(c.auditFiles, cmd.ErrOrStderr()); err != nil {
-			return err
-		}
+	if c.search.Audit, err = c.audit.read(cmd, since); err != nil {
+		return err
 	}
 	if c.summary {
 		return c.printSummary(cmd, selected)
@@ -152,23 +152,39 @@ func (c *historyCommand) printChanges(cmd *cobra.Command, selected *objects.Sele
 }
 
 func (c *historyCommand) printSummary(cmd *cobra.Command, selected *objects.Selection) error {
-	summary, err := c.search.Summary(cmd.Context(), selected)
+	ctx, opener := cmd.Context(), incident.Opener{Prefix: selected.Prefix, Keyring: selected.Keyring}
+	journal, err := incident.ReadJournal(ctx, selected.Cluster, incident.Reading{
+		Opener: opener, After: selected.Since(), Namespace: c.namespace, Selects: selected.Contains, Audit: c.search.Audit,
+	})
 	if err != nil {
 		return err
 	}
-	anonymous := false
-	for _, action := range summary.Actions {
+	defer journal.Close()
+	catalog, err := selected.Catalog(ctx)
+	if err != nil {
+		return err
+	}
+	adviser := restore.Adviser{
+		Cluster: selected.Cluster, Journal: journal, Catalog: catalog, Opener: opener,
+		Command: func(at revision.Revision) string { return restoreCommandLine(cmd, at) },
+	}
+	actions, anonymous := c.search.Actions(journal.Summary), false
+	for _, action := range actions {
 		anonymous = anonymous || action.Author.String() == ""
-		undo := action.Undo(func(at revision.Revision) string { return restoreCommandLine(cmd, at) })
-		if err := c.out.print(cmd, actionReport{momentOf(action.First), action.String(), action.Author, undo}); err != nil {
+		advice, err := adviser.Undo(ctx, action)
+		if err != nil {
+			return err
+		}
+		line := actionReport{momentOf(action.First), action.String(), action.Author, []string{}, advice.WhyNot}
+		if advice.Command != "" {
+			line.Undo = append(line.Undo, advice.Command)
+		}
+		if err := c.out.print(cmd, line); err != nil {
 			return err
 		}
 	}
-	cmd.PrintErrf("%s since %s, and %s by the cluster itself.\n",
-		english.Plural(len(summary.Actions), "action", ""), seconds(selected.Since()), english.Plural(summary.Routine, "routine change", ""))
-	if len(summary.Actions) > 0 {
-		cmd.PrintErrln("A restore also undoes later changes in its scope, so read its plan.")
-	}
+	cmd.PrintErrf("%s since %s, and %s by controllers. `spannerstore top` shows who writes most.\n",
+		english.Plural(len(actions), "action", ""), seconds(selected.Since()), english.Plural(journal.Routine, "routine change", ""))
 	if anonymous && c.search.Audit == nil {
 		cmd.PrintErrln("Deletions and encrypted values do not say who made them. --audit-log FILE does.")
 	}

@@ -40,7 +40,8 @@ func TestHistorySaysWhoAndIsFiltered(t *testing.T) {
 	o.fails("put a pattern for --audit-log in quotes", "history", "--audit-log", filepath.Join(dir, "audit.log"), filepath.Join(dir, "audit-1.log"))
 	o.fails("cannot read the audit log", "history", "--audit-log", filepath.Join(dir, "absent"))
 
-	require.Len(t, regexp.MustCompile("undo: ").FindAllString(history("--summary"), -1), 3)
+	require.Len(t, regexp.MustCompile("undo: ").FindAllString(history("--summary"), -1), 2)
+	require.Contains(t, history("--summary"), "(configmaps/settings: kubectl-patch has changed it since.)")
 	deletion := parse[actionReport](t, history("--summary", "--type", "deleted", "-o", "json"))
 	require.Equal(t, "configmaps/other deleted in shop", deletion.Summary)
 	operator{t: t}.run(append(strings.Fields(deletion.Undo[0])[1:], "--yes")...)

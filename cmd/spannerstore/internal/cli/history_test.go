@@ -80,8 +80,8 @@ func TestAtTakesWhatHistoryPrints(t *testing.T) {
 
 	_, _, err := o.try("ls", "pods", "--at", "2d")
 	require.ErrorContains(t, err, "the earliest usable time is ")
-	_, earliest, _ := strings.Cut(err.Error(), "usable time is ")
-	require.Empty(t, o.run("ls", "pods", "--at", earliest))
+	_, advice, _ := strings.Cut(err.Error(), "as far as it can: ")
+	require.Empty(t, follow(t, advice))
 }
 
 func TestADeletedDefinitionStillNamesItsObjects(t *testing.T) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,7 +17,7 @@ import (
 
 type importCommand struct {
 	importFlags
-	restart, abort, follow, rehearsal bool
+	restart, abort, follow, rehearsal, dryRun, eachTenant bool
 }
 
 // importFlags say which keys of a source go where. cutover has them too.
@@ -59,7 +58,7 @@ func (f *importFlags) openEtcd(ctx context.Context) (*etcdsource.Reader, error) 
 func newImport(g *globals) *cobra.Command {
 	c := &importCommand{}
 	cmd := &cobra.Command{
-		Use:   "import (FILE | - | --from-etcd URL [--follow] | --abort)",
+		Use:   "import (FILE | - | --each-tenant DIRECTORY | --from-etcd URL [--follow] | --abort)",
 		Short: "Load an etcd snapshot, or a running etcd or kine",
 		Long: `Load an etcd snapshot, or a running etcd or kine.
 
@@ -88,6 +87,9 @@ runs, and "spannerstore cutover" finishes. So does the same command without
   # Into a tenant, which "spannerstore tenant add" has added
   spannerstore import snapshot.db --tenant blue
 
+  # All that "spannerstore export --each-tenant" wrote
+  spannerstore import --each-tenant backups --dry-run
+
   spannerstore import --from-etcd https://127.0.0.1:2379 --follow \
     --cacert ca.crt --cert client.crt --key client.key`,
 		Args:    takes(0, 1),
@@ -99,8 +101,13 @@ runs, and "spannerstore cutover" finishes. So does the same command without
 	flags.BoolVar(&c.restart, "restart", false, "replace an unfinished import of other data")
 	flags.BoolVar(&c.abort, "abort", false, "remove an unfinished import, and all that it wrote")
 	flags.BoolVar(&c.rehearsal, "rehearsal", false, "copy a source that is in use, although the copy will lack its later writes")
+	flags.BoolVar(&c.dryRun, "dry-run", false, "show the plan and change nothing")
+	flags.BoolVar(&c.eachTenant, "each-tenant", false, "import every tenant from the directory that export --each-tenant wrote")
+	for _, other := range []string{"prefix", tenantFlag, "to", "from-etcd", "abort"} {
+		cmd.MarkFlagsMutuallyExclusive("each-tenant", other)
+	}
 	cmd.MarkFlagsMutuallyExclusive("rehearsal", "follow")
-	for _, other := range []string{"from-etcd", "restart", "follow"} {
+	for _, other := range []string{"from-etcd", "restart", "follow", "dry-run"} {
 		cmd.MarkFlagsMutuallyExclusive("abort", other)
 	}
 	return g.runs(cmd, c.run)
@@ -153,7 +160,9 @@ func (c *importCommand) run(s session, args []string) (report, error) {
 		aborted, err := transfer.Abort(s.Context(), s.database, options.Destination(), s.progress)
 		s.warnOfKept(aborted.Kept)
 		return abortReport{aborted}, err
-	case c.follow:
+	case c.eachTenant:
+		return nil, c.importEach(s, args[0], options)
+	case c.follow && !c.dryRun:
 		return c.mirror(s, options)
 	default:
 		return c.load(s, args, options)
@@ -161,14 +170,22 @@ func (c *importCommand) run(s session, args []string) (report, error) {
 }
 
 func (c *importCommand) load(s session, args []string, options transfer.ImportOptions) (report, error) {
-	started := time.Now()
 	source, err := c.open(s, args)
 	if err != nil {
 		return nil, err
 	}
 	defer source.Close()
+	return c.importFrom(s, source, options)
+}
+
+func (c *importCommand) importFrom(s session, source transfer.Source, options transfer.ImportOptions) (report, error) {
+	started := time.Now()
 	if file, ok := source.(*etcdfile.Reader); ok && !file.Checksummed() {
 		s.tell("Note: the file has no checksum to verify, which is normal for a copy of member/snap/db.")
+	}
+	if c.dryRun {
+		plan, err := transfer.PlanImport(s.Context(), s.database, source, options)
+		return importPlanReport{plan, s.database.Database()}, err
 	}
 	result, err := transfer.Import(s.Context(), s.database, source, options)
 	if errors.Is(err, etcdsource.ErrCompacted) {
@@ -197,14 +214,5 @@ func (c *importCommand) open(s session, args []string) (closableSource, error) {
 	if len(args) == 0 {
 		return c.openEtcd(s.Context())
 	}
-	switch path := args[0]; {
-	case path == "-" && isTerminal(s.InOrStdin()):
-		return nil, errors.New("standard input is a terminal; pipe a snapshot into the command, or name a file")
-	case path == "-":
-		return etcdfile.Read(s.Context(), "standard input", s.InOrStdin(), s.progress)
-	case strings.Contains(path, "://"):
-		return nil, fmt.Errorf("%s is a URL; pipe a snapshot in, as in `gcloud storage cat URL | spannerstore import -`, or read a running etcd with --from-etcd", path)
-	default:
-		return etcdfile.Open(s.Context(), path, s.progress)
-	}
+	return openFile(s.Command, args[0], s.progress)
 }

@@ -122,7 +122,8 @@ func TestExportWithoutSettingsSaysSoAndLosesNoTenant(t *testing.T) {
 	h.fails("no file has /loose", "export", "--each-tenant", each)
 	files, err := os.ReadDir(each)
 	require.NoError(t, err)
-	require.Len(t, files, 2)
+	require.Len(t, files, 3)
+	h.fails("did not finish", "verify", each)
 }
 
 func TestSnapshotOfARestoredEtcdBringsNoOldSettings(t *testing.T) {

@@ -27,12 +27,16 @@ type keyReport struct {
 	Expires    time.Time       `json:"expires,omitzero"`
 }
 
-func describeKey(row table.Row) keyReport {
+// describeKey takes the time of the file that the row is from, if it has one.
+func describeKey(row table.Row, takenAt time.Time) keyReport {
 	r := keyReport{
 		Key: row.Key, moment: momentOf(row.Revision), Bytes: len(row.Value),
 		Encoding: stored.EncodingOf(row.Value), Encryption: stored.Encryption(row.Value),
 	}
-	if row.TTL > 0 {
+	switch {
+	case row.TTL > 0 && !takenAt.IsZero():
+		r.Expires = takenAt.Add(row.TTL)
+	case row.TTL > 0 && !r.Time.IsZero():
 		r.Expires = row.Deadline().Time()
 	}
 	return r
@@ -41,7 +45,7 @@ func describeKey(row table.Row) keyReport {
 // text has columns of fixed width, so that lines can be printed as they are read.
 func (r keyReport) text() string {
 	written := "-"
-	if r.Revision != 0 {
+	if !r.Time.IsZero() {
 		written = r.Time.Format(time.RFC3339)
 	}
 	return fmt.Sprintf("%-20s  %8d  %-9s  %s\n", written, r.Bytes, r.Encoding, printable(r.Key))
@@ -58,6 +62,7 @@ Each key comes with the time of its last write, its size in bytes and its encodi
   spannerstore ls pods -n kube-system
   spannerstore ls /registry/masterleases/
   spannerstore ls deploy -n shop --at 20m
+  spannerstore ls secrets --from backup.db.gz
 
   # Which key encrypts each Secret
   spannerstore ls secrets -o json | jq -r '.encryption + " " + .key'`,
@@ -66,19 +71,20 @@ Each key comes with the time of its last write, its size in bytes and its encodi
 	out := addOutput(cmd, formatText)
 	selector := addListSelector(cmd, g)
 	selector.from = addTimeFlag(cmd, "at", "read the past")
+	selector.addFrom(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return selector.withSelection(cmd, args, func(selected *objects.Selection) error { return list(cmd, out, selected) })
+		return selector.withSelection(cmd, args, func(selected *objects.Selection) error { return list(cmd, out, selected, selector.takenAt) })
 	}
 	return cmd
 }
 
-func list(cmd *cobra.Command, out *output, selected *objects.Selection) error {
+func list(cmd *cobra.Command, out *output, selected *objects.Selection, takenAt time.Time) error {
 	err := selected.AsPrefix()
 	if err != nil {
 		return err
 	}
 	if len(selected.Args) > 0 {
-		err = selected.Rows(cmd.Context(), warnLeftOut(cmd), func(row table.Row) error { return out.print(cmd, describeKey(row)) })
+		err = selected.Rows(cmd.Context(), warnLeftOut(cmd), func(row table.Row) error { return out.print(cmd, describeKey(row, takenAt)) })
 	} else {
 		err = listResources(cmd, out, selected)
 	}

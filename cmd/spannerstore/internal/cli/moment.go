@@ -19,6 +19,7 @@ import (
 // timeFlag is a flag that names a point in the past. Durations count back from
 // Spanner's clock, so it is resolved only once that is known.
 type timeFlag struct {
+	text string
 	// locate is nil if the flag was not given.
 	locate func(now time.Time) revision.Revision
 }
@@ -30,7 +31,7 @@ func addTimeFlag(cmd *cobra.Command, name, usage string) *timeFlag {
 }
 
 func (f *timeFlag) Type() string   { return "time" }
-func (f *timeFlag) String() string { return "" }
+func (f *timeFlag) String() string { return f.text }
 func (f *timeFlag) given() bool    { return f.locate != nil }
 
 // resolve returns the zero time if the flag was not given. A revision stands for its commit's time.
@@ -42,6 +43,7 @@ func (f *timeFlag) resolve(now time.Time) time.Time {
 }
 
 func (f *timeFlag) Set(text string) (err error) {
+	f.text = text
 	f.locate, err = parseMoment(text, time.Local)
 	return err
 }

@@ -76,6 +76,9 @@ func (o *output) print(cmd *cobra.Command, r report) error {
 // microseconds is all of a commit's time, so that --at with it includes the commit.
 const microseconds = "2006-01-02T15:04:05.000000Z07:00"
 
+// etcdRevisions is above any revision that etcd has counted to by itself.
+const etcdRevisions = 1e15
+
 // moment is a revision with its time. The revision is a string in JSON, whose
 // readers often round numbers above 2^53.
 type moment struct {
@@ -84,8 +87,9 @@ type moment struct {
 }
 
 func momentOf(rev revision.Revision) moment {
-	if rev == 0 {
-		return moment{}
+	// One of etcd's own revisions is no time.
+	if rev < etcdRevisions {
+		return moment{Revision: rev}
 	}
 	return moment{Revision: rev, Time: rev.Timestamp().Time()}
 }

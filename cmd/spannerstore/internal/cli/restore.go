@@ -4,107 +4,166 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/objects"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore"
-	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
-	"github.com/spannerstore/spannerstore/internal/revision"
-	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
 type restoreCommand struct {
 	*selector
-	all, prune, keepUIDs, force, dryRun bool
+	until     *timeFlag
+	managers  []string
+	audit     auditFiles
+	manifests []string
+
+	all, recursive, prune, keepUIDs, force, dryRun bool
 }
 
 func newRestore(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "restore [--at TIME] [-n NAMESPACE | --all | RESOURCE [NAME] | /KEY]",
-		Short: "Bring objects back to an earlier state, while the cluster runs",
-		Long: `Undo what people and tools did since a time, and leave what the cluster did:
+		Use:   "restore [--at TIME | --from FILE] [-n NAMESPACE | --all | RESOURCE [NAME...] | RESOURCE/NAME... | /KEY... | -f MANIFESTS]",
+		Short: "Bring objects back to an earlier state, or undo some changes, while the cluster runs",
+		Long: `Undo what people and tools did since a time, and leave what controllers did:
 revive what was deleted, and revert what was changed. It shows the plan and asks,
 then makes ordinary writes past the apiserver: no admission or audit applies.
+
+With --until or --manager it undoes only those changes, as "git revert" does. A
+field that someone has changed since is left, and the plan names it. With --from
+it takes the objects from an export or a snapshot of etcd.
 
 It never changes a live object's UID or status, and writes only what today's
 apiservers can read. What it cannot show to be safe it skips, with the reason.
 That is no failure, but it exits with 1 if it skips an object that changed after
-the plan. It is safe to run again, and prints the revision that undoes it.
+the plan. It is safe to run again, and says how to undo it.
 
 For a cluster that has been dropped, it undoes the drop and needs no --at.
 Every key that has not expired returns, and only then are clients served.`,
 		Example: `  spannerstore restore --at 20m -n shop
   spannerstore restore --at 2026-03-01T09:30:00Z cm settings -n shop --diff
 
+  # Only one kubectl apply, or only what one tool did
+  spannerstore restore --at 20m --until 15m -f shop.yaml
+  spannerstore restore --at 2h --manager argocd-controller -n shop
+
+  # One object from last week
+  spannerstore restore --from backup.db.gz cm settings -n shop
+
   # Rewind the cluster, and delete what is newer
   spannerstore restore --at 1.5h --all --prune --dry-run
 
   # Undo a drop
   spannerstore restore --tenant blue`,
-		Args: takes(0, 2),
+		Args: cobra.ArbitraryArgs,
 	}
 	c := &restoreCommand{selector: addListSelector(cmd, g)}
 	c.addDiff(cmd, "show what each write would change")
 	c.wholeCluster = true
 	c.from = addTimeFlag(cmd, "at", "the time to go back to")
-	cmd.Flags().BoolVar(&c.all, "all", false, "the whole cluster")
-	cmd.Flags().BoolVar(&c.prune, "prune", false, "also delete the objects that did not exist then")
-	cmd.Flags().BoolVar(&c.keepUIDs, "keep-uids", false, "give owners their old UIDs; stop every kube-controller-manager first")
-	cmd.Flags().BoolVar(&c.force, "force", false, "restore the one object that is named, although the plan would skip it")
+	c.until = addTimeFlag(cmd, "until", "undo only the changes up to this")
+	c.addFrom(cmd)
+	c.audit.add(cmd)
+	flags := cmd.Flags()
+	flags.StringSliceVar(&c.managers, "manager", nil, "undo only the changes by these field managers; kubectl includes kubectl-patch and the like")
+	flags.StringSliceVarP(&c.manifests, "filename", "f", nil, "the objects that the manifests in this `file` or directory name, or - for standard input")
+	flags.BoolVarP(&c.recursive, "recursive", "R", false, "with -f, read the directories within a directory too")
+	flags.BoolVar(&c.all, "all", false, "the whole cluster")
+	flags.BoolVar(&c.prune, "prune", false, "also delete the objects that did not exist then")
+	flags.BoolVar(&c.keepUIDs, "keep-uids", false, "give owners their old UIDs; stop every kube-controller-manager first")
+	flags.BoolVar(&c.force, "force", false, "restore the objects that are named, although the plan would skip them")
 	addYes(cmd)
-	cmd.Flags().BoolVar(&c.dryRun, "dry-run", false, "show the plan and change nothing")
+	flags.BoolVar(&c.dryRun, "dry-run", false, "show the plan and change nothing")
+	cmd.MarkFlagsMutuallyExclusive(fromFlag, "until")
+	cmd.MarkFlagsMutuallyExclusive(fromFlag, "manager")
+	cmd.MarkFlagsMutuallyExclusive("filename", "all-namespaces")
 	return g.runs(cmd, c.run)
 }
 
+// choosesChanges reports whether only some of the changes since --at are undone.
+func (c *restoreCommand) choosesChanges() bool { return c.until.given() || len(c.managers) > 0 }
+
+func (c *restoreCommand) hasScope(args []string) bool {
+	return len(args) > 0 || c.namespace != "" || len(c.manifests) > 0
+}
+
+func (c *restoreCommand) checkFlags(s session, args []string) error {
+	blank := func(name string) bool { return strings.TrimSpace(name) == "" }
+	switch {
+	case c.all && c.hasScope(args):
+		return errors.New("--all is the whole cluster, and takes no resource or namespace")
+	case len(c.manifests) > 0 && len(args) > 0:
+		return errors.New("name the objects either with -f or as arguments; for several files, repeat -f")
+	// An unset shell variable must not widen a restore.
+	case s.Flags().Changed("manager") && (len(c.managers) == 0 || slices.ContainsFunc(c.managers, blank)):
+		return errors.New("--manager is empty; `spannerstore history --who` shows the managers")
+	case s.Flags().Changed("filename") && len(c.manifests) == 0:
+		return errors.New("-f is empty; name a file or a directory")
+	default:
+		return c.audit.check(args)
+	}
+}
+
 func (c *restoreCommand) run(s session, args []string) (report, error) {
-	if c.all && (len(args) > 0 || c.namespace != "") {
-		return nil, errors.New("--all is the whole cluster, and takes no resource or namespace")
+	if err := c.checkFlags(s, args); err != nil {
+		return nil, err
 	}
 	cluster, err := s.inspectWhole(*c.prefix)
 	if err != nil {
 		return nil, err
 	}
+	fromFile := s.Flags().Changed(fromFlag)
 	switch closed := cluster.Closed(); {
+	case closed == nil && fromFile:
+		return nil, withBackup(s.Command, c.file, func(backup *transfer.Backup, _ progressDisplay) error { return c.restoreObjects(s, args, backup) })
 	case closed == nil:
-		return nil, c.restoreObjects(s, args)
+		return nil, adviseEarliest(s.Command, args, c.restoreObjects(s, args, nil))
 	case closed.Prefix != cluster.Prefix, closed.State != engine.Dropped && !closed.Undoable():
 		return nil, closed.Closed()
-	case len(args) > 0 || c.namespace != "":
+	case fromFile:
+		return nil, fmt.Errorf("only `spannerstore import` can load a file here: %w", closed.Closed())
+	case c.hasScope(args) || c.choosesChanges():
 		return nil, fmt.Errorf("only the whole cluster can come back: %w", closed.Closed())
 	default:
 		return c.undoDrop(s, cluster)
 	}
 }
 
-func (c *restoreCommand) restoreObjects(s session, args []string) error {
+// restoreObjects takes the past from the history if backup is nil.
+func (c *restoreCommand) restoreObjects(s session, args []string, backup *transfer.Backup) error {
 	switch {
-	case !c.from.given():
-		return errors.New("the cluster is not dropped, so say how far to go back, as in --at 20m; `spannerstore history` shows what changed when")
-	case !c.all && len(args) == 0 && c.namespace == "":
-		return errors.New("say what to restore: -n NAMESPACE, RESOURCE [NAME], or --all for the whole cluster")
+	case !c.from.given() && backup == nil:
+		return errors.New("the cluster is not dropped, so say how far to go back, as in --at 20m, or name a file with --from; `spannerstore history` shows what changed when")
+	case !c.all && !c.hasScope(args):
+		return errors.New("say what to restore: -n NAMESPACE, RESOURCE [NAME], -f MANIFESTS, or --all for the whole cluster")
 	}
 	if err := c.load(s.Context()); err != nil {
 		return err
 	}
-	selected, err := c.selectIn(s.Command, s.database, args)
+	base, request, err := c.request(s, args, backup)
 	if err != nil {
 		return err
 	}
-	request, err := c.request(s, selected)
+	parts, err := request.LeaveOutParts(base.Cluster)
 	if err != nil {
 		return err
 	}
-	if err := leaveOutParts(s, &request, selected.Cluster); err != nil {
-		return err
+	for _, part := range parts {
+		s.PrintErrf("Note: the keys under %s are left as they are, as they have been imported or dropped since that time.\n", printable(part))
 	}
-	plan, err := restore.NewPlan(s.Context(), selected.Cluster, request)
+	plan, err := restore.NewPlan(s.Context(), base.Cluster, request)
 	if err != nil {
 		return err
 	}
 	defer plan.Close()
-	if err := c.printPlan(s, selected, plan); err != nil {
+	if err := c.checkMissing(s, plan, len(request.Objects)); err != nil {
+		return err
+	}
+	if err := c.printPlan(s, base, plan, describeGoal(request, c.file, backup)); err != nil {
 		return err
 	}
 	if plan.Writes() == 0 || c.dryRun {
@@ -113,62 +172,82 @@ func (c *restoreCommand) restoreObjects(s session, args []string) error {
 	if err := s.confirm("Restore?", "restored"); err != nil {
 		return err
 	}
-	return c.apply(s, selected.Cluster, plan, request.At)
+	return c.apply(s, base.Cluster, plan, request)
 }
 
-func (c *restoreCommand) request(s session, selected *objects.Selection) (restore.Request, error) {
-	switch {
-	case selected.One == nil && selected.LacksNamespace():
-		return restore.Request{}, fmt.Errorf("say which %s to restore: -n NAMESPACE, or -A for every namespace", printable(selected.Resource.Name))
-	case selected.One == nil && c.force:
-		return restore.Request{}, errors.New("--force is for one object; name it, as in `restore cm settings -n shop --force`")
+// request also returns the whole cluster, as a selection.
+func (c *restoreCommand) request(s session, args []string, backup *transfer.Backup) (base *objects.Selection, request restore.Request, _ error) {
+	ctx := s.Context()
+	found, err := locate(s.Command, s.database, *c.prefix, false)
+	if err != nil {
+		return nil, request, err
 	}
-	mustExist := selected.One
-	if mustExist == nil && c.namespace != "" && (selected.Resource == nil || !selected.Resource.ClusterScoped) {
-		mustExist = []string{selected.Prefix + stored.Location{Resource: stored.Namespaces, Name: c.namespace}.Key()}
+	if base, err = c.selectAt(s.Command, s.database, found, nil); err != nil {
+		return nil, request, err
 	}
-	lookAgain := func(ctx context.Context) (*engine.Inspection, error) { return s.database.Inspect(ctx, selected.Prefix) }
-	catalog, err := selected.Catalog(s.Context())
-	return restore.Request{
-		Prefix: selected.Prefix, Catalog: catalog, At: selected.At, Keys: selected.Bounds(), Selects: selected.Contains,
-		Named: selected.Start != selected.Prefix, MustExist: mustExist, Prune: c.prune, KeepUIDs: c.keepUIDs, Force: c.force,
-		Keyring: c.keyring, Command: restoreCommandLine(s.Command, selected.At), LookAgain: lookAgain,
-	}, err
+	request = restore.Request{
+		Prefix: base.Prefix, At: base.At, Prune: c.prune, KeepUIDs: c.keepUIDs, Force: c.force, Keyring: base.Keyring, Command: restoreCommandLine(s.Command, base.At),
+		LookAgain: func(ctx context.Context) (*engine.Inspection, error) { return s.database.Inspect(ctx, base.Prefix) },
+	}
+	if backup != nil {
+		request.Command = strings.Join(append([]string{"spannerstore restore"}, clusterFlags(s.Command, fromFlag)...), " ")
+		if err := c.takePastFrom(ctx, backup, base, &request); err != nil {
+			return nil, request, err
+		}
+	}
+	if request.Catalog, err = base.Catalog(ctx); err != nil {
+		return nil, request, err
+	}
+	scope, err := c.scope(s, base, found, args)
+	if err != nil {
+		return nil, request, err
+	}
+	request.Keys, request.Selects, request.Objects = scope.Ranges(), scope.Contains, scope.Objects
+	request.Named = !slices.ContainsFunc(scope.Wide, func(part *objects.Selection) bool { return part.Start == base.Prefix })
+	if len(scope.Wide) > 0 && scope.Namespace(base.Prefix) != "" {
+		request.Namespace = c.namespace
+	}
+	if c.choosesChanges() {
+		request.At = base.Since()
+		request.Choice, err = c.choice(s, base, scope)
+	}
+	return base, request, err
 }
 
-// leaveOutParts keeps a restore away from the parts of a cluster that were imported or dropped since its time.
-func leaveOutParts(s session, request *restore.Request, cluster *engine.Inspection) error {
-	for _, record := range cluster.Records() {
-		part, keys := record.Prefix, table.Prefix(record.Prefix)
-		if len(part) <= len(cluster.Prefix) || record.Closed() == nil && record.Began <= request.At {
-			continue
-		}
-		if keys.Covers(request.Keys) {
-			return fmt.Errorf("%s has been imported or dropped since that time, so it cannot go back to it", printable(part))
-		}
-		if !keys.Overlaps(request.Keys) {
-			continue
-		}
-		s.PrintErrf("Note: the keys under %s are left as they are, as they have been imported or dropped since that time.\n", printable(part))
-		selects := request.Selects
-		request.Selects = func(key string) bool { return !keys.Contains(key) && selects(key) }
+func (c *restoreCommand) choice(s session, base *objects.Selection, scope *objects.Scope) (_ *restore.Choice, err error) {
+	choice := &restore.Choice{Until: base.Cluster.ReadAt.Last(), Managers: c.managers, Namespace: scope.Namespace(base.Prefix)}
+	if c.until.given() {
+		choice.Until = min(choice.Until, c.until.locate(base.Cluster.Now()))
 	}
-	return nil
+	if c.until.given() && choice.Until <= base.At {
+		return nil, errors.New("--until must be later than --at, as in --at 20m --until 15m")
+	}
+	choice.Audit, err = c.audit.read(s.Command, base.Since())
+	return choice, err
 }
 
-func (c *restoreCommand) apply(s session, cluster *engine.Inspection, plan *restore.Plan, at revision.Revision) error {
+func (c *restoreCommand) apply(s session, cluster *engine.Inspection, plan *restore.Plan, request restore.Request) error {
 	before, batch, err := cluster.BeginRestore(s.Context())
 	if err != nil {
 		return err
 	}
-	// This comes first in case the restore is killed. A duration such as 20m would by then mean another time.
-	s.PrintErrf("Restoring. If this stops, run it again with --at %d. To undo it, use --at %d --prune.\n", at, before)
+	// A duration such as 20m would mean another time by then.
+	again, undo := fmt.Sprintf("run it again with --at %d", request.At), fmt.Sprintf("use --at %d --prune", before)
+	switch {
+	case request.File != nil:
+		again, undo = "run it again", undo+" in place of --from"
+	case request.Choice != nil:
+		again += fmt.Sprintf(" --until %d", request.Choice.Until)
+		undo = fmt.Sprintf("see `%s`", strings.Join(append([]string{fmt.Sprint("spannerstore history --summary --since ", int64(before))}, clusterFlags(s.Command)...), " "))
+	}
+	// This comes first in case the restore is killed.
+	s.PrintErrf("Restoring. If this stops, %s. To undo it, %s.\n", again, undo)
 	outcome, err := plan.Apply(s.Context(), batch, func(step restore.Step) error { return s.print(stepReport{Step: step, Skipped: true}) })
 	if err != nil {
-		return fmt.Errorf("the restore is unfinished: %w; run it again with --at %d", err, at)
+		return fmt.Errorf("the restore is unfinished: %w; %s", err, again)
 	}
-	if err := s.print(restoreReport{outcome, at, before}); err != nil || outcome.Overtaken == 0 {
+	if err := s.print(restoreReport{outcome, request.At, before}); err != nil || outcome.Overtaken == 0 {
 		return err
 	}
-	return fmt.Errorf("%s changed after the plan; to restore that too, run it again with --at %d", countObjects(outcome.Overtaken), at)
+	return fmt.Errorf("%s changed after the plan; to restore that too, %s", countObjects(outcome.Overtaken), again)
 }

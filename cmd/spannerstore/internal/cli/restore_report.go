@@ -3,16 +3,16 @@ package cli
 import (
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize/english"
-	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/objects"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
 type stepReport struct {
@@ -51,7 +51,28 @@ func (r restoreReport) text() string {
 	return fmt.Sprintf("Revived %d, reverted %d, deleted %d and skipped %d.\n", r.Revived, r.Reverted, r.Deleted, r.Skipped)
 }
 
-func (c *restoreCommand) printPlan(s session, selected *objects.Selection, plan *restore.Plan) error {
+// goal has two ways to say what a restore is after.
+type goal struct{ doing, from string }
+
+func describeGoal(request restore.Request, file string, backup *transfer.Backup) goal {
+	when := request.At.Timestamp().Time().Format(microseconds)
+	switch {
+	case backup != nil && !backup.Time().IsZero():
+		file += ", of " + backup.Time().Format(time.RFC3339)
+		fallthrough
+	case backup != nil:
+		return goal{"Going back to " + file, file}
+	case request.Choice == nil:
+		return goal{"Going back to " + when, when}
+	}
+	changes := fmt.Sprintf("the changes between %s and %s", when, request.Choice.Until.Timestamp().Time().Format(microseconds))
+	if managers := request.Choice.Managers; len(managers) > 0 {
+		changes += " by " + english.WordSeries(managers, "or")
+	}
+	return goal{"Undoing " + changes, changes}
+}
+
+func (c *restoreCommand) printPlan(s session, selected *objects.Selection, plan *restore.Plan, aim goal) error {
 	open := func(key string, value []byte) *stored.Object {
 		if value == nil {
 			return nil
@@ -68,12 +89,16 @@ func (c *restoreCommand) printPlan(s session, selected *objects.Selection, plan 
 	if err != nil {
 		return err
 	}
-	when := selected.At.Timestamp().Time().Format(microseconds)
 	if plan.Writes() == 0 {
-		s.PrintErrf("There is nothing to restore from %s.\n", when)
+		s.PrintErrf("There is nothing to restore from %s.\n", aim.from)
 	} else {
-		s.PrintErrf("Going back to %s: %d to revive, %d to revert and %d to delete.\n",
-			when, plan.Counts[rules.Revive], plan.Counts[rules.Revert], plan.Counts[rules.Delete])
+		s.PrintErrf("%s: %d to revive, %d to revert and %d to delete.\n", aim.doing, plan.Counts[rules.Revive], plan.Counts[rules.Revert], plan.Counts[rules.Delete])
+	}
+	if len(plan.Counts) == 0 && len(c.managers) == 0 {
+		s.PrintErrln("What a controller wrote is left, unless --manager names it. `spannerstore history --who` shows the managers.")
+	}
+	if plan.Unnamed > 0 {
+		s.PrintErrf("Left out: %s with no manager, as a deletion has none. Add --audit-log FILE, or choose by time with --until alone.\n", english.Plural(plan.Unnamed, "change", ""))
 	}
 	if plan.Noted > 0 {
 		s.PrintErrf("Read the notes under %d of the steps above.\n", plan.Noted)
@@ -85,17 +110,6 @@ func (c *restoreCommand) printPlan(s session, selected *objects.Selection, plan 
 		s.PrintErrf("Skipped: %s, each with its reason above. To override a reason, name the object and add --force.\n", countObjects(skipped))
 	}
 	return nil
-}
-
-// restoreCommandLine returns the start of a restore that goes back to a revision, on the cluster that cmd is working on.
-func restoreCommandLine(cmd *cobra.Command, at revision.Revision) string {
-	words := []string{"spannerstore restore --at", fmt.Sprint(int64(at))}
-	cmd.Flags().Visit(func(flag *pflag.Flag) {
-		if flag.Name == "prefix" || flag.Name == tenantFlag || flag.Name == encryptionFlag || cmd.InheritedFlags().Lookup(flag.Name) != nil {
-			words = append(words, "--"+flag.Name+"="+stored.ShellWord(flag.Value.String()))
-		}
-	})
-	return strings.Join(words, " ")
 }
 
 func countObjects(n int) string { return english.Plural(n, "object", "") }

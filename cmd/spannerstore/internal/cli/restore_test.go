@@ -104,7 +104,7 @@ func TestRestoreRefusesAnUnclearScope(t *testing.T) {
 		"say which configmaps to restore":     {"cm"},
 		"one cluster at a time":               {"--all", "--prefix", "/"},
 		"is not under /registry/":             {"/registry2/pods/"},
-		"--force is for one object":           {"-n", "default", "--force"},
+		"--force is for objects that":         {"-n", "default", "--force"},
 		"namespaces/shpo has not existed":     {"-n", "shpo"},
 		"namespaces/typo has not existed":     {"cm", "-n", "typo"},
 		"pods/wbe -n default has not existed": {"pods", "wbe"},

@@ -69,7 +69,7 @@ SPANNER_EMULATOR_HOST names.`,
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(newInit(g), newCheck(g), newStatus(g), newServe(g), newImport(g), newCutover(g), newExport(g), newDrop(g), newOpen(g), newTenant(g))
-	root.AddCommand(newLs(g), newGet(g), newWatch(g), newRm(g), newHistory(g), newRestore(g), newVersion())
+	root.AddCommand(newVerify(), newTop(g), newLs(g), newGet(g), newWatch(g), newRm(g), newHistory(g), newRestore(g), newVersion())
 	return root
 }
 

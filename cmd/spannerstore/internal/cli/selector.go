@@ -11,6 +11,7 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/objects"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
 const (
@@ -26,7 +27,10 @@ type selector struct {
 	namespace     string
 	allNamespaces bool
 	// from is how far back the command looks, if it does.
-	from                  *timeFlag
+	from *timeFlag
+	// file is what --from names, and takenAt its time once it is open, if it has one.
+	file                  string
+	takenAt               time.Time
 	withDiff, showSecrets bool
 	objectReader
 
@@ -57,7 +61,7 @@ func (s *selector) addShowSecrets(cmd *cobra.Command) {
 
 func (s *selector) addDiff(cmd *cobra.Command, usage string) {
 	cmd.Flags().BoolVar(&s.withDiff, "diff", false, usage)
-	cmd.Flags().StringVar(&s.encryptionFile, encryptionFlag, "", "the apiservers' `file` of this name, to read encrypted values with")
+	s.addEncryption(cmd)
 	s.addShowSecrets(cmd)
 }
 
@@ -66,6 +70,10 @@ type objectReader struct {
 	encryptionFile string
 	// keyring is nil until load, and without the file.
 	keyring *stored.Keyring
+}
+
+func (r *objectReader) addEncryption(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&r.encryptionFile, encryptionFlag, "", "the apiservers' `file` of this name, to read encrypted values with")
 }
 
 // load connects to any KMS plugins until ctx ends.
@@ -79,14 +87,22 @@ func (r *objectReader) load(ctx context.Context) (err error) {
 	return nil
 }
 
-// withSelection opens the database, and runs use on what the flags and args name.
+// withSelection opens the database or the file, and runs use on what the flags and args name.
 func (s *selector) withSelection(cmd *cobra.Command, args []string, use func(*objects.Selection) error) error {
-	return s.withEngine(cmd.Context(), func(database *engine.Engine) error {
-		selected, err := s.selectIn(cmd, database, args)
+	run := func(selected *objects.Selection, err error) error {
 		if err != nil {
 			return err
 		}
 		return use(selected)
+	}
+	if cmd.Flags().Changed(fromFlag) {
+		return withBackup(cmd, s.file, func(backup *transfer.Backup, _ progressDisplay) error {
+			s.takenAt = backup.Time()
+			return run(s.selectInFile(cmd, backup, args))
+		})
+	}
+	return s.withEngine(cmd.Context(), func(database *engine.Engine) error {
+		return adviseEarliest(cmd, args, run(s.selectIn(cmd, database, args)))
 	})
 }
 
@@ -95,12 +111,13 @@ func (s *selector) selectIn(cmd *cobra.Command, database *engine.Engine, args []
 	if err != nil {
 		return nil, err
 	}
-	if s.keyring != nil {
-		s.keyring.Keyspace = found.keyspace()
-	}
+	return s.selectAt(cmd, database, found, args)
+}
+
+func (s *selector) selectAt(cmd *cobra.Command, database *engine.Engine, found place, args []string) (_ *objects.Selection, err error) {
 	query := objects.Query{
 		Prefix: found.prefix.String(), Args: args, Namespace: s.namespace, AllNamespaces: s.allNamespaces,
-		From: s.from.locate, Keyring: s.keyring,
+		From: s.from.locate, Keyring: s.keyring.In(found.keyspace()),
 	}
 	if query.Key() != "" {
 		if query.Args[0], err = found.storedKey(query.Key()); err != nil {
@@ -128,13 +145,13 @@ func (s *selector) diff(before, after *stored.Object) string {
 
 // complete offers the resources that have objects now. The shell shows no errors, so it drops them.
 func (s *selector) complete(cmd *cobra.Command, args []string, typed string) (names []cobra.Completion, _ cobra.ShellCompDirective) {
-	if len(args) > 0 {
+	if len(args) > 0 || s.file == "-" {
 		return nil, cobra.ShellCompDirectiveNoFileComp
 	}
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	cmd.SetContext(ctx)
-	present := selector{globals: s.globals, prefix: s.prefix, from: &timeFlag{}, mayBeAbsent: true}
+	present := selector{globals: s.globals, prefix: s.prefix, file: s.file, from: &timeFlag{}, mayBeAbsent: true}
 	_ = present.withSelection(cmd, nil, func(selected *objects.Selection) error {
 		resources, err := selected.Resources(ctx)
 		for _, resource := range resources {

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"github.com/prometheus/common/model"
 	"github.com/spf13/cobra"
 
@@ -41,6 +42,7 @@ func (r statusReport) text() string {
 	}
 	var usage string
 	if r.Data != nil {
+		facts = append(facts, r.Data.activity()...)
 		facts = append(facts, "Revision:\t"+r.Data.Current.String(), "Floor:\t"+r.Data.Floor.String(),
 			fmt.Sprintf("Expiry backlog:\t%d", r.Data.ExpiryBacklog))
 		usage = r.Data.usageTable() + r.Data.clusterTable() + r.Data.droppedList()
@@ -50,6 +52,25 @@ func (r statusReport) text() string {
 		verdict = "Problem: " + strings.Join(r.Problems, "\nProblem: ")
 	}
 	return columns(facts...) + usage + "\n" + verdict + "\n"
+}
+
+func (d *dataStatus) activity() []string {
+	writes, undo, exported := "not known, as the change stream did not answer", "no history", "none noted"
+	ago := func(then time.Time) string {
+		return fmt.Sprintf("%s (%s)", then.Format(time.RFC3339), humanize.RelTime(then, d.Now, "ago", "ahead"))
+	}
+	if d.WritesPerSecond == nil {
+		undo = "not known"
+	} else {
+		writes = fmt.Sprintf("%.1f a second in the last %s; `spannerstore top` shows whose", *d.WritesPerSecond, status.RatePeriod)
+	}
+	if !d.UndoReachesBackTo.IsZero() {
+		undo = ago(d.UndoReachesBackTo)
+	}
+	if !d.LastExport.IsZero() {
+		exported = ago(d.LastExport)
+	}
+	return []string{"Writes:\t" + writes, "Undo reaches back to:\t" + undo, "Last complete export:\t" + exported}
 }
 
 func (d *dataStatus) usageTable() string {
@@ -108,8 +129,9 @@ func newStatus(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show the database's state, and what is wrong with it",
-		Long: `Show the schema version, the current revision, the compaction floor, the objects
-by resource, the clusters in the database and the expiry backlog. If something
+		Long: `Show the rate of writes, how far back undo reaches, and the age of the last
+complete export. Then the current revision, the compaction floor, the expiry
+backlog, the objects by resource and the clusters in the database. If something
 is wrong, it prints the fix and exits with 1.
 
 Spanner reads every object to add up the sizes, so do not use it as a probe.`,

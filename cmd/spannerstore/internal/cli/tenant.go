@@ -18,8 +18,9 @@ import (
 func newTenant(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "tenant",
-		Short: "Add, limit, suspend, list and clone the tenants of the etcd endpoint",
-		Long: `Add, limit, suspend, list and clone the tenants of "spannerstore serve --tenants".
+		Short: "Add, limit, suspend, remove, list and clone the tenants of the etcd endpoint",
+		Long: `Add, limit, suspend, remove, list and clone the tenants of
+"spannerstore serve --tenants".
 
 A tenant has the name in its client certificate. To look into one, import into it,
 export it or drop it, give those commands --tenant.`,
@@ -29,7 +30,7 @@ export it or drop it, give those commands --tenant.`,
 		// Without this, a mistyped subcommand would print the help and succeed.
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(newTenantAdd(g), newTenantSet(g), newTenantLs(g), newTenantClone(g))
+	cmd.AddCommand(newTenantAdd(g), newTenantSet(g), newTenantRm(g), newTenantLs(g), newTenantClone(g))
 	return cmd
 }
 

@@ -104,7 +104,7 @@ func TestTenantMovesInIsClonedAndMovesOut(t *testing.T) {
 
 	h.run("tenant", "add", "empty")
 	h.run("export", "--each-tenant", dir)
-	files, err := filepath.Glob(filepath.Join(dir, "*"))
+	files, err := filepath.Glob(filepath.Join(dir, "*.db"))
 	require.NoError(t, err)
 	require.Equal(t, []string{filepath.Join(dir, "blue.db"), filepath.Join(dir, "staging.db")}, files)
 	require.Equal(t, want, restoredFrom(t, files[1]))
@@ -255,7 +255,7 @@ func TestTenantSettingsAsPeopleTypeThem(t *testing.T) {
 		`"/blue" cannot name`:    {"tenant", "add", "/blue"},
 		`"" cannot name`:         {"drop", "--tenant", ""},
 		"there is no tenant red": {"drop", "--tenant", "red"},
-		`unknown command "rm"`:   {"tenant", "rm", "blue"},
+		`unknown command "lose"`: {"tenant", "lose", "blue"},
 	} {
 		o.fails(message, args...)
 	}

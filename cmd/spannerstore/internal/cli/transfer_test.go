@@ -97,7 +97,7 @@ func TestExportPipesIntoImport(t *testing.T) {
 	require.True(t, strings.HasPrefix(string(content), gzipSignature))
 
 	require.Empty(t, o.fails("no whole snapshot was written", "export", "-", "--prefix", "/typo"))
-	o.fails("cannot import standard input: it is empty", "import", "-")
+	o.fails("cannot read standard input: it is empty", "import", "-")
 	o.fails("| gcloud storage cp - URL", "export", "gs://backups/cluster.db")
 	o.fails("gcloud storage cat URL |", "import", "gs://backups/cluster.db")
 }

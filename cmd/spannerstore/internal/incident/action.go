@@ -2,10 +2,8 @@ package incident
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize/english"
 
@@ -18,28 +16,31 @@ const fewObjects = 3
 
 // Action is one thing that a person or a tool did.
 type Action struct {
-	// First is the revision of its first change.
-	First  revision.Revision
-	Author Author
+	// Number counts from 1.
+	Number int
+	// First and Last are the revisions of its author's first and last change.
+	First, Last revision.Revision
+	Author      Author
 
-	objects map[stored.Location]*effect
-	// direct has the objects that its author wrote, in order. last is the time of the latest such write.
+	// selected means that it has reached an object that the user asked about.
+	selected bool
+	objects  map[stored.Location]*effect
+	// direct has the objects that its author wrote, in order.
 	direct []stored.Location
-	last   time.Time
 
 	// release is set for a run of Helm. recorded is the number of the Helm revision that the run added, if any.
 	release  stored.Release
 	recorded int
 	// waiting means that Helm has yet to mark that revision as done.
 	waiting bool
+	// superseded means that Helm has run on the release again.
+	superseded bool
 }
 
 // effect is the sum of an action's changes to one object.
 type effect struct {
 	verb   Verb
 	direct bool
-	// replaceable means that Kubernetes made the object, and would again.
-	replaceable bool
 }
 
 // remade is the effect of a deletion and then a creation.
@@ -49,7 +50,7 @@ func (a *Action) apply(c Change) *effect {
 	e, known := a.objects[c.Location]
 	switch {
 	case !known:
-		e = &effect{verb: c.Verb(), replaceable: c.object().MadeByCluster()}
+		e = &effect{verb: c.Verb()}
 		a.objects[c.Location] = e
 	case e.verb == Deleted && c.Verb() == Created:
 		e.verb = remade
@@ -64,7 +65,7 @@ func (a *Action) addDirect(c Change, author Author) {
 		e.direct = true
 		a.direct = append(a.direct, c.Location)
 	}
-	a.last = c.time()
+	a.Last = c.Revision
 	if a.Author.User == "" && author.User != "" {
 		a.Author = author
 	}
@@ -82,7 +83,7 @@ func (a *Action) continuedBy(c Change) bool {
 	if a == nil {
 		return false
 	}
-	pause := c.time().Sub(a.last)
+	pause := c.Revision.Timestamp().Sub(a.Last.Timestamp())
 	if isHelmRecord(c.Location) && c.Verb() == Created {
 		return a.recorded == 0 && pause < commandPause
 	}
@@ -173,54 +174,24 @@ func nameOf(at stored.Location) string {
 	return at.String()
 }
 
-// Undo returns the command lines that take the action back. restore gives the start of one that goes back to a revision.
-func (a *Action) Undo(restore func(at revision.Revision) string) (commands []string) {
-	if a.recorded > 1 {
-		// A restore would have to prune Helm's record, and with it all else that is newer in the namespace.
-		return []string{a.release.Rollback(a.recorded - 1)}
-	}
-	if a.recorded == 1 && !a.did(Changed) && !a.did(Deleted) {
-		return []string{fmt.Sprintf("helm uninstall %s -n %s", stored.ShellWord(a.release.Name), stored.ShellWord(a.release.Namespace))}
-	}
-	scopes := a.scopes()
-	for _, scope := range slices.Sorted(maps.Keys(scopes)) {
-		commands = append(commands, restore(a.First-1)+" "+scope+scopes[scope])
-	}
-	return commands
+// Objects returns those that its author wrote, in order.
+func (a *Action) Objects() []stored.Location { return a.direct }
+
+// Created reports whether its author created an object, other than in place of one that it had deleted.
+func (a *Action) Created() bool {
+	return slices.ContainsFunc(a.direct, func(at stored.Location) bool { return a.objects[at].verb == Created })
 }
 
-// scopes returns the arguments of a few restores, such as "-n shop", each with the flag that it needs.
-// They cover as little as they can, and leave out what Kubernetes makes again by itself.
-func (a *Action) scopes() map[string]string {
-	var needed []stored.Location
-	for at, e := range a.objects {
-		if e.direct || e.verb == Deleted && !e.replaceable {
-			needed = append(needed, at)
-		}
+// HelmUndo returns the command with which Helm takes back an installation or an upgrade, or "" for any other action.
+// A restore would leave Helm's records in disagreement. The command is exact only if the action is the release's latest.
+func (a *Action) HelmUndo() (command string, latest bool) {
+	switch {
+	case a.recorded > 1:
+		command = a.release.Rollback(a.recorded - 1)
+	case a.recorded == 1 && !a.did(Changed) && !a.did(Deleted):
+		command = fmt.Sprintf("helm uninstall %s -n %s", stored.ShellWord(a.release.Name), stored.ShellWord(a.release.Namespace))
 	}
-	scopes := map[string]string{}
-	for _, at := range needed {
-		scope, verb := at.Arguments(), a.objects[at].verb
-		_, withNamespace := a.objects[stored.Location{Resource: stored.Namespaces, Name: at.Namespace}]
-		_, withDefinition := a.objects[stored.Location{Resource: stored.CustomResourceDefinitions, Name: at.Resource.Name}]
-		switch {
-		case at.Resource == stored.Namespaces && verb != Changed:
-			scope = "-n " + stored.ShellWord(at.Name)
-		case withDefinition, len(needed) > fewObjects && at.Namespace == "" && at.Resource != stored.Volumes:
-			scope = stored.ShellWord(at.Resource.Name) + " -A"
-		case withNamespace, len(needed) > fewObjects && at.Namespace != "":
-			scope = "-n " + stored.ShellWord(at.Namespace)
-		}
-		switch {
-		case verb == Created:
-			scopes[scope] = " --prune"
-		case verb == remade && scope == at.Arguments():
-			scopes[scope] = " --force"
-		default:
-			scopes[scope] += ""
-		}
-	}
-	return scopes
+	return command, !a.superseded
 }
 
 // isHelmRecord reports whether Helm keeps a revision of a release at a location.

@@ -1,33 +1,26 @@
 package incident
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
-	"compress/gzip"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
-	"math"
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/dustin/go-humanize/english"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
 
-// auditSkew allows for the difference between an apiserver's clock and Spanner's.
-const auditSkew = 2 * time.Second
+const (
+	// auditSkew allows for the difference between an apiserver's clock and Spanner's.
+	auditSkew = 2 * time.Second
+	// longestRequest is the apiserver's default timeout.
+	longestRequest = time.Minute
+)
 
 // AuditLog is the successful writes in apiservers' audit logs.
 type AuditLog struct {
@@ -35,6 +28,8 @@ type AuditLog struct {
 	first, last time.Time
 	since       time.Time
 	requests    map[target][]request
+	// sorted means that each target's requests are in the order in which they ended.
+	sorted bool
 }
 
 // target has no name for a whole collection, or for an object whose name was generated.
@@ -63,75 +58,26 @@ func NewAuditLog(since time.Time) *AuditLog {
 	return &AuditLog{since: since, requests: map[target][]request{}}
 }
 
-// ReadFiles adds the files that match some patterns. It writes to notes which lines it left out
-// and what period the rest cover, since a missing user looks the same whatever the cause.
-func (l *AuditLog) ReadFiles(patterns []string, notes io.Writer) error {
-	for _, pattern := range patterns {
-		paths, _ := filepath.Glob(pattern) // What is no pattern, or matches nothing, is taken for a name.
-		if len(paths) == 0 {
-			paths = []string{pattern}
-		}
-		for _, path := range paths {
-			damaged, err := l.readFile(path)
-			if err != nil {
-				return fmt.Errorf("cannot read the audit log %s: %w", stored.Printable(path), err)
-			}
-			if damaged > 0 {
-				fmt.Fprintf(notes, "Left out of %s: %s, cut off or not an audit event.\n", stored.Printable(path), english.Plural(damaged, "line", ""))
-			}
-		}
+// addJSON reports whether text was an event, or an entry of Cloud Logging that has one.
+func (l *AuditLog) addJSON(text []byte) bool {
+	var line struct {
+		auditEvent
+		cloudEntry
 	}
-	if l.last.Before(l.since) {
-		fmt.Fprintln(notes, "The audit log has no event in this period. Give the files of every apiserver, rotated ones too.")
-	} else {
-		fmt.Fprintf(notes, "The audit log covers %s to %s.\n", l.first.UTC().Format(time.RFC3339), l.last.UTC().Format(time.RFC3339))
+	if json.Unmarshal(text, &line) != nil {
+		return false
 	}
-	return nil
-}
-
-func (l *AuditLog) readFile(path string) (damaged int, err error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return 0, err
+	event := line.auditEvent
+	switch {
+	case line.JSONPayload != nil:
+		event = *line.JSONPayload
+	case line.ProtoPayload != nil:
+		event = line.asEvent()
+	case line.TextPayload != "":
+		return l.addJSON([]byte(line.TextPayload))
 	}
-	defer file.Close()
-	return l.Read(file)
-}
-
-// Read adds a file with one JSON event a line, which may be gzipped. It counts the
-// lines that are something else, such as the last of a file that was cut off.
-func (l *AuditLog) Read(file io.Reader) (damaged int, err error) {
-	buffered := bufio.NewReader(file)
-	file = buffered
-	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" { // The error comes again below.
-		if file, err = gzip.NewReader(buffered); err != nil {
-			return 0, err
-		}
-	}
-	lines := bufio.NewScanner(transform.NewReader(file, unicode.BOMOverride(transform.Nop)))
-	lines.Buffer(nil, math.MaxInt)
-	whole := 0
-	for lines.Scan() {
-		var event auditEvent
-		switch {
-		case len(bytes.TrimSpace(lines.Bytes())) == 0:
-		case json.Unmarshal(lines.Bytes(), &event) != nil, event.Stage == "" && event.Items == nil:
-			damaged++
-		default:
-			whole++
-			l.add(event)
-		}
-	}
-	switch err := lines.Err(); {
-	case errors.Is(err, io.ErrUnexpectedEOF):
-		damaged = max(damaged, 1)
-	case err != nil:
-		return damaged, err
-	}
-	if whole == 0 && damaged > 0 {
-		return damaged, errors.New("no line of it is an audit event; give a file that kube-apiserver wrote with --audit-log-format=json")
-	}
-	return damaged, nil
+	l.add(event)
+	return event.Stage != "" || event.Items != nil
 }
 
 func (l *AuditLog) add(event auditEvent) {
@@ -171,6 +117,7 @@ func (l *AuditLog) add(event auditEvent) {
 		at.namespace = ""
 	}
 	l.requests[at] = append(l.requests[at], r)
+	l.sorted = false
 }
 
 func (e auditEvent) wrote() bool {
@@ -191,7 +138,7 @@ func (l *AuditLog) find(c Change, known Author) (request, bool) {
 	distance := func(r request) time.Duration { return max(r.began.Sub(c.time()), c.time().Sub(r.ended), 0) }
 	var candidates []request
 	for _, name := range []string{c.Name, ""} {
-		for _, r := range l.requests[target{plural, c.Namespace, name}] {
+		for _, r := range l.around(target{plural, c.Namespace, name}, c.time()) {
 			if (group == "" || group == r.group) && distance(r) <= auditSkew && r.canMake(c, known) {
 				candidates = append(candidates, r)
 			}
@@ -201,6 +148,21 @@ func (l *AuditLog) find(c Change, known Author) (request, bool) {
 		return request{}, false
 	}
 	return slices.MinFunc(candidates, func(a, b request) int { return cmp.Compare(distance(a), distance(b)) }), true
+}
+
+// around returns the requests that can have been running at a time.
+func (l *AuditLog) around(at target, instant time.Time) []request {
+	if !l.sorted {
+		for _, requests := range l.requests {
+			slices.SortStableFunc(requests, func(a, b request) int { return a.ended.Compare(b.ended) })
+		}
+		l.sorted = true
+	}
+	place := func(end time.Time) int {
+		found, _ := slices.BinarySearchFunc(l.requests[at], end, func(r request, end time.Time) int { return r.ended.Compare(end) })
+		return found
+	}
+	return l.requests[at][place(instant.Add(-auditSkew)):place(instant.Add(longestRequest+auditSkew))]
 }
 
 func (r request) canMake(c Change, known Author) bool {

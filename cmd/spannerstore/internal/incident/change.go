@@ -3,16 +3,21 @@
 package incident
 
 import (
+	"context"
 	"maps"
 	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/history"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // Change is one key's change.
@@ -21,6 +26,29 @@ type Change struct {
 	Revision revision.Revision
 	// Before and After are nil where the key is absent. A change made with SQL has neither.
 	Before, After *stored.Object
+}
+
+// Opener decodes the changes of one cluster.
+type Opener struct {
+	Prefix string
+	// Keyring may be nil.
+	Keyring *stored.Keyring
+}
+
+func (o Opener) locate(key string) stored.Location {
+	return stored.Locate(strings.TrimPrefix(key, o.Prefix))
+}
+
+// Open returns a change with its objects.
+func (o Opener) Open(ctx context.Context, raw history.Change) Change {
+	c := Change{Location: o.locate(raw.Key), Revision: raw.Revision}
+	if !raw.External && raw.Kind != table.Created {
+		c.Before = o.Keyring.Open(ctx, c.Resource, raw.Key, raw.Previous)
+	}
+	if !raw.External && raw.Kind != table.Deleted {
+		c.After = o.Keyring.Open(ctx, c.Resource, raw.Key, raw.Value)
+	}
+	return c
 }
 
 // Verb is what a change did, as a person would say it.
@@ -66,6 +94,18 @@ func (c Change) object() *stored.Object {
 	return c.Before
 }
 
+// ShowsReconfiguration reports whether an apiserver has started, or a value has moved to another encryption key.
+func (c Change) ShowsReconfiguration() bool {
+	switch {
+	case c.After == nil:
+		return false
+	case kubekeys.IsApiserverIdentity(c.Key()):
+		return c.After.Encrypted() || c.After.Text("spec", "holderIdentity") != c.Before.Text("spec", "holderIdentity")
+	default:
+		return c.Before != nil && c.After.Key != c.Before.Key
+	}
+}
+
 // Author is who made a change, as far as the data says.
 type Author struct {
 	// Manager is the field manager, or else the client that the audit log names.
@@ -88,6 +128,11 @@ func (a Author) String() string {
 }
 
 func (a Author) isCluster() bool { return a.status || stored.IsComponent(a.Manager) }
+
+// IsOneOf reports whether a field manager has one of some names. "kubectl" includes "kubectl-patch" and the like.
+func IsOneOf(manager string, names []string) bool {
+	return manager != "" && slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(normalize(manager)+"-", normalize(name)+"-") })
+}
 
 // AuthorOf returns who made a change. The log may be nil.
 func AuthorOf(c Change, log *AuditLog) Author {
@@ -140,7 +185,7 @@ func (c Change) earlier(entry metav1.ManagedFieldsEntry) *metav1.ManagedFieldsEn
 // managerOf returns the entry of managedFields that a change made or renewed. A deletion
 // leaves none, and neither does a manager that only removes fields of others.
 func managerOf(c Change) metav1.ManagedFieldsEntry {
-	if c.After == nil {
+	if c.After == nil || c.After.Terminating() && !c.Before.Terminating() {
 		return metav1.ManagedFieldsEntry{}
 	}
 	var unrenewed []metav1.ManagedFieldsEntry
@@ -156,8 +201,12 @@ func managerOf(c Change) metav1.ManagedFieldsEntry {
 		}
 	}
 	// An entry's time has only seconds, so a second write within one does not renew it. An entry for /scale has no time.
+	if unrenewed == nil {
+		return metav1.ManagedFieldsEntry{}
+	}
+	set := slices.DeleteFunc(stored.Differences(c.Before, c.After), func(d stored.Difference) bool { return d.After == nil && !d.IsItem() })
 	for _, entry := range unrenewed {
-		if setsADifference(stored.FieldsOf(entry), c.Before.Fields(), c.After.Fields()) {
+		if hasAny(stored.FieldsOf(entry), set) {
 			return entry
 		}
 	}
@@ -171,7 +220,7 @@ func (c Change) keepsWhatPeopleSet() bool {
 	// Scaling to zero leaves no manager either.
 	scaled := !reflect.DeepEqual(fieldOf(c.Before, "spec", "replicas"), fieldOf(c.After, "spec", "replicas"))
 	return tracked && !scaled && maps.Equal(c.Before.Meta().Labels, c.After.Meta().Labels) &&
-		!setsADifference(stored.FieldsOf(people...), c.After.Fields(), c.Before.Fields())
+		!hasAny(stored.FieldsOf(people...), stored.Differences(c.Before, c.After))
 }
 
 func fieldOf(object *stored.Object, path ...string) any {
@@ -179,18 +228,6 @@ func fieldOf(object *stored.Object, path ...string) any {
 	return field
 }
 
-// setsADifference reports whether a field in set differs between two objects. It takes a list whole.
-func setsADifference(set stored.FieldSet, before, after map[string]any) bool {
-	for name, field := range after {
-		below := set.Field(name)
-		if below == nil || reflect.DeepEqual(before[name], field) {
-			continue
-		}
-		now, isMap := field.(map[string]any)
-		then, _ := before[name].(map[string]any)
-		if !isMap || setsADifference(below, then, now) {
-			return true
-		}
-	}
-	return false
+func hasAny(set stored.FieldSet, differences []stored.Difference) bool {
+	return slices.ContainsFunc(differences, func(d stored.Difference) bool { return set.Has(d.Path) })
 }

@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
 const (
@@ -27,8 +28,10 @@ const (
 type Summary struct {
 	// Actions are in the order in which they began.
 	Actions []*Action
-	// Routine counts the changes that follow from no action: Events, Leases, statuses and the like.
+	// Routine counts the selected changes that follow from no action: Events, Leases, statuses and the like.
 	Routine int
+	// Selects picks the changes that the user asked about. The others serve to explain them.
+	Selects func(Change) bool
 
 	// latest has the last action of each series.
 	latest map[series]*Action
@@ -49,48 +52,78 @@ type subject struct {
 	at  stored.Location
 }
 
+// Cause is a change that a person or a tool made.
+type Cause struct {
+	Key      string
+	Revision revision.Revision
+	Verb     Verb
+	Manager  string
+	// Action is the number of the action that it is a part of.
+	Action int
+}
+
+func causeIn(c Change, author Author, action int) Cause {
+	return Cause{c.Key(), c.Revision, c.Verb(), author.Manager, action}
+}
+
+// origin is what a change follows from. It is zero if the cluster acted by itself.
+type origin struct {
+	action *Action
+	cause  Cause
+}
+
 // trace is an object's last change.
 type trace struct {
-	// action is nil if the cluster acted by itself.
-	action  *Action
+	origin
 	deleted bool
 	time    time.Time
 }
 
 // NewSummary returns an empty summary.
 func NewSummary() *Summary {
-	return &Summary{latest: map[series]*Action{}, traces: map[subject]trace{}}
+	return &Summary{Selects: func(Change) bool { return true }, latest: map[series]*Action{}, traces: map[subject]trace{}}
 }
 
-// Add takes the next change.
-func (s *Summary) Add(c Change, author Author) {
-	if c.Resource.IsBookkeeping() && c.Verb() != Edited {
-		s.Routine++
-		return
+// Add takes the next change, and returns its cause. That is the change itself if a person or a tool made it, and zero if it is routine.
+func (s *Summary) Add(c Change, author Author) Cause {
+	var from origin
+	if !c.Resource.IsBookkeeping() || c.Verb() == Edited {
+		from = s.fold(c, author)
+		s.remember(c, author, from)
 	}
-	action, follows := s.causeOf(c, author)
 	switch {
-	case !follows:
-		action = s.actionOf(c, author)
-		action.addDirect(c, author)
-	case action != nil:
-		action.apply(c)
-	default:
+	case !s.Selects(c):
+	case from.action == nil:
 		s.Routine++
+	default:
+		from.action.selected = true
 	}
-	s.remember(c, author, action)
+	return from.cause
 }
 
-func (s *Summary) remember(c Change, author Author, action *Action) {
+func (s *Summary) fold(c Change, author Author) origin {
+	from, follows := s.originOf(c, author)
+	if !follows {
+		action := s.actionOf(c, author)
+		action.addDirect(c, author)
+		return origin{action, causeIn(c, author, action.Number)}
+	}
+	if from.action != nil {
+		from.action.apply(c)
+	}
+	return from
+}
+
+func (s *Summary) remember(c Change, author Author, from origin) {
 	at := subject{at: c.Location}
 	if c.Verb() == Created {
 		delete(s.traces, at)
 	}
 	// A routine change is kept only to explain later deletions, and these cause none.
-	if action == nil && (author.status || c.Verb() == Created || c.Resource == stored.Pods) {
+	if from.action == nil && (author.status || c.Verb() == Created || c.Resource == stored.Pods) {
 		return
 	}
-	mark := trace{action, c.Verb() == Deleted, c.time()}
+	mark := trace{from, c.Verb() == Deleted, c.time()}
 	if author.status {
 		mark.time = s.traces[at].time
 	}
@@ -100,21 +133,21 @@ func (s *Summary) remember(c Change, author Author, action *Action) {
 	}
 }
 
-// causeOf reports whether a change follows from something else, and returns the action if that was one.
-func (s *Summary) causeOf(c Change, author Author) (*Action, bool) {
+// originOf reports whether a change follows from something else.
+func (s *Summary) originOf(c Change, author Author) (origin, bool) {
 	if c.Verb() == Edited {
-		return nil, false
+		return origin{}, false
 	}
 	self := s.traces[subject{at: c.Location}]
 	if c.Verb() == Deleted && c.Before.Terminating() {
-		return self.action, true
+		return self.origin, true
 	}
 	var recent *trace
 	for _, parent := range parentsOf(c) {
 		switch mark, found := s.traces[parent]; {
 		case !found:
 		case mark.deleted && c.Verb() == Deleted:
-			return mark.action, true
+			return mark.origin, true
 		case parent.at.Resource.ContainsObjects() && !mark.deleted && c.Verb() != Created:
 			// A change to a namespace or a definition does not change the objects that are in it.
 		case c.time().Sub(mark.time) < reactionTime && (recent == nil || mark.time.After(recent.time)):
@@ -122,15 +155,15 @@ func (s *Summary) causeOf(c Change, author Author) (*Action, bool) {
 		}
 	}
 	if !byController(c, author, recent) {
-		return nil, false
+		return origin{}, false
 	}
 	if self.action != nil && c.time().Sub(self.time) < reactionTime && (recent == nil || recent.time.Before(self.time)) {
-		return self.action, true
+		return self.origin, true
 	}
 	if recent == nil {
-		return nil, true
+		return origin{}, true
 	}
-	return recent.action, true
+	return recent.origin, true
 }
 
 // byController tells a controller's work from a person's. recent is what has just happened to a parent, if anything.
@@ -138,13 +171,13 @@ func byController(c Change, author Author, recent *trace) bool {
 	object := c.object()
 	controller := metav1.GetControllerOfNoCopy(object.Meta())
 	switch {
-	case author.isCluster():
+	case author.isCluster(), author.Manager != "" && object.IsManagedByItsController(author.Manager):
 		return true
 	case author.User != "" || author.Manager != "":
-		// Any other controller is known by acting on its own objects, after their owner has changed.
+		// Any other controller is known by acting on an object just after its owner has changed.
 		return controller != nil && recent != nil && !strings.HasPrefix(author.Manager, "kubectl")
 	case c.Verb() == Created:
-		return object.MadeByCluster()
+		return object.MadeByController()
 	case c.Verb() == Changed:
 		// The removal of a field and the scheduler's binding leave no manager.
 		return c.keepsWhatPeopleSet() || c.Resource == stored.Pods && c.Before.Text("spec", "nodeName") != object.Text("spec", "nodeName")
@@ -189,8 +222,11 @@ func (s *Summary) actionOf(c Change, author Author) *Action {
 	}
 	action := s.latest[key]
 	if !action.continuedBy(c) || c.Resource.ContainsObjects() && c.Verb() == Deleted && key.release.Name == "" {
-		action = &Action{First: c.Revision, Author: author, release: key.release, objects: map[stored.Location]*effect{}}
+		action = &Action{Number: len(s.Actions) + 1, First: c.Revision, Author: author, release: key.release, objects: map[stored.Location]*effect{}}
 		s.Actions = append(s.Actions, action)
+		if earlier := s.latest[key]; earlier != nil && key.release.Name != "" {
+			earlier.superseded = true
+		}
 		s.latest[key] = action
 	}
 	return action

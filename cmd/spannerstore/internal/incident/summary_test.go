@@ -2,7 +2,6 @@ package incident
 
 import (
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -57,8 +56,11 @@ func (s *story) begin() {
 
 func (s *story) lines() (lines []string) {
 	for _, action := range s.Actions {
-		undo := action.Undo(func(at revision.Revision) string { return fmt.Sprint("restore", int64(at-action.First)) })
-		lines = append(lines, fmt.Sprintf("%s | %s | %s", action, action.Author, strings.Join(undo, "; ")))
+		line := fmt.Sprintf("%s | %s", action, action.Author)
+		if command, latest := action.HelmUndo(); command != "" {
+			line += fmt.Sprintf(" | %s, latest: %t", command, latest)
+		}
+		lines = append(lines, line)
 	}
 	return lines
 }
@@ -90,12 +92,12 @@ func TestConsequencesAreFoldedUnderTheirAction(t *testing.T) {
 		time.Sleep(time.Hour)
 		s.delete("configmaps/shop/ca", "events/shop/web", "namespaces/shop")
 		require.Equal(t, []string{
-			"namespace shop created (then 1 created) | kubectl-create | restore-1 -n shop --prune",
-			"deployments/web created in shop (then 2 created) | kubectl-create | restore-1 deployments/web -n shop --prune",
-			"deployments/web changed in shop (then 1 created, 1 changed) | kubectl-patch | restore-1 deployments/web -n shop",
-			"pods/second deleted in shop |  | restore-1 pods/second -n shop",
-			"deployments/web deleted in shop, and 2 objects with it |  | restore-1 deployments/web -n shop",
-			"namespace shop deleted, and 1 object with it |  | restore-1 -n shop",
+			"namespace shop created (then 1 created) | kubectl-create",
+			"deployments/web created in shop (then 2 created) | kubectl-create",
+			"deployments/web changed in shop (then 1 created, 1 changed) | kubectl-patch",
+			"pods/second deleted in shop | ",
+			"deployments/web deleted in shop, and 2 objects with it | ",
+			"namespace shop deleted, and 1 object with it | ",
 		}, s.lines())
 		require.Equal(t, 2, s.Routine)
 	})
@@ -132,9 +134,9 @@ func TestOneCommandIsOneAction(t *testing.T) {
 		s.delete(keys[:2]...)
 		s.write("configmaps/other/by-hand", nil)
 		require.Equal(t, []string{
-			"configmaps/0, configmaps/1 and 3 more created in shop | argocd | restore-1 -n shop --prune",
-			"configmaps/0 and configmaps/1 deleted in shop |  | restore-1 configmaps/0 -n shop; restore-1 configmaps/1 -n shop",
-			"configmaps/by-hand edited with SQL in other |  | restore-1 configmaps/by-hand -n other",
+			"configmaps/0, configmaps/1 and 3 more created in shop | argocd",
+			"configmaps/0 and configmaps/1 deleted in shop | ",
+			"configmaps/by-hand edited with SQL in other | ",
 		}, s.lines())
 	})
 }
@@ -157,10 +159,9 @@ func TestARunOfHelmIsOneActionThoughItsRecordsAreEncrypted(t *testing.T) {
 		record(2)
 		s.delete("deployments/shop/web", "replicasets/shop/web", "pods/shop/web", first, second)
 		require.Equal(t, []string{
-			"release store in shop installed: deployments/web created (then 2 created) | helm | helm uninstall store -n shop",
-			"release store in shop moved to revision 2: deployments/web changed | helm | helm rollback store 1 -n shop",
-			"release store in shop uninstalled: deployments/web deleted, and 2 objects with it | helm | " +
-				"restore-1 deployments/web -n shop; restore-1 secrets/sh.helm.release.v1.store.v1 -n shop; restore-1 secrets/sh.helm.release.v1.store.v2 -n shop",
+			"release store in shop installed: deployments/web created (then 2 created) | helm | helm uninstall store -n shop, latest: false",
+			"release store in shop moved to revision 2: deployments/web changed | helm | helm rollback store 1 -n shop, latest: false",
+			"release store in shop uninstalled: deployments/web deleted, and 2 objects with it | helm",
 		}, s.lines())
 	})
 }
@@ -186,5 +187,31 @@ func TestTheManagerIsWhoeverSetWhatChanged(t *testing.T) {
 			author := s.write("deployments/shop/web", object("apps/v1 Deployment", "web", "2").Set(fmt.Sprintf(scaled, replicas)).Stored())
 			require.Equal(t, "kubectl", author.Manager)
 		}
+	})
+}
+
+func TestDeletingAYoungDefinitionIsAnAction(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		const key = "apiextensions.k8s.io/customresourcedefinitions/widgets.example.com"
+		definition := s.put(key, object("apiextensions.k8s.io/v1 CustomResourceDefinition", "widgets.example.com", "1").By("kubectl-create", `{spec: {scope: Cluster}}`))
+		definition = s.put(key, definition.By("kube-apiserver", `{status: {conditions: [{type: Established}]}}`))
+		s.put("example.com/widgets/one", object("example.com/v1 Widget", "one", "2").By("maker", `{size: 1}`))
+		time.Sleep(12 * time.Second)
+		s.put(key, definition.Terminating().Set(`{status: {conditions: [{type: Established}, {type: Terminating}]}}`))
+		s.delete("example.com/widgets/one", key)
+		require.Equal(t, "crd/widgets.example.com deleted, and 1 object with it | ", s.lines()[2])
+	})
+}
+
+func TestWhatAnOperatorWritesToItsOwnObjectsIsRoutine(t *testing.T) {
+	tell(t, func(t *testing.T, s *story) {
+		owned := object("v1 ConfigMap", "owned", "2").OwnedBy("operator", object("example.com/v1 Widget", "one", "1"))
+		for i := range 5 {
+			owned = s.put("configmaps/shop/owned", owned.By("operator", fmt.Sprintf(`{data: {round: "%d"}}`, i)))
+			time.Sleep(time.Minute)
+		}
+		s.put("configmaps/shop/owned", owned.By("k9s", `{data: {mine: "yes"}}`))
+		require.Equal(t, []string{"configmaps/owned changed in shop | k9s"}, s.lines())
+		require.Equal(t, 5, s.Routine)
 	})
 }

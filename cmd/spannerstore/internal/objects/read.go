@@ -16,10 +16,14 @@ var errEditedWithSQL = errors.New("its next change was made with SQL, so its val
 
 // state returns keys as they are at the query's time. The caller closes it.
 func (s *Selection) state(ctx context.Context) (*history.State, error) {
-	if s.From == nil {
+	switch {
+	case s.File != nil:
+		return history.StateOf(s.File, s.Contains), nil
+	case s.From == nil:
 		return s.Cluster.Current(s.Contains), nil
+	default:
+		return s.Cluster.StateAt(ctx, s.At, s.Contains)
 	}
-	return s.Cluster.StateAt(ctx, s.At, s.Contains)
 }
 
 // Rows visits the selected rows in key order. It tells leftOut of each whose value at the query's time is unknown.
@@ -66,6 +70,9 @@ func (s *Selection) Row(ctx context.Context) (*table.Row, error) {
 			return &row.Row, nil
 		}
 		tried = append(tried, stored.Printable(key))
+	}
+	if s.File != nil {
+		return nil, fmt.Errorf("the file has no object at %s; `spannerstore ls --from FILE` shows what it has", strings.Join(tried, " or "))
 	}
 	if s.From != nil {
 		return nil, fmt.Errorf("there was no object at %s then; `spannerstore history` shows when there was", strings.Join(tried, " or "))

@@ -35,6 +35,9 @@ func ResourcesUnder(ctx context.Context, prefix string, first func(context.Conte
 
 // Resources returns those that have objects at the query's time.
 func (s *Selection) Resources(ctx context.Context) ([]Resource, error) {
+	if s.File != nil {
+		return ResourcesUnder(ctx, s.Prefix, firstIn(s.File))
+	}
 	if s.From == nil {
 		return ResourcesUnder(ctx, s.Prefix, s.Cluster.Present.First)
 	}
@@ -53,23 +56,50 @@ func (s *Selection) Resources(ctx context.Context) ([]Resource, error) {
 	})
 }
 
-// Catalog returns the resources that the cluster has or may get.
+func firstIn(rows history.Table) func(context.Context, table.Range) (*table.Row, error) {
+	return func(ctx context.Context, keys table.Range) (*table.Row, error) {
+		for row, err := range rows.Rows(ctx, keys) {
+			return &row, err
+		}
+		return nil, nil
+	}
+}
+
+// Catalog returns the resources that the cluster or the file has, or may get.
 func (s *Selection) Catalog(ctx context.Context) (stored.Catalog, error) {
-	present, err := ResourcesUnder(ctx, s.Prefix, s.Cluster.Present.First)
-	if err != nil {
-		return nil, err
+	if s.catalog != nil {
+		return s.catalog, nil
 	}
 	catalog := stored.BuiltIn()
-	for _, resource := range present {
+	if s.File != nil {
+		if err := s.addResources(ctx, catalog, s.File, firstIn(s.File)); err != nil {
+			return nil, err
+		}
+	}
+	if s.Cluster != nil {
+		if err := s.addResources(ctx, catalog, s.Cluster.Present, s.Cluster.Present.First); err != nil {
+			return nil, err
+		}
+	}
+	s.catalog = catalog
+	return catalog, nil
+}
+
+func (s *Selection) addResources(ctx context.Context, catalog stored.Catalog, rows history.Table, first func(context.Context, table.Range) (*table.Row, error)) error {
+	found, err := ResourcesUnder(ctx, s.Prefix, first)
+	if err != nil {
+		return err
+	}
+	for _, resource := range found {
 		catalog.AddStored(resource.Resource, resource.Keys.Start[len(s.Prefix):])
 	}
-	for row, err := range s.Cluster.Present.Rows(ctx, s.definitions()) {
+	for row, err := range rows.Rows(ctx, s.definitions()) {
 		if err != nil {
-			return nil, err
+			return err
 		}
 		s.addDefinition(ctx, catalog, row.Key, row.Value)
 	}
-	return catalog, nil
+	return nil
 }
 
 // findResource tries the cheapest source first: a cluster's definitions can take hundreds

@@ -1,5 +1,5 @@
 // Package objects turns kubectl's way of naming objects into keys, and reads
-// them: as they are, as they were, or as they change.
+// them: as they are, as they were, as a file has them, or as they change.
 package objects
 
 import (
@@ -14,6 +14,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -33,6 +34,8 @@ type Query struct {
 	AllNamespaces bool
 	// From gives the revision to look back to, or is nil for the present.
 	From func(now time.Time) revision.Revision
+	// File, unless it is nil, is read in place of the past.
+	File history.Table
 	// Keyring may be nil.
 	Keyring *stored.Keyring
 }
@@ -48,6 +51,7 @@ func (q Query) Key() string {
 // Selection is the keys that a query means in one cluster.
 type Selection struct {
 	Query
+	// Cluster is nil if the command reads only a file.
 	Cluster *engine.Inspection
 	// At is the revision that From gave, if there is a From.
 	At revision.Revision
@@ -57,27 +61,35 @@ type Selection struct {
 	Start string
 	// One has the keys at which the object may be, if a single one is named.
 	One []string
+
+	// catalog is nil until it has been read.
+	catalog stored.Catalog
 }
 
 // Select takes a key that ends in a slash as all the keys under it, a resource without a namespace as
 // that of every namespace, and a namespace without a resource as the Namespace and all that is in it.
 func Select(ctx context.Context, cluster *engine.Inspection, query Query) (*Selection, error) {
-	s := &Selection{Query: query, Cluster: cluster, Start: cmp.Or(query.Key(), query.Prefix)}
+	s := &Selection{Query: query, Cluster: cluster}
 	if s.From != nil {
 		s.At = s.From(cluster.Now())
 	}
+	return s, s.resolve(ctx)
+}
+
+func (s *Selection) resolve(ctx context.Context) error {
+	s.Start = cmp.Or(s.Key(), s.Prefix)
 	switch key := s.Key(); {
 	case len(s.Args) == 0:
 	case key == "":
-		return s, s.selectResource(ctx)
+		return s.selectResource(ctx)
 	case len(s.Args) > 1:
-		return nil, errNotOneObject
+		return errNotOneObject
 	case s.Namespace != "":
-		return nil, errNamespaceUnused
+		return errNamespaceUnused
 	case !strings.HasSuffix(key, "/"):
 		s.One = []string{key}
 	}
-	return s, nil
+	return nil
 }
 
 func (s *Selection) selectResource(ctx context.Context) error {

@@ -92,7 +92,7 @@ func benchmarkUndo(b *testing.B, changes int) {
 		state, err := past.StateAt(ctx, request.At, request.Selects)
 		require.NoError(b, err)
 		defer state.Close()
-		for _, err := range state.Rows(ctx, request.Keys) {
+		for _, err := range state.Rows(ctx, request.Keys[0]) {
 			require.NoError(b, err)
 			seen++
 		}

@@ -28,46 +28,46 @@ func TestAStepRunsOnlyIfThoseThatItNeedsTookEffect(t *testing.T) {
 	const firstRecord, secondRecord = "secrets/shop/sh.helm.release.v1.web.v1", "secrets/shop/sh.helm.release.v1.web.v2"
 
 	// In each, what happens after the plan leaves no step that may run.
-	for name, story := range map[string]struct{ then, since, afterThePlan objects }{
+	for name, story := range map[string]struct{ then, since, afterThePlan keyValues }{
 		"an orphan's owner is made again": {
-			objects{deploymentKey: object("1"), settingsKey: owned}, objects{deploymentKey: "", settingsKey: free}, objects{deploymentKey: object("a")},
+			keyValues{deploymentKey: object("1"), settingsKey: owned}, keyValues{deploymentKey: "", settingsKey: free}, keyValues{deploymentKey: object("a")},
 		},
 		"an owner that needed no step is made again": {
-			objects{deploymentKey: object("1"), settingsKey: owned}, objects{settingsKey: free}, objects{deploymentKey: object("a")},
+			keyValues{deploymentKey: object("1"), settingsKey: owned}, keyValues{settingsKey: free}, keyValues{deploymentKey: object("a")},
 		},
 		"an owner that needed no step is deleted": {
-			objects{deploymentKey: object("1"), settingsKey: owned}, objects{settingsKey: free}, objects{deploymentKey: ""},
+			keyValues{deploymentKey: object("1"), settingsKey: owned}, keyValues{settingsKey: free}, keyValues{deploymentKey: ""},
 		},
 		"the owner of an owner is made again": {
-			objects{deploymentKey: object("1"), replicaSetKey: replicaSet, podKey: pod},
-			objects{deploymentKey: "", replicaSetKey: "", podKey: ""}, objects{deploymentKey: object("a")},
+			keyValues{deploymentKey: object("1"), replicaSetKey: replicaSet, podKey: pod},
+			keyValues{deploymentKey: "", replicaSetKey: "", podKey: ""}, keyValues{deploymentKey: object("a")},
 		},
 		"an object stays with its newer owner": {
-			objects{settingsKey: free}, objects{deploymentKey: object("1"), settingsKey: owned}, objects{settingsKey: object("8", ownedBy("Deployment", "1"), renamed)},
+			keyValues{settingsKey: free}, keyValues{deploymentKey: object("1"), settingsKey: owned}, keyValues{settingsKey: object("8", ownedBy("Deployment", "1"), renamed)},
 		},
 		"a newer owner stays": {
-			objects{"a/first": "any"}, objects{deploymentKey: object("1"), replicaSetKey: replicaSet, podKey: pod}, objects{deploymentKey: object("1", renamed)},
+			keyValues{"a/first": "any"}, keyValues{deploymentKey: object("1"), replicaSetKey: replicaSet, podKey: pod}, keyValues{deploymentKey: object("1", renamed)},
 		},
 		"an object of a newer definition stays": {
-			objects{"a/first": "any"}, objects{definition: object("6"), "example.com/widgets/shop/one": object("5")},
-			objects{"example.com/widgets/shop/one": object("5", renamed)},
+			keyValues{"a/first": "any"}, keyValues{definition: object("6"), "example.com/widgets/shop/one": object("5")},
+			keyValues{"example.com/widgets/shop/one": object("5", renamed)},
 		},
 		"an object of a newer namespace stays": {
-			objects{"a/first": "any"}, objects{namespaceKey: object("0"), settingsKey: free}, objects{settingsKey: object("8", renamed)},
+			keyValues{"a/first": "any"}, keyValues{namespaceKey: object("0"), settingsKey: free}, keyValues{settingsKey: object("8", renamed)},
 		},
 		"a newer namespace gets another object": {
-			objects{"a/first": "any"}, objects{namespaceKey: object("0"), settingsKey: free}, objects{deploymentKey: object("1")},
+			keyValues{"a/first": "any"}, keyValues{namespaceKey: object("0"), settingsKey: free}, keyValues{deploymentKey: object("1")},
 		},
 		"a newer Service keeps the address": {
-			objects{"services/specs/shop/old": service("1")}, objects{"services/specs/shop/old": "", "services/specs/shop/new": service("2")},
-			objects{"services/specs/shop/new": service("3")},
+			keyValues{"services/specs/shop/old": service("1")}, keyValues{"services/specs/shop/old": "", "services/specs/shop/new": service("2")},
+			keyValues{"services/specs/shop/new": service("3")},
 		},
 		"a claim's volume is made again": {
-			objects{"persistentvolumes/disk": volume("1"), "persistentvolumeclaims/shop/data": claim},
-			objects{"persistentvolumes/disk": "", "persistentvolumeclaims/shop/data": ""}, objects{"persistentvolumes/disk": volume("a")},
+			keyValues{"persistentvolumes/disk": volume("1"), "persistentvolumeclaims/shop/data": claim},
+			keyValues{"persistentvolumes/disk": "", "persistentvolumeclaims/shop/data": ""}, keyValues{"persistentvolumes/disk": volume("a")},
 		},
 		"Helm's earlier record stays superseded": {
-			objects{firstRecord: object("1")}, objects{firstRecord: object("1", renamed), secondRecord: object("2")}, objects{firstRecord: object("1", renamed, finished)},
+			keyValues{firstRecord: object("1")}, keyValues{firstRecord: object("1", renamed), secondRecord: object("2")}, keyValues{firstRecord: object("1", renamed, finished)},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -95,12 +95,12 @@ func TestAStepRunsOnlyIfThoseThatItNeedsTookEffect(t *testing.T) {
 
 func TestPruningSparesTheOwnersOfOlderObjects(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
-		before := c.write(objects{settingsKey: object("8")})
-		c.write(objects{deploymentKey: object("1"), replicaSetKey: object("2", ownedBy("Deployment", "1")), settingsKey: object("8", ownedBy("ReplicaSet", "2"))})
+		before := c.write(keyValues{settingsKey: object("8")})
+		c.write(keyValues{deploymentKey: object("1"), replicaSetKey: object("2", ownedBy("Deployment", "1")), settingsKey: object("8", ownedBy("ReplicaSet", "2"))})
 		for _, owner := range []string{deploymentKey, replicaSetKey} {
 			require.Contains(t, c.reasons(c.plan(under(owner, before).pruning()))[owner], "owns configmaps/settings -n shop, which is older")
 		}
 		require.Equal(t, Outcome{Reverted: 1, Deleted: 2}, c.restore(everything(before).pruning()))
-		require.Equal(t, objects{settingsKey: object("8")}, c.contents())
+		require.Equal(t, keyValues{settingsKey: object("8")}, c.contents())
 	})
 }

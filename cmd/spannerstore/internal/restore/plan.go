@@ -4,10 +4,10 @@
 package restore
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
-	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -15,9 +15,9 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spool"
-	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // The plan's temporary file has these kinds of entry. Each key starts with one of them.
@@ -26,51 +26,19 @@ const (
 	entryChanged = "changed "
 	// entryCreated is followed by a key, and has the value that it was created with.
 	entryCreated = "created "
+	// entryDeleted is followed by a key outside the scope whose deletion a Choice picks.
+	entryDeleted = "deleted "
 	// entryLast is followed by the kept part of a UID and a key, and has the value before a deletion began.
 	entryLast = "last "
 	// entryOwner is followed by the kept part of a UID that some object has named as its owner.
 	entryOwner = "owner "
+	// entryReversal is followed by a key that has a chosen change, and has its reversal.
+	entryReversal = "reversal "
+	// entrySelected is followed by a key that has a change which a Choice undoes.
+	entrySelected = "selected "
 	// entryStep is followed by a wave and a key, and has a Write. These entries sort last.
 	entryStep = "step "
 )
-
-// Request says what to restore.
-type Request struct {
-	// Prefix is the cluster's, and Catalog has its resources.
-	Prefix  string
-	Catalog stored.Catalog
-	At      revision.Revision
-	// Selects picks among Keys. It is called concurrently.
-	Keys    table.Range
-	Selects func(key string) bool
-	// Named means that the user named the resource. Only then are Events, Leases and the like restored.
-	Named bool
-	// MustExist has the keys at which the namespace or the object that the user named may be.
-	MustExist []string
-
-	// Prune deletes what did not exist then.
-	Prune bool
-	// KeepUIDs gives owners their old UIDs, for a garbage collector that will start afresh.
-	KeepUIDs bool
-	// Force overrides the rules' objections.
-	Force bool
-	// Keyring is nil without an encryption configuration.
-	Keyring *stored.Keyring
-	// Command is the restore's command line up to its scope, for advice.
-	Command string
-	// LookAgain returns the cluster as it is at the time of the call, for what may have changed since the plan.
-	LookAgain func(context.Context) (*engine.Inspection, error)
-}
-
-func (r *Request) locate(key string) stored.Location { return stored.Locate(key[len(r.Prefix):]) }
-
-func (r *Request) open(ctx context.Context, key string, value []byte) *stored.Object {
-	return r.Keyring.Open(ctx, r.locate(key).Resource, key, value)
-}
-
-func (r *Request) covers(key string) bool {
-	return r.Keys.Contains(key) && r.Selects(key) && (r.Named || !r.locate(key).Resource.IsBookkeeping())
-}
 
 // Step is one conditional write, or an object that is skipped.
 type Step struct {
@@ -103,6 +71,10 @@ type Plan struct {
 	Counts map[rules.Action]int
 	// Noted counts the steps that have notes.
 	Noted int
+	// Missing has the objects and the namespace that were named, and that have not existed at or since that time.
+	Missing []stored.Location
+	// Unnamed counts the changes that a Choice of managers leaves only because they do not say who made them.
+	Unnamed int
 
 	request Request
 	// madeAt is the revision of the present that the plan saw.
@@ -127,24 +99,39 @@ func NewPlan(ctx context.Context, past *engine.Inspection, request Request) (*Pl
 func (p *Plan) fill(ctx context.Context, past *engine.Inspection) (err error) {
 	s := &survey{Request: p.request, ctx: ctx, past: past, file: p.file, alsoRevived: sets.New[string]()}
 	s.now = past.Current(s.reads)
-	if s.then, err = past.StateAt(ctx, s.At, s.reads); err != nil {
-		return err
+	switch {
+	case s.Choice != nil:
+		if err := s.readJournal(); err != nil {
+			return err
+		}
+		if s.Choice.journal == nil {
+			defer s.journal.Close()
+		}
+		s.reverseChoice()
+	case s.File != nil:
+		s.then = history.StateOf(s.File, s.reads)
+	default:
+		if s.then, err = past.StateAt(ctx, s.At, s.reads); err != nil {
+			return err
+		}
+		defer s.then.Close()
 	}
-	defer s.then.Close()
 	if s.findChanges(); s.err != nil {
 		return s.err
 	}
-	judge := rules.NewJudge(s, rules.Options{Catalog: s.Catalog, Prune: s.Prune, KeepUIDs: s.KeepUIDs, Decrypts: s.Keyring != nil, Command: s.Command})
-	for entry := range p.file.From(entryChanged) {
-		key, changed := strings.CutPrefix(entry, entryChanged)
-		if !changed || s.err != nil {
-			break
-		}
+	p.Missing, p.Unnamed = s.missing, s.unnamed
+	judge := rules.NewJudge(s, rules.Options{
+		Catalog: s.Catalog, Prune: s.Prune, KeepUIDs: s.KeepUIDs, Decrypts: s.Keyring != nil, OtherCluster: s.OtherCluster, Command: s.Command,
+	})
+	for key := range s.keysOf(entryChanged) {
 		judge.Prepare(s.caseOf(key, s.pairAt(key)))
 	}
 	for key, rows := range s.covered {
 		c := s.caseOf(key, rows)
-		if verdict := judge.Decide(c); verdict.Action != rules.None && s.err == nil {
+		verdict := judge.Decide(c)
+		// Nobody has asked for the Pods that went with their owner, and Kubernetes makes them again.
+		unasked := verdict.Action == rules.Leave && !s.covers(key) && s.Choice != nil && cmp.Or(c.Past, c.Live).MadeByCluster()
+		if verdict.Action != rules.None && !unasked && s.err == nil {
 			s.fail(p.add(ctx, key, rows, c, verdict))
 		}
 	}

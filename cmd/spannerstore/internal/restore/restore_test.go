@@ -34,8 +34,8 @@ const (
 	ciphertext = "k8s:enc:aesgcm:v1:key:\x00\xff"
 )
 
-// objects has values by key, less the prefix. An empty value stands for a deletion.
-type objects map[string]string
+// keyValues has values by key, less the prefix. An empty value stands for a deletion.
+type keyValues map[string]string
 
 type cluster struct {
 	*fakespanner.Spanner
@@ -61,7 +61,7 @@ func simulate(t *testing.T, test func(t *testing.T, c cluster)) {
 }
 
 // write returns a revision that includes the changes and no later one.
-func (c cluster) write(changes objects) revision.Revision {
+func (c cluster) write(changes keyValues) revision.Revision {
 	var writes []table.Write
 	for _, key := range slices.Sorted(maps.Keys(changes)) {
 		writes = append(writes, table.Write{Key: prefix + key, Expect: table.AnyRevision, Delete: changes[key] == "", Value: []byte(changes[key])})
@@ -74,7 +74,7 @@ func (c cluster) write(changes objects) revision.Revision {
 }
 
 func (c cluster) delete(keys ...string) {
-	deletions := objects{}
+	deletions := keyValues{}
 	for _, key := range keys {
 		deletions[key] = ""
 	}
@@ -82,8 +82,8 @@ func (c cluster) delete(keys ...string) {
 }
 
 // contents replays the fake's own log.
-func (c cluster) contents() objects {
-	found := objects{}
+func (c cluster) contents() keyValues {
+	found := keyValues{}
 	for _, change := range c.Log() {
 		if key := change.Key[len(prefix):]; change.Kind == table.Deleted {
 			delete(found, key)
@@ -98,7 +98,7 @@ func everything(at revision.Revision) Request { return under("", at) }
 
 func under(start string, at revision.Revision) Request {
 	keys := table.Prefix(prefix + start)
-	return Request{Prefix: prefix, Catalog: stored.BuiltIn(), At: at, Keys: keys, Selects: keys.Contains, Named: start != ""}
+	return Request{Prefix: prefix, Catalog: stored.BuiltIn(), At: at, Keys: []table.Range{keys}, Selects: keys.Contains, Named: start != ""}
 }
 
 func (r Request) pruning() Request {
@@ -176,8 +176,8 @@ func (c cluster) metadata(key string) metav1.ObjectMeta {
 	return found.ObjectMeta
 }
 
-func shop() objects {
-	return objects{
+func shop() keyValues {
+	return keyValues{
 		"namespaces/shop":              object("0"),
 		"deployments/shop/web":         object("1"),
 		"replicasets/shop/web":         object("2", ownedBy("Deployment", "1")),
@@ -190,7 +190,7 @@ func shop() objects {
 }
 
 // bystander shows that the apiservers still have the key.
-var bystander = objects{"secrets/other/bystander": ciphertext}
+var bystander = keyValues{"secrets/other/bystander": ciphertext}
 
 func (c cluster) loseShop() (before revision.Revision) {
 	c.write(bystander)
@@ -216,9 +216,9 @@ func (c cluster) requireWholeShop() {
 func TestRewindingGivesAnyEarlierStateAndCanBeUndone(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
 		random := rand.New(rand.NewPCG(1, 2))
-		states := map[revision.Revision]objects{}
+		states := map[revision.Revision]keyValues{}
 		for round := range 6 {
-			changes := objects{}
+			changes := keyValues{}
 			for range 700 {
 				changes[fmt.Sprintf("values/n%d/%d", random.IntN(3), random.IntN(300))] = testkit.Pick(random, "", "a", "b", "c")
 			}
@@ -278,7 +278,7 @@ func TestAnInterruptedRestoreCanBeRunAgain(t *testing.T) {
 		stoppedAfter := map[int]bool{}
 		for patience := time.Millisecond; patience < 25*time.Millisecond; patience += 2 * time.Millisecond {
 			before := c.loseShop()
-			c.write(objects{definition: shop()[definition]})
+			c.write(keyValues{definition: shop()[definition]})
 			plan, batch := c.plan(everything(before)), c.batch()
 			ctx, cancel := context.WithTimeout(t.Context(), patience)
 			_, _ = plan.Apply(ctx, batch, nil) // The last rounds may finish.
@@ -294,21 +294,21 @@ func TestAnInterruptedRestoreCanBeRunAgain(t *testing.T) {
 
 func TestAnObjectThatChangesAfterThePlanIsSkipped(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
-		before := c.write(objects{"a/revived": "old", "a/reverted": "old", "a/gone": "old", "a/agreed": "old", "a/quiet": "old"})
-		c.write(objects{"a/revived": "", "a/reverted": "new", "a/gone": "new", "a/agreed": "new", "a/quiet": "new", "a/pruned": "new"})
+		before := c.write(keyValues{"a/revived": "old", "a/reverted": "old", "a/gone": "old", "a/agreed": "old", "a/quiet": "old"})
+		c.write(keyValues{"a/revived": "", "a/reverted": "new", "a/gone": "new", "a/agreed": "new", "a/quiet": "new", "a/pruned": "new"})
 		plan := c.plan(everything(before).pruning())
-		c.write(objects{"a/revived": "newer", "a/reverted": "newer", "a/gone": "", "a/agreed": "old", "a/pruned": "newer"})
+		c.write(keyValues{"a/revived": "newer", "a/reverted": "newer", "a/gone": "", "a/agreed": "old", "a/pruned": "newer"})
 		outcome, skipped := c.apply(plan)
 		require.Equal(t, Outcome{Reverted: 2, Skipped: 4, Overtaken: 4}, outcome)
 		require.ElementsMatch(t, []string{"a/revived", "a/reverted", "a/gone", "a/pruned"}, skipped)
-		require.Equal(t, objects{"a/revived": "newer", "a/reverted": "newer", "a/agreed": "old", "a/quiet": "old", "a/pruned": "newer"}, c.contents())
+		require.Equal(t, keyValues{"a/revived": "newer", "a/reverted": "newer", "a/agreed": "old", "a/quiet": "old", "a/pruned": "newer"}, c.contents())
 	})
 }
 
 func TestAnOwnerAloneGetsANewUIDAndItsNamespace(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
-		before := c.write(objects{"namespaces/shop": object("0"), "namespaces/other": object("a"), "deployments/shop/web": object("1")})
-		c.write(objects{"replicasets/shop/newer": object("2", ownedBy("Deployment", "1"))})
+		before := c.write(keyValues{"namespaces/shop": object("0"), "namespaces/other": object("a"), "deployments/shop/web": object("1")})
+		c.write(keyValues{"replicasets/shop/newer": object("2", ownedBy("Deployment", "1"))})
 		c.delete("namespaces/shop", "namespaces/other", "deployments/shop/web", "replicasets/shop/newer")
 		require.Equal(t, Outcome{Revived: 2}, c.restore(under("deployments/", before)))
 		require.NotEqual(t, uid("1"), c.metadata("deployments/shop/web").UID)
@@ -321,8 +321,8 @@ func TestLiveStateStaysUnlessItIsNamed(t *testing.T) {
 		const event = "events/shop/started"
 		_, err := c.store.Write(t.Context(), table.Write{Key: prefix + event, Value: []byte(object("1")), TTL: time.Hour})
 		require.NoError(t, err)
-		before := c.write(objects{"leases/kube-system/leader": object("2"), "ranges/servicenodeports": "old", "ipaddresses/10.0.0.1": "old"})
-		c.write(objects{"leases/kube-system/leader": object("2", renamed), "ranges/servicenodeports": "new", "ipaddresses/10.0.0.1": "", "masterleases/10.1.0.1": "new", event: ""})
+		before := c.write(keyValues{"leases/kube-system/leader": object("2"), "ranges/servicenodeports": "old", "ipaddresses/10.0.0.1": "old"})
+		c.write(keyValues{"leases/kube-system/leader": object("2", renamed), "ranges/servicenodeports": "new", "ipaddresses/10.0.0.1": "", "masterleases/10.1.0.1": "new", event: ""})
 		require.Empty(t, c.plan(everything(before).pruning()).Counts)
 		require.Equal(t, Outcome{Reverted: 1}, c.restore(under("leases/", before)))
 
@@ -335,7 +335,7 @@ func TestLiveStateStaysUnlessItIsNamed(t *testing.T) {
 
 func TestPruningTakesANamespaceBeforeItsObjects(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
-		before := c.write(objects{"namespaces/default": object("a")})
+		before := c.write(keyValues{"namespaces/default": object("a")})
 		c.write(shop())
 		var keys []string
 		require.NoError(t, c.plan(everything(before).pruning()).Each(func(step Write) error {
@@ -351,9 +351,9 @@ func TestPruningTakesANamespaceBeforeItsObjects(t *testing.T) {
 
 func TestPruningLargeObjectsKeepsCommitsSmall(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
-		before := c.write(objects{"a/first": "small"})
+		before := c.write(keyValues{"a/first": "small"})
 		for n := range 12 {
-			c.write(objects{fmt.Sprint("a/", n): strings.Repeat("\x00", 1<<20)})
+			c.write(keyValues{fmt.Sprint("a/", n): strings.Repeat("\x00", 1<<20)})
 		}
 		require.Equal(t, Outcome{Deleted: 12}, c.restore(everything(before).pruning()))
 		require.Less(t, c.Stats().LargestCommit, 8<<20)

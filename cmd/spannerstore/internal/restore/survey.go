@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/incident"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
@@ -24,28 +25,53 @@ type pair = table.Pair[history.Row, history.Row]
 // survey is the rules.Cluster of one plan. It reads the past and the present, and what happened between them.
 type survey struct {
 	Request
-	ctx       context.Context
-	past      *engine.Inspection
+	ctx  context.Context
+	past *engine.Inspection
+	// then is nil with a Choice, and journal without one.
 	then, now *history.State
+	journal   *incident.Journal
 	// err is the first failure. The rules cannot fail, so their verdicts count only while it is nil.
 	err error
 
 	file *spool.Map
 	// alsoRevived has the keys of the deleted Namespaces and definitions that are outside the request, and that its objects need.
 	alsoRevived sets.Set[string]
-	// gap means that the change stream does not reach back as far as the versions.
-	gap bool
+	// gap means that the change stream does not reach back as far as the past. unread means that none of it was read.
+	gap, unread bool
 	// reconfigured means that history shows an apiserver's start, or a value that moved to another encryption key.
 	reconfigured bool
 
 	// undecryptedKey names the encryption key of a value that the keyring could not decrypt.
 	undecryptedKey string
 	decryptedAny   bool
+
+	// These are the plan's Missing and Unnamed.
+	missing []stored.Location
+	unnamed int
 }
 
 // reads reports whether the rules may ask about a key.
 func (s *survey) reads(key string) bool {
-	return s.covers(key) || strings.HasPrefix(key, s.Prefix) && !s.locate(key).Resource.IsBookkeeping()
+	return strings.HasPrefix(key, s.Prefix) && (s.covers(key) || !s.locate(key).Resource.IsBookkeeping())
+}
+
+// selects reports whether the restore is to bring a key back.
+func (s *survey) selects(key string) bool {
+	if s.Choice != nil {
+		return s.file.Has(entrySelected + key)
+	}
+	return s.covers(key)
+}
+
+// keysOf yields the keys of one kind of entry.
+func (s *survey) keysOf(kind string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for entry := range s.file.From(kind) {
+			if key, ofKind := strings.CutPrefix(entry, kind); !ofKind || s.err != nil || !yield(key) {
+				return
+			}
+		}
+	}
 }
 
 func (s *survey) fail(err error) { s.err = cmp.Or(s.err, err) }
@@ -58,7 +84,11 @@ func (s *survey) put(entry string, value []byte) {
 
 func (s *survey) pairs(keys table.Range) iter.Seq2[string, pair] {
 	return func(yield func(string, pair) bool) {
-		for p, err := range table.Join(s.then.Rows(s.ctx, keys), s.now.Rows(s.ctx, keys)) {
+		all := s.withoutChoice(keys)
+		if s.Choice == nil {
+			all = table.Join(s.then.Rows(s.ctx, keys), s.now.Rows(s.ctx, keys))
+		}
+		for p, err := range all {
 			s.fail(err)
 			if s.err != nil || !yield(p.Key, p) {
 				return
@@ -67,11 +97,18 @@ func (s *survey) pairs(keys table.Range) iter.Seq2[string, pair] {
 	}
 }
 
-// covered yields the pairs of the request, and then those of alsoRevived.
+// covered yields the pairs that are selected, and then those of alsoRevived.
 func (s *survey) covered(yield func(string, pair) bool) {
-	for key, p := range s.pairs(s.Keys) {
-		if s.covers(key) && !yield(key, p) {
+	for key := range s.keysOf(entrySelected) {
+		if !yield(key, s.pairAt(key)) {
 			return
+		}
+	}
+	for i := 0; s.Choice == nil && i < len(s.Keys); i++ {
+		for key, p := range s.pairs(s.Keys[i]) {
+			if s.covers(key) && !yield(key, p) {
+				return
+			}
 		}
 	}
 	for _, key := range sets.List(s.alsoRevived) {
@@ -96,23 +133,30 @@ func (s *survey) findChanges() {
 	}
 	for at := range needed {
 		key := s.Prefix + at.Key()
-		if p := s.pairAt(key); p.Left != nil && p.Right == nil && !s.covers(key) {
+		switch p := s.pairAt(key); {
+		case p.Right != nil, s.selects(key):
+		case p.Left != nil:
 			s.alsoRevived.Insert(key)
 			s.noteChange(key, p)
+		case s.Choice != nil:
+			s.keepAsDeleted(key)
 		}
 	}
-	switch {
-	case empty && len(s.MustExist) > 0:
-		s.requireExistence()
-	case needsHistory:
+	s.findMissing(empty && s.unnamed == 0)
+	if needsHistory && s.Choice == nil {
 		s.readHistory(func(key string) bool { return strings.HasPrefix(key, s.Prefix) }, s.noteEvent)
 	}
 }
 
-func (s *survey) noteChange(key string, p pair) rules.Case {
+// keep stores a key's pair, so that it is not read again.
+func (s *survey) keep(key string, p pair) {
 	encoded, err := json.Marshal(p)
 	s.fail(err)
 	s.put(entryChanged+key, encoded)
+}
+
+func (s *survey) noteChange(key string, p pair) rules.Case {
+	s.keep(key, p)
 	c := s.caseOf(key, p)
 	s.noteOwnersOf(c.Past)
 	if c.Resource == stored.CustomResourceDefinitions {
@@ -134,17 +178,28 @@ func (s *survey) pairAt(key string) (p pair) {
 
 func (s *survey) open(key string, value []byte) *stored.Object {
 	object := s.Request.open(s.ctx, key, value)
+	s.noteEncryption(object)
+	return object
+}
+
+func (s *survey) noteEncryption(object *stored.Object) {
 	switch {
+	case object == nil:
 	case object.Encrypted():
 		s.undecryptedKey = object.Key
 	case object.Key != "":
 		s.decryptedAny = true
 	}
-	return object
 }
 
 func (s *survey) caseOf(key string, p pair) rules.Case {
-	c := rules.Case{Location: s.locate(key), Selected: s.covers(key) || s.alsoRevived.Has(key), Forced: s.Force && s.covers(key)}
+	c := rules.Case{Location: s.locate(key), Selected: s.selects(key) || s.alsoRevived.Has(key), Forced: s.Force && s.covers(key)}
+	var reversed reversal
+	if s.Choice != nil && s.file.Has(entryReversal+key) {
+		_, encoded, _ := s.file.Next(entryReversal + key)
+		s.fail(json.Unmarshal(encoded, &reversed))
+		c.Undo = reversed.Undo
+	}
 	if p.Right != nil {
 		c.Live = s.open(key, p.Right.Value)
 	}
@@ -157,13 +212,13 @@ func (s *survey) caseOf(key string, p pair) rules.Case {
 	}
 	c.Past, c.Unknown = s.open(key, p.Left.Value), p.Left.Unknown
 	uid := rules.KeptPart(c.Past.Meta().UID)
-	c.Owner = s.file.Has(entryOwner + uid)
+	c.Owner = s.file.Has(entryOwner+uid) || s.journal != nil && uid != "" && s.journal.IsOwner(uid) || s.unread && s.mayOwn(c)
 	if last, found := s.latest(entryLast + uid + key); found {
 		c.Last = s.open(key, last)
 	}
 	// An object that was created with the past value is the same object: an earlier restore revived it.
 	created, found := s.latest(entryCreated + key)
-	c.Recreated = s.gap || found && !bytes.Equal(created, p.Left.Value)
+	c.Recreated = s.gap || reversed.Recreated || found && !bytes.Equal(created, p.Left.Value)
 	return c
 }
 
@@ -176,6 +231,19 @@ func (s *survey) Cases(prefix string) iter.Seq[rules.Case] {
 	return func(yield func(rules.Case) bool) {
 		for key, p := range s.pairs(table.Prefix(s.Prefix + prefix)) {
 			if !yield(s.caseOf(key, p)) {
+				return
+			}
+		}
+	}
+}
+
+func (s *survey) Differing() iter.Seq[rules.Case] {
+	if s.Choice == nil {
+		return s.Cases("")
+	}
+	return func(yield func(rules.Case) bool) {
+		for key := range s.keysOf(entryChanged) {
+			if !yield(s.caseOf(key, s.pairAt(key))) {
 				return
 			}
 		}

@@ -7,10 +7,12 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/incident"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/history"
-	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
 )
@@ -18,17 +20,18 @@ import (
 // noteEvent is given the whole cluster's changes, in any order. Those outside the request matter too: an
 // object that the garbage collector deleted shows that the collector remembers its owner.
 func (s *survey) noteEvent(change history.Change) {
-	before := s.open(change.Key, change.Previous)
-	s.noteOwnersOf(before)
-	s.reconfigured = s.reconfigured || s.showsReconfiguration(change, before)
+	c := s.opener().Open(s.ctx, change)
+	s.noteEncryption(c.Before)
+	s.noteOwnersOf(c.Before)
+	s.reconfigured = s.reconfigured || c.ShowsReconfiguration()
 	if !s.file.Has(entryChanged + change.Key) {
 		return
 	}
 	switch {
 	case change.External, change.Kind == table.Created:
 		s.putLatest(entryCreated+change.Key, change.Revision, change.Value)
-	case before.Readable() && !before.Terminating() && (change.Kind == table.Deleted || s.open(change.Key, change.Value).Terminating()):
-		s.putLatest(entryLast+rules.KeptPart(before.Meta().UID)+change.Key, change.Revision, change.Previous)
+	case c.Before.Readable() && !c.Before.Terminating() && c.Verb() == incident.Deleted:
+		s.putLatest(entryLast+rules.KeptPart(c.Before.Meta().UID)+change.Key, change.Revision, change.Previous)
 	}
 }
 
@@ -42,18 +45,6 @@ func (s *survey) latest(fact string) (value []byte, found bool) {
 	return value, strings.HasPrefix(entry, fact+"\x00")
 }
 
-func (s *survey) showsReconfiguration(change history.Change, before *stored.Object) bool {
-	switch {
-	case change.Kind == table.Deleted:
-		return false
-	case kubekeys.IsApiserverIdentity(change.Key[len(s.Prefix):]):
-		after := s.open(change.Key, change.Value)
-		return after.Encrypted() || after.Text("spec", "holderIdentity") != before.Text("spec", "holderIdentity")
-	default:
-		return change.Kind == table.Updated && stored.Encryption(change.Value) != before.Key
-	}
-}
-
 func (s *survey) Reconfigured() bool { return s.gap || s.reconfigured }
 
 func (s *survey) noteOwnersOf(object *stored.Object) {
@@ -64,29 +55,52 @@ func (s *survey) noteOwnersOf(object *stored.Object) {
 	}
 }
 
+// mayOwn reports whether controllers make objects for one like this. Without history, nothing else tells whether it owned any.
+func (s *survey) mayOwn(c rules.Case) bool {
+	custom := !s.Catalog[c.Resource.Name].BuiltIn
+	return custom || c.Resource == stored.Services || c.Past.Has("spec", "template") || c.Past.Has("spec", "jobTemplate")
+}
+
 func (s *survey) readHistory(wanted func(key string) bool, note func(history.Change)) {
 	visit := func(change history.Change) error {
 		note(change)
 		return s.err
 	}
-	err := s.past.Gather(s.ctx, s.At, wanted, visit)
-	// Versions can be kept for longer than the stream.
-	if refusal, refused := errors.AsType[*history.OutOfReachError](err); refused {
-		s.gap = true
-		err = s.past.Gather(s.ctx, revision.FromTime(refusal.Earliest).Last(), wanted, visit)
+	var err error = &history.OutOfReachError{}
+	if s.At != 0 {
+		err = s.past.Gather(s.ctx, s.At, wanted, visit)
 	}
-	s.fail(err)
+	switch refusal, refused := errors.AsType[*history.OutOfReachError](err); {
+	case !refused:
+		s.fail(err)
+	case s.File != nil:
+		// All of the stream would be slow to read, and still tell only a part.
+		s.gap, s.unread = true, true
+	default:
+		// Versions can be kept for longer than the stream.
+		s.gap = true
+		s.fail(s.past.Gather(s.ctx, revision.FromTime(refusal.Earliest).Last(), wanted, visit))
+	}
 }
 
-// requireExistence fails for a mistyped name, which would otherwise give an empty plan and no error.
-func (s *survey) requireExistence() {
-	existed := slices.ContainsFunc(s.MustExist, func(key string) bool { return s.pairAt(key) != pair{} })
-	if !existed {
-		s.readHistory(func(key string) bool { return slices.Contains(s.MustExist, key) }, func(history.Change) { existed = true })
+// findMissing finds mistyped names, which would otherwise give an empty plan and no error. empty means that the scope has no keys.
+func (s *survey) findMissing(empty bool) {
+	named := s.Objects
+	if empty && s.Namespace != "" {
+		named = append(slices.Clip(named), []string{s.Prefix + stored.Namespaces.Key("", s.Namespace)})
 	}
-	if !existed {
-		at := s.locate(s.MustExist[len(s.MustExist)-1])
-		s.fail(fmt.Errorf("%s has not existed at or since that time; check the name with `spannerstore ls %s`, or find when it existed with `spannerstore history --since 1d`",
-			at.Arguments(), stored.ShellWord(at.Resource.Name)))
+	unseen := sets.New[string]()
+	for _, keys := range named {
+		if !slices.ContainsFunc(keys, func(key string) bool { return s.file.Has(entryChanged+key) || s.pairAt(key) != pair{} }) {
+			unseen.Insert(keys...)
+		}
+	}
+	if unseen.Len() > 0 && s.File == nil {
+		s.readHistory(unseen.Clone().Has, func(change history.Change) { unseen.Delete(change.Key) })
+	}
+	for _, keys := range named {
+		if unseen.HasAll(keys...) {
+			s.missing = append(s.missing, s.locate(keys[len(keys)-1]))
+		}
 	}
 }

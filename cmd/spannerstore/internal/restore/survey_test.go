@@ -28,10 +28,10 @@ func (c cluster) reasons(plan *Plan) map[string]string {
 
 func TestHistoryTellsWhatHappenedBeforeADeletion(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
-		before := c.write(objects{"pods/shop/done": object("1"), "pods/shop/killed": object("2"), "secrets/shop/replaced": ciphertext, "secrets/shop/edited": ciphertext})
-		c.write(objects{"pods/shop/done": object("1", finished, renamed), "pods/shop/killed": object("2", terminating), "secrets/shop/replaced": ""})
-		c.write(objects{"pods/shop/done": "", "pods/shop/killed": object("2", terminating, finished)})
-		c.write(objects{"pods/shop/killed": "", "secrets/shop/replaced": ciphertext + "2", "secrets/shop/edited": ciphertext + "2"})
+		before := c.write(keyValues{"pods/shop/done": object("1"), "pods/shop/killed": object("2"), "secrets/shop/replaced": ciphertext, "secrets/shop/edited": ciphertext})
+		c.write(keyValues{"pods/shop/done": object("1", finished, renamed), "pods/shop/killed": object("2", terminating), "secrets/shop/replaced": ""})
+		c.write(keyValues{"pods/shop/done": "", "pods/shop/killed": object("2", terminating, finished)})
+		c.write(keyValues{"pods/shop/killed": "", "secrets/shop/replaced": ciphertext + "2", "secrets/shop/edited": ciphertext + "2"})
 
 		plan := c.plan(everything(before))
 		require.Contains(t, c.reasons(plan)["secrets/shop/replaced"], "made again")
@@ -43,7 +43,7 @@ func TestHistoryTellsWhatHappenedBeforeADeletion(t *testing.T) {
 
 		c.delete("secrets/shop/replaced")
 		c.restore(everything(before))
-		c.write(objects{"secrets/shop/replaced": ciphertext + "3"})
+		c.write(keyValues{"secrets/shop/replaced": ciphertext + "3"})
 		require.Equal(t, Outcome{Reverted: 1}, c.restore(everything(before)), "what a restore revived is the same object")
 	})
 }
@@ -62,8 +62,8 @@ func TestAKeyringMendsOwnersAndWritesUnderTheCurrentKey(t *testing.T) {
 		}
 		const owner, owned, same = "deployments/shop/web", "secrets/shop/owned", "secrets/shop/same"
 		old, current := keyring("old"), keyring("new")
-		before := c.write(objects{owner: object("1"), owned: seal(old, owned, object("2", ownedBy("Deployment", "1"))), same: seal(old, same, object("3"))})
-		c.write(objects{owner: "", owned: "", same: seal(current, same, object("3"))})
+		before := c.write(keyValues{owner: object("1"), owned: seal(old, owned, object("2", ownedBy("Deployment", "1"))), same: seal(old, same, object("3"))})
+		c.write(keyValues{owner: "", owned: "", same: seal(current, same, object("3"))})
 
 		request := everything(before)
 		require.Len(t, c.reasons(c.plan(request)), 2)
@@ -90,8 +90,8 @@ func TestCompressedObjectsFollowTheirOwners(t *testing.T) {
 		sealed, err := config.Transformers[schema.GroupResource{Resource: "secrets"}].TransformToStorage(t.Context(),
 			compress(object("3", ownedBy("Deployment", "1"))), value.DefaultContext(prefix+secret))
 		require.NoError(t, err)
-		before := c.write(objects{owner: string(compress(object("1"))), pod: string(compress(object("2", ownedBy("Deployment", "1")))), secret: string(sealed)})
-		c.write(objects{owner: "", pod: "", secret: ""})
+		before := c.write(keyValues{owner: string(compress(object("1"))), pod: string(compress(object("2", ownedBy("Deployment", "1")))), secret: string(sealed)})
+		c.write(keyValues{owner: "", pod: "", secret: ""})
 
 		request := everything(before)
 		request.Keyring = keyring
@@ -107,7 +107,7 @@ func TestCompressedObjectsFollowTheirOwners(t *testing.T) {
 func TestObjectsWaitIfTheirDefinitionIsMadeAgainAfterThePlan(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
 		plan := c.plan(everything(c.loseShop()))
-		c.write(objects{definition: object("a")})
+		c.write(keyValues{definition: object("a")})
 		_, overtaken := c.apply(plan)
 		require.Equal(t, []string{definition, "example.com/widgets/shop/one"}, overtaken)
 		require.NotContains(t, c.contents(), "example.com/widgets/shop/one")
@@ -120,20 +120,20 @@ func TestTheLastSecretReturnsUnlessAnAPIServerHasStartedSince(t *testing.T) {
 		leaseWith := func(spec string) string {
 			return string(storedtest.New("coordination.k8s.io/v1 Lease", "apiserver-one", "1").Set(`{spec: {` + spec + `}}`).Value())
 		}
-		before := c.write(objects{secret: ciphertext, lease: leaseWith("holderIdentity: first")})
-		c.write(objects{secret: "", lease: leaseWith("holderIdentity: first, leaseDurationSeconds: 1")})
+		before := c.write(keyValues{secret: ciphertext, lease: leaseWith("holderIdentity: first")})
+		c.write(keyValues{secret: "", lease: leaseWith("holderIdentity: first, leaseDurationSeconds: 1")})
 		require.Empty(t, c.reasons(c.plan(everything(before))))
-		c.write(objects{lease: leaseWith("holderIdentity: second")})
+		c.write(keyValues{lease: leaseWith("holderIdentity: second")})
 		require.Contains(t, c.reasons(c.plan(everything(before)))[secret], "may be unable to read it")
 	})
 }
 
 func TestObjectsWaitUntilTheDeletionOfTheirNamespaceIsCalledOff(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
-		before := c.write(objects{"namespaces/shop": object("0"), "deployments/shop/web": object("1")})
-		c.write(objects{"namespaces/shop": object("0", terminating), "deployments/shop/web": ""})
+		before := c.write(keyValues{"namespaces/shop": object("0"), "deployments/shop/web": object("1")})
+		c.write(keyValues{"namespaces/shop": object("0", terminating), "deployments/shop/web": ""})
 		plan := c.plan(everything(before))
-		c.write(objects{"namespaces/shop": object("0", terminating, finished)})
+		c.write(keyValues{"namespaces/shop": object("0", terminating, finished)})
 		outcome, _ := c.apply(plan)
 		require.Equal(t, Outcome{Skipped: 2, Overtaken: 2}, outcome)
 

@@ -23,10 +23,10 @@ var (
 
 func TestABlankAccountIsRefilledBeforeAnyPodIsMade(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
-		before := c.write(objects{namespaceKey: object("0"), accountKey: string(pullingAccount.Value()), deploymentKey: object("1")})
-		c.write(objects{namespaceKey: object("0", terminating), accountKey: "", deploymentKey: ""})
+		before := c.write(keyValues{namespaceKey: object("0"), accountKey: string(pullingAccount.Value()), deploymentKey: object("1")})
+		c.write(keyValues{namespaceKey: object("0", terminating), accountKey: "", deploymentKey: ""})
 		plan := c.plan(everything(before))
-		c.write(objects{accountKey: string(blankAccount.Value())})
+		c.write(keyValues{accountKey: string(blankAccount.Value())})
 		written := len(c.Log())
 
 		outcome, _ := c.apply(plan)
@@ -45,10 +45,10 @@ func TestABlankAccountIsRefilledBeforeAnyPodIsMade(t *testing.T) {
 func TestNothingIsTiedToTheOldUIDOfARefilledAccount(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
 		owned := storedtest.New("v1 ConfigMap", "settings", "8").OwnedBy("kubectl", pullingAccount)
-		before := c.write(objects{accountKey: string(pullingAccount.Value()), settingsKey: string(owned.Value())})
+		before := c.write(keyValues{accountKey: string(pullingAccount.Value()), settingsKey: string(owned.Value())})
 		c.delete(accountKey, settingsKey)
 		plan := c.plan(everything(before))
-		c.write(objects{accountKey: string(blankAccount.Value())})
+		c.write(keyValues{accountKey: string(blankAccount.Value())})
 		_, overtaken := c.apply(plan)
 		require.Equal(t, []string{settingsKey}, overtaken)
 	})
@@ -56,8 +56,8 @@ func TestNothingIsTiedToTheOldUIDOfARefilledAccount(t *testing.T) {
 
 func TestWhatANamespacesControllerTakesAfterThePlanIsReported(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
-		before := c.write(objects{namespaceKey: object("0"), settingsKey: object("8")})
-		c.write(objects{namespaceKey: object("0", terminating)})
+		before := c.write(keyValues{namespaceKey: object("0"), settingsKey: object("8")})
+		c.write(keyValues{namespaceKey: object("0", terminating)})
 		plan := c.plan(everything(before))
 		c.delete(settingsKey)
 		outcome, overtaken := c.apply(plan)

@@ -32,6 +32,7 @@ type Observations struct {
 	// The rest are zero until the contents have been read.
 	engine.Revisions
 	records  []engine.Record
+	exports  []engine.Export
 	awaiting error
 	expiring []table.Row
 }
@@ -73,18 +74,21 @@ func (o *Observations) Problems(minRetention time.Duration) []string {
 			problems = append(problems, err.Error())
 		}
 	}
-	imported := o.Reset
+	byCommand := o.Reset
+	for _, export := range o.exports {
+		byCommand = max(byCommand, export.Noted)
+	}
 	for _, record := range o.records {
-		imported = max(imported, record.Began)
+		byCommand = max(byCommand, record.Began)
 		if record.Unfinished() != nil {
 			problems = append(problems, unfinishedProblem(record))
-			imported = o.Revision
+			byCommand = o.Revision
 		}
 	}
-	// Nothing expires while no apiserver runs, or has run since an import, and
-	// that is no fault. Later commits show that one does.
+	// Nothing expires while no apiserver runs, or has run since an import or an
+	// export, and that is no fault. Later commits show that one does.
 	overdue := o.Revision.Timestamp().Add(-expiryGrace)
-	if stuck := o.expiredBefore(overdue); stuck > 0 && imported.Timestamp() < overdue {
+	if stuck := o.expiredBefore(overdue); stuck > 0 && byCommand.Timestamp() < overdue {
 		problems = append(problems, fmt.Sprintf("%d objects had expired over a minute before the last write, and are still there: "+
 			"start an apiserver, or look for expiry errors in the logs of those that run", stuck))
 	}

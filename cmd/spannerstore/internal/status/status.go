@@ -29,6 +29,7 @@ func ReadSchema(ctx context.Context, name spannerdb.Name) (*Observations, error)
 
 // Contents are the objects in a database.
 type Contents struct {
+	Activity
 	Prefix    string     `json:"prefix"`
 	Resources []Resource `json:"resources"`
 	// Elsewhere counts the objects under other prefixes.
@@ -72,6 +73,10 @@ func (o *Observations) ReadContents(ctx context.Context, database *engine.Engine
 			c.Dropped = append(c.Dropped, record.Prefix)
 		}
 	}
+	if o.exports, err = database.Exports(ctx); err != nil {
+		return c, err
+	}
+	c.Activity = readActivity(ctx, all, prefix, o.exports)
 	if err := c.measureClusters(ctx, all); err != nil {
 		return c, err
 	}

@@ -73,7 +73,7 @@ func Decode(value []byte) (*unstructured.Unstructured, error) {
 		_, err := frame.Unpack(value)
 		return nil, cmp.Or(err, errNoObject)
 	case Encrypted:
-		return nil, fmt.Errorf("the value is encrypted with %s, so only an apiserver that has the key can read it", Encryption(value))
+		return nil, fmt.Errorf("the value is encrypted with %s", Encryption(value))
 	case Protobuf:
 		return decodeProtobuf(value)
 	default:
@@ -84,6 +84,22 @@ func Decode(value []byte) (*unstructured.Unstructured, error) {
 		}
 		return object, nil
 	}
+}
+
+// Check returns why no apiserver could decode the object, or nil. Of a type that is not built in, it checks only the metadata.
+func (o *Object) Check() error {
+	if EncodingOf(o.Value) != Protobuf {
+		if o.Fields() != nil {
+			return nil
+		}
+		_, err := Decode(o.Value)
+		return err
+	}
+	_, _, err := serializers[Protobuf].Decode(o.Value, nil, nil)
+	if err == nil || runtime.IsNotRegisteredError(err) && o.Readable() {
+		return nil
+	}
+	return fmt.Errorf("the value is damaged protobuf: %w", err)
 }
 
 // decodeProtobuf knows only the built-in types, as protobuf has no field names.

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -45,7 +46,9 @@ var (
 )
 
 // BuiltIn returns a catalog of Kubernetes' own resources.
-func BuiltIn() Catalog {
+func BuiltIn() Catalog { return maps.Clone(builtIn()) }
+
+var builtIn = sync.OnceValue(func() Catalog {
 	catalog := Catalog{}
 	for kind := range scheme.Scheme.AllKnownTypes() {
 		// Kinds without a list, such as options and reviews, are never stored.
@@ -66,7 +69,7 @@ func BuiltIn() Catalog {
 		catalog[extension.Name] = extension
 	}
 	return catalog
-}
+})
 
 // Catalog has the definitions of a cluster's resources, by name.
 type Catalog map[string]Definition

@@ -18,9 +18,8 @@ import (
 
 // Keyring encrypts and decrypts as an apiserver with the same configuration does. A nil Keyring does neither.
 type Keyring struct {
-	// Keyspace gives the name under which the apiservers know a key. Some providers encrypt that with the value.
-	Keyspace table.Keyspace
-
+	// keyspace gives the name under which the apiservers know a key. Some providers encrypt that with the value.
+	keyspace     table.Keyspace
 	transformers encryptionconfig.StaticTransformers
 	builtIn      Catalog
 }
@@ -46,6 +45,16 @@ func withoutContents(err error) error {
 		}
 	}
 	return err
+}
+
+// In returns the same keyring for a cluster in a keyspace.
+func (k *Keyring) In(keyspace table.Keyspace) *Keyring {
+	if k == nil {
+		return nil
+	}
+	in := *k
+	in.keyspace = keyspace
+	return &in
 }
 
 // Open returns the object in the value of a key, which includes its cluster's prefix. It stays encrypted if the keyring cannot decrypt it.
@@ -81,7 +90,7 @@ func (k *Keyring) CurrentKey(ctx context.Context, resource Resource) (string, er
 }
 
 func (k *Keyring) contextOf(key string) value.Context {
-	return value.DefaultContext(k.Keyspace.Named(key))
+	return value.DefaultContext(k.keyspace.Named(key))
 }
 
 func (k *Keyring) transformer(resource Resource) value.Transformer {

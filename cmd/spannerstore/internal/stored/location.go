@@ -15,6 +15,9 @@ var (
 	ConfigMaps                = kubekeys.Named("configmaps")
 	CustomResourceDefinitions = kubekeys.CustomResourceDefinitions
 	Endpoints                 = kubekeys.Named("endpoints")
+	EndpointSlices            = kubekeys.Named("endpointslices")
+	MutatingWebhooks          = kubekeys.Named("mutatingwebhookconfigurations")
+	ValidatingWebhooks        = kubekeys.Named("validatingwebhookconfigurations")
 	Jobs                      = kubekeys.Named("jobs")
 	Namespaces                = kubekeys.Namespaces
 	Nodes                     = kubekeys.Named("nodes")

@@ -2,10 +2,12 @@ package stored
 
 import (
 	"encoding/json"
+	"reflect"
 	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
 // components are the field managers of Kubernetes itself. k3s runs them all under its own name.
@@ -15,8 +17,8 @@ var components = strings.Fields(`kube-apiserver kube-controller-manager kube-sch
 // IsComponent reports whether a field manager is a part of Kubernetes.
 func IsComponent(manager string) bool { return slices.Contains(components, manager) }
 
-// ByCluster reports whether an entry records what the cluster did, and not a person or a tool.
-func ByCluster(entry metav1.ManagedFieldsEntry) bool {
+// byKubernetes reports whether an entry records a status, or what a part of Kubernetes did.
+func byKubernetes(entry metav1.ManagedFieldsEntry) bool {
 	return entry.Subresource == "status" || IsComponent(entry.Manager)
 }
 
@@ -48,10 +50,51 @@ func (s FieldSet) add(other FieldSet) FieldSet {
 // Field returns the part of the set below a field.
 func (s FieldSet) Field(name string) FieldSet { return s["f:"+name] }
 
-// Managers divides the object's managedFields into the cluster's entries and those of people and tools.
+// Has reports whether the set has a field, or the list that an item is in if it has that as a whole.
+func (s FieldSet) Has(path Path) bool {
+	for _, step := range path {
+		switch {
+		case step.Item == nil:
+			s = s.Field(step.Name)
+		case s != nil && len(s) == 0:
+			return true
+		default:
+			s = s.item(step.Item)
+		}
+	}
+	return s != nil
+}
+
+// item returns the part of the set below an item of a list. The set names it by some of its fields, in JSON.
+func (s FieldSet) item(fields Map) FieldSet {
+	for name, below := range s {
+		var key Map
+		matches := strings.HasPrefix(name, "k:") && utiljson.Unmarshal([]byte(name[len("k:"):]), &key) == nil
+		for field, value := range key {
+			matches = matches && reflect.DeepEqual(fields[field], value)
+		}
+		if matches {
+			return below
+		}
+	}
+	return nil
+}
+
+// IsManagedByItsController reports whether a field manager has named the object's controller, and so is that controller.
+// A person can do the same with kubectl or Helm, which are never one.
+func (o *Object) IsManagedByItsController(manager string) bool {
+	if strings.HasPrefix(manager, "kubectl") || strings.EqualFold(manager, "helm") || metav1.GetControllerOfNoCopy(o.Meta()) == nil {
+		return false
+	}
+	return slices.ContainsFunc(o.Meta().ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == manager && FieldsOf(entry).Field("metadata").Field("ownerReferences") != nil
+	})
+}
+
+// Managers divides the object's managedFields into the entries of the cluster and of the object's controller, and those of people and tools.
 func (o *Object) Managers() (cluster, people []metav1.ManagedFieldsEntry) {
 	for _, entry := range o.Meta().ManagedFields {
-		if ByCluster(entry) {
+		if byKubernetes(entry) || o.IsManagedByItsController(entry.Manager) {
 			cluster = append(cluster, entry)
 		} else {
 			people = append(people, entry)
@@ -62,15 +105,22 @@ func (o *Object) Managers() (cluster, people []metav1.ManagedFieldsEntry) {
 
 // MadeByCluster reports whether Kubernetes made the object for its controller, or nobody else has written it.
 func (o *Object) MadeByCluster() bool {
-	cluster, people := o.Managers()
-	if metav1.GetControllerOfNoCopy(o.Meta()) != nil && FieldsOf(cluster...).Field("metadata").Field("ownerReferences") != nil {
+	entries := o.Meta().ManagedFields
+	if slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool {
+		return IsComponent(e.Manager) && o.IsManagedByItsController(e.Manager)
+	}) {
 		return true
 	}
-	// It is made empty, so that no manager is recorded.
-	if o.IsDefaultAccount() {
-		return len(people) == 0
+	if slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool { return !byKubernetes(e) }) {
+		return false
 	}
-	return len(people) == 0 && slices.ContainsFunc(cluster, func(entry metav1.ManagedFieldsEntry) bool { return entry.Subresource == "" })
+	// The default account is made empty, so that no manager is recorded.
+	return o.IsDefaultAccount() || slices.ContainsFunc(entries, func(e metav1.ManagedFieldsEntry) bool { return e.Subresource == "" })
+}
+
+// MadeByController is MadeByCluster, and also true of what an operator has made for an object of its own.
+func (o *Object) MadeByController() bool {
+	return o.MadeByCluster() || slices.ContainsFunc(o.Meta().ManagedFields, func(e metav1.ManagedFieldsEntry) bool { return o.IsManagedByItsController(e.Manager) })
 }
 
 // IsDefaultAccount reports whether the object is the ServiceAccount that Kubernetes keeps in every namespace.

@@ -98,6 +98,18 @@ func (o *Object) Text(path ...string) string { return Field[string](o.Fields(), 
 // List returns the list at a path.
 func (o *Object) List(path ...string) []any { return Field[[]any](o.Fields(), path...) }
 
+// Strings returns the map of strings at a path, such as labels.
+func (o *Object) Strings(path ...string) map[string]string {
+	found, _, _ := unstructured.NestedStringMap(o.Fields(), path...) // Another type counts as absent.
+	return found
+}
+
+// Has reports whether there is a field at a path.
+func (o *Object) Has(path ...string) bool {
+	_, found, _ := unstructured.NestedFieldNoCopy(o.Fields(), path...) // Another type counts as absent.
+	return found
+}
+
 // Map is a decoded object, or a map within one.
 type Map = map[string]any
 

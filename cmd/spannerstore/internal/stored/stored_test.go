@@ -46,7 +46,7 @@ func TestDecodeSaysWhyItCannot(t *testing.T) {
 	foreign, err := runtime.Encode(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), configMap("example.com/v1", "Widget"))
 	require.NoError(t, err)
 	for value, want := range map[string]string{
-		"k8s:enc:aescbc:v1:key1:\x01:\x02": "encrypted with aescbc:v1:key1,",
+		"k8s:enc:aescbc:v1:key1:\x01:\x02": "encrypted with aescbc:v1:key1",
 		"k8s:enc:cut":                      "encrypted with an unknown provider",
 		string(foreign):                    "a Widget of example.com/v1 in protobuf",
 		"k8s\x00\xff\xff":                  "damaged protobuf",

@@ -57,6 +57,8 @@ func (all cases) Live(prefix string) iter.Seq2[stored.Location, *stored.Object] 
 	}
 }
 
+func (all cases) Differing() iter.Seq[Case] { return all.Cases("") }
+
 func (cases) CurrentKey(resource stored.Resource) string {
 	return map[stored.Resource]string{stored.Secrets: "aesgcm:v1:new"}[resource]
 }

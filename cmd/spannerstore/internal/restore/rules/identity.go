@@ -46,7 +46,7 @@ func Refilled(resource stored.Resource, revived, live *stored.Object) *stored.Ob
 	if !madeWhenMissing(resource, live) || live.Terminating() || !revived.Readable() {
 		return nil
 	}
-	refilled, _ := reverted(resource, revived, live, live, false) // The next plan gives the reason.
+	refilled, _ := reverted(Case{Location: stored.Location{Resource: resource}, Live: live}, revived, live, false) // The next plan gives the reason.
 	return refilled
 }
 
@@ -56,12 +56,19 @@ func identity(d *draft) string {
 	switch {
 	case !d.madeAgain(), d.Past.Readable() && madeWhenMissing(d.Resource, d.Live):
 		return ""
+	case d.Remade && d.Past.Readable() && d.Live.Readable() && !isTiedToItsUID(d.Resource):
+		return ""
 	case d.Forced && (d.Past.Encrypted() || d.Live.Encrypted()):
 		d.Write = nil
 		return objection + " Its UID cannot be kept while it is encrypted. " + giveConfiguration
 	default:
 		return objection
 	}
+}
+
+// isTiedToItsUID reports whether one object's contents may not fit another of the same name, as they refer to a UID, a disk or a machine.
+func isTiedToItsUID(resource stored.Resource) bool {
+	return bindings[resource] != nil || resource == stored.Jobs || resource == stored.ServiceAccounts || resource.ContainsObjects()
 }
 
 // keepsUID reports whether a resource's UIDs are recorded where a restore cannot change them: in a signed token, or with a volume's disk.

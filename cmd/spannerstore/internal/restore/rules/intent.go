@@ -33,7 +33,7 @@ func (j *Judge) intent(d *draft) string {
 	if d.Live.Terminating() && !d.Past.Terminating() {
 		latest = cmp.Or(j.converted(d.Case, j.withNewUIDs(d.Last)), past)
 	}
-	reverted, err := reverted(d.Resource, past, latest, d.Live, anyGone(owners))
+	reverted, err := reverted(d.Case, past, latest, anyGone(owners))
 	switch {
 	case errors.Is(err, stored.ErrUnknownFields):
 		d.Write = nil
@@ -58,7 +58,7 @@ func revived(resource stored.Resource, past, last *stored.Object) *stored.Object
 	if last == nil || resource == stored.CustomResourceDefinitions || bytes.Equal(last.Value, past.Value) {
 		return past
 	}
-	merged, err := merge(resource, past, last, func(object *unstructured.Unstructured) { object.SetUID(past.Meta().UID) })
+	merged, err := merge(resource, past, last, settersOf(past, last), func(object *unstructured.Unstructured) { object.SetUID(past.Meta().UID) })
 	if err != nil || sameIntent(merged, past) {
 		return past
 	}
@@ -66,11 +66,15 @@ func revived(resource stored.Resource, past, last *stored.Object) *stored.Object
 }
 
 // reverted merges past with latest. That is the live object or, if its deletion has begun, the version before that.
-func reverted(resource stored.Resource, past, latest, live *stored.Object, ownerGone bool) (*stored.Object, error) {
+func reverted(c Case, past, latest *stored.Object, ownerGone bool) (*stored.Object, error) {
 	if !latest.FullyKnown() {
 		return nil, stored.ErrUnknownFields
 	}
-	return merge(resource, past, latest, func(object *unstructured.Unstructured) {
+	live, who := c.Live, settersOf(past, latest)
+	if c.FromLive {
+		who = setters{}
+	}
+	return merge(c.Resource, past, latest, who, func(object *unstructured.Unstructured) {
 		object.SetUID(live.Meta().UID)
 		if live.Terminating() && !past.Terminating() && live.Meta().Generation > 0 {
 			object.SetGeneration(live.Meta().Generation + 1)

@@ -6,7 +6,8 @@
 //  3. Readable. Only what today's apiserver can read is written.
 //  4. Whole. What an object refers to is restored with it, or named in the plan.
 //
-// "Then" and "the past" mean the time that the user asked for. A rule changes the object to write, or
+// "Then" and "the past" mean the time that the user asked for or, if only some changes are undone, the present
+// without them, which a Reversal works out. A rule changes the object to write, or
 // returns a sentence that objects to the write. The package does no I/O: it asks a Cluster about other objects.
 package rules
 
@@ -35,6 +36,7 @@ type Case struct {
 	Unknown bool
 	// Selected means that the restore covers the key, and Forced that the user overrides objections.
 	Selected, Forced bool
+	Undo
 }
 
 // Cluster is the past and the present. Keys and prefixes come without the cluster's prefix.
@@ -43,6 +45,8 @@ type Cluster interface {
 	// Cases yields the keys under a prefix that exist at either time, and Live those that exist now.
 	Cases(prefix string) iter.Seq[Case]
 	Live(prefix string) iter.Seq2[stored.Location, *stored.Object]
+	// Differing yields every key whose past differs from its present, and perhaps others.
+	Differing() iter.Seq[Case]
 	// CurrentKey names the key that the encryption configuration would write a resource under.
 	CurrentKey(resource stored.Resource) string
 	// Reconfigured reports whether the apiservers may have been given other encryption keys since.
@@ -54,6 +58,8 @@ type Options struct {
 	Catalog stored.Catalog
 	// Decrypts means that an encryption configuration was given.
 	Prune, KeepUIDs, Decrypts bool
+	// OtherCluster means that the past is another cluster's.
+	OtherCluster bool
 	// Command is the restore's command line up to its scope, for advice.
 	Command string
 }
@@ -112,10 +118,13 @@ type Judge struct {
 	definitions map[stored.Resource]*definition
 	forms       map[form]usage
 	releases    map[stored.Release]*releaseHistory
+	// claimOwners has those of the bound claims in a namespace, or under "" in all.
+	claimOwners map[string]sets.Set[types.UID]
 	// Each of these takes a scan, and is nil until it is needed.
-	addresses  map[string]stored.Location
-	occupied   map[stored.Location]stored.Location
-	dependents *dependents
+	addresses map[string]stored.Location
+	occupied  map[stored.Location]stored.Location
+	adoptions map[types.UID][]adoption
+	webhooks  []webhook
 }
 
 // NewJudge returns a judge of a cluster. Call Prepare with every case that has changed, and only then Decide.
@@ -126,14 +135,33 @@ func NewJudge(cluster Cluster, options Options) *Judge {
 	return &Judge{
 		Options: options, cluster: cluster, wiped: wiped, uids: map[string]types.UID{}, results: map[stored.Location]result{},
 		definitions: map[stored.Resource]*definition{}, forms: map[form]usage{}, releases: map[stored.Release]*releaseHistory{},
-		oldAddresses: sets.New[string](),
+		oldAddresses: sets.New[string](), claimOwners: map[string]sets.Set[types.UID]{},
 	}
 }
 
 // Decide returns what to do with a key.
 func (j *Judge) Decide(c Case) Verdict {
+	if !c.Selected {
+		return Verdict{}
+	}
+	verdict := j.decide(c)
 	switch {
-	case !c.Selected, c.Past == nil && c.Live == nil:
+	case verdict.Action == Leave:
+	case c.Objection != "" && (!c.Forced || verdict.Action == None):
+		return Verdict{Action: Leave, Reason: c.Objection}
+	case c.Objection != "":
+		verdict.Notes = append(verdict.Notes, "Overridden: "+c.Objection)
+	case c.Left != "" && verdict.Action == None:
+		return Verdict{Action: Leave, Reason: c.Left}
+	case c.Left != "":
+		verdict.Notes = append(verdict.Notes, c.Left)
+	}
+	return verdict
+}
+
+func (j *Judge) decide(c Case) Verdict {
+	switch {
+	case c.Past == nil && c.Live == nil:
 		return Verdict{}
 	case c.Unknown:
 		return Verdict{Action: Leave, Reason: "It was changed with SQL, which can be undone only within version retention."}

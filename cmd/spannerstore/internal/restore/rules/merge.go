@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -30,7 +31,7 @@ var (
 )
 
 // merge returns past with what the cluster has set in latest, and with the changes that finish makes.
-func merge(resource stored.Resource, past, latest *stored.Object, finish func(*unstructured.Unstructured)) (*stored.Object, error) {
+func merge(resource stored.Resource, past, latest *stored.Object, who setters, finish func(*unstructured.Unstructured)) (*stored.Object, error) {
 	if then, now := past.Meta(), latest.Meta(); then.APIVersion != now.APIVersion {
 		if then.Generation == 0 || then.Generation != now.Generation {
 			return nil, fmt.Errorf("it was stored as %s and is now stored as %s, and only an apiserver can convert it", then.APIVersion, now.APIVersion)
@@ -42,16 +43,11 @@ func merge(resource stored.Resource, past, latest *stored.Object, finish func(*u
 		}
 		past = converted
 	}
-	clusterThen, peopleThen := past.Managers()
-	clusterNow, peopleNow := latest.Managers()
-	setters := setters{
-		clusterThen: stored.FieldsOf(clusterThen...), peopleThen: stored.FieldsOf(peopleThen...),
-		clusterNow: stored.FieldsOf(clusterNow...), peopleNow: stored.FieldsOf(peopleNow...),
-		madeAgain: !sameObject(past.Meta().UID, latest.Meta().UID),
-	}
+	_, peopleThen := past.Managers()
+	clusterNow, _ := latest.Managers()
 	return past.Edit(func(object *unstructured.Unstructured) {
 		now := runtime.DeepCopyJSON(latest.Fields())
-		object.Object = setters.mergeMaps(object.Object, now)
+		object.Object = who.mergeMaps(object.Object, now)
 		for _, path := range slices.Concat(clusterFields, bindings[resource]) {
 			if field, found, _ := unstructured.NestedFieldNoCopy(now, path...); found {
 				stored.SetField(object, field, path...)
@@ -59,6 +55,8 @@ func merge(resource stored.Resource, past, latest *stored.Object, finish func(*u
 				unstructured.RemoveNestedField(object.Object, path...)
 			}
 		}
+		// An operator that has adopted the object since was a tool until then.
+		peopleThen = slices.DeleteFunc(peopleThen, func(entry metav1.ManagedFieldsEntry) bool { return latest.IsManagedByItsController(entry.Manager) })
 		object.SetManagedFields(slices.Concat(peopleThen, clusterNow))
 		// A new generation tells controllers that there is work.
 		if generation := object.GetGeneration(); generation > 0 && !reflect.DeepEqual(without(object.Object, "metadata"), without(now, "metadata")) {
@@ -73,6 +71,16 @@ type setters struct {
 	clusterThen, peopleThen, clusterNow, peopleNow stored.FieldSet
 	// madeAgain means that the cluster never saw what people had set, so its own values overrule none of that.
 	madeAgain bool
+}
+
+func settersOf(past, latest *stored.Object) setters {
+	clusterThen, peopleThen := past.Managers()
+	clusterNow, peopleNow := latest.Managers()
+	return setters{
+		clusterThen: stored.FieldsOf(clusterThen...), peopleThen: stored.FieldsOf(peopleThen...),
+		clusterNow: stored.FieldsOf(clusterNow...), peopleNow: stored.FieldsOf(peopleNow...),
+		madeAgain: !sameObject(past.Meta().UID, latest.Meta().UID),
+	}
 }
 
 func (s setters) of(name string) setters {

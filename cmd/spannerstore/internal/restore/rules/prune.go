@@ -15,7 +15,7 @@ import (
 // decideNewer decides whether to delete an object that did not exist then.
 func (j *Judge) decideNewer(c Case) Verdict {
 	switch {
-	case !j.Prune && c.Live.MadeByCluster():
+	case !j.Prune && c.Live.MadeByController() && !c.Created:
 		return Verdict{}
 	case !j.Prune:
 		return Verdict{Action: Leave, Reason: "It is newer. --prune deletes what is newer."}
@@ -49,13 +49,6 @@ func standsForHardware(c Case) string {
 	return ""
 }
 
-// dependents are the objects that the garbage collector must not delete with a newer owner.
-// Each is listed under that owner, and under all the owners above it.
-type dependents struct {
-	claimOwners sets.Set[types.UID]
-	adoptions   map[types.UID][]adoption
-}
-
 // adoption is an owner that an older object has been given since.
 type adoption struct {
 	object stored.Location
@@ -64,28 +57,40 @@ type adoption struct {
 
 // ownsWhatMustStay objects if a bound claim or an older object would go too, unless the restore frees that object first.
 func (j *Judge) ownsWhatMustStay(d *draft) string {
-	if j.dependents == nil {
-		j.dependents = j.findDependents()
+	if j.adoptions == nil {
+		j.adoptions = j.findAdoptions()
 	}
-	for _, adopted := range j.dependents.adoptions[d.Live.Meta().UID] {
+	for _, adopted := range j.adoptions[d.Live.Meta().UID] {
 		if isOwnedBy(j.objectAfter(adopted.object), adopted.owner) {
 			return fmt.Sprintf("It is newer, but owns %s, which is older and would be deleted with it. Delete it with `kubectl delete --cascade=orphan`.", adopted.object.Arguments())
 		}
 		d.Needs = append(d.Needs, adopted.object)
 	}
-	if j.dependents.claimOwners.Has(d.Live.Meta().UID) {
+	if j.claimOwnersIn(d.Namespace).Has(d.Live.Meta().UID) {
 		return "It is newer, but owns a bound claim, which would be deleted with it. If that can go, delete it with kubectl."
 	}
 	return ""
 }
 
-func (j *Judge) findDependents() *dependents {
-	found := &dependents{sets.New[types.UID](), map[types.UID][]adoption{}}
-	for c := range j.cluster.Cases("") {
-		if c.Resource == stored.Claims && volumeOf(c.Live).Name != "" {
-			// A Pod's claims are meant to go with it.
-			j.addOwners(found.claimOwners, c.Namespace, c.Live.Meta().OwnerReferences, "Pod")
+// claimOwnersIn returns the owners of a namespace's bound claims, and all the owners above them.
+func (j *Judge) claimOwnersIn(namespace string) sets.Set[types.UID] {
+	if j.claimOwners[namespace] == nil {
+		found := sets.New[types.UID]()
+		for at, claim := range j.cluster.Live(stored.Claims.Key(namespace, "")) {
+			if volumeOf(claim).Name != "" {
+				// A Pod's claims are meant to go with it.
+				j.addOwners(found, at.Namespace, claim.Meta().OwnerReferences, "Pod")
+			}
 		}
+		j.claimOwners[namespace] = found
+	}
+	return j.claimOwners[namespace]
+}
+
+// findAdoptions lists each under its owner, and under all the owners above that.
+func (j *Judge) findAdoptions() map[types.UID][]adoption {
+	found := map[types.UID][]adoption{}
+	for c := range j.cluster.Differing() {
 		if c.Past == nil || c.sameBytes() || c.madeAgain() {
 			continue
 		}
@@ -96,7 +101,7 @@ func (j *Judge) findDependents() *dependents {
 			above := sets.New[types.UID]()
 			j.addOwners(above, c.Namespace, []metav1.OwnerReference{owner})
 			for uid := range above {
-				found.adoptions[uid] = append(found.adoptions[uid], adoption{c.Location, owner.UID})
+				found[uid] = append(found[uid], adoption{c.Location, owner.UID})
 			}
 		}
 	}
@@ -116,9 +121,9 @@ func (j *Judge) addOwners(found sets.Set[types.UID], namespace string, owners []
 	}
 }
 
-// neededByCluster lets an object that Kubernetes made go only with its controller or, if it has none, with its namespace.
+// neededByCluster lets an object that a controller made go only with its owner or, if it has none, with its namespace.
 func (j *Judge) neededByCluster(c Case) string {
-	if !c.Live.MadeByCluster() {
+	if !c.Live.MadeByController() || c.Created && !c.Live.MadeByCluster() {
 		return ""
 	}
 	owners := j.ownersOf(c.Location, c.Live)
@@ -131,7 +136,7 @@ func (j *Judge) neededByCluster(c Case) string {
 			return ""
 		}
 	}
-	return "It is newer, but Kubernetes made it, and deletes it when it is no longer needed."
+	return "It is newer, but a controller made it, and deletes it when it is no longer needed."
 }
 
 // staysOccupied keeps a Namespace or a definition that is not left empty, since no controller would empty it.

@@ -32,6 +32,13 @@ func (j *Judge) readable(d *draft) string {
 // encrypted lets a value be written unread only for Secrets and ConfigMaps, which have no status and only one version.
 func (j *Judge) encrypted(d *draft) string {
 	switch plugin, _ := stored.PluginOf(d.Past.Key); {
+	case j.OtherCluster && !j.Decrypts:
+		// Even a key of the same name may be another one there.
+		d.Write = nil
+		return "It is encrypted, and comes from another cluster. " + giveConfiguration
+	case j.OtherCluster && d.Past.Encrypted():
+		d.Write = nil
+		return "It comes from another cluster, and the encryption configuration cannot decrypt it here. Read it with `spannerstore get --from`, and apply it with kubectl."
 	case j.Decrypts && d.Past.Encrypted() && plugin != "":
 		return fmt.Sprintf("The encryption configuration cannot decrypt it. It needs a KMS plugin that still has the key %s.", d.Past.Key)
 	case j.Decrypts && d.Past.Encrypted():

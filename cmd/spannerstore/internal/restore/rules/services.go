@@ -1,11 +1,13 @@
 package rules
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
@@ -61,4 +63,29 @@ func (d *draft) noteFreedPorts() {
 	if freed := sets.List(nodePorts(d.Live).Difference(nodePorts(d.Write))); len(freed) > 0 {
 		d.note(fmt.Sprintf("The apiserver frees %s only after up to nine minutes.", strings.Join(freed, " and ")))
 	}
+}
+
+// noteMissingEndpoints warns of a Service whose Endpoints no controller makes, and that returns without them.
+func (j *Judge) noteMissingEndpoints(d *draft) {
+	selects := len(d.Write.Strings("spec", "selector")) > 0
+	if d.Resource != stored.Services || d.Action != Revive || !d.Write.Has("spec") || selects || d.Write.Text("spec", "type") == string(corev1.ServiceTypeExternalName) {
+		return
+	}
+	candidates := []stored.Location{{Resource: stored.Endpoints, Namespace: d.Namespace, Name: d.Name}}
+	for c := range j.cluster.Cases(stored.EndpointSlices.Key(d.Namespace, "")) {
+		if slice := cmp.Or(c.Past, c.Live); slice.Meta().Labels[discoveryv1.LabelServiceName] == d.Name && !slice.MadeByCluster() {
+			candidates = append(candidates, c.Location)
+		}
+	}
+	advice := "Create them with kubectl."
+	for _, at := range candidates {
+		// An EndpointSlice may name the Service as its owner, so its verdict cannot be asked for here.
+		switch c := j.cluster.Case(at); {
+		case c.Live != nil, c.Past != nil && c.Selected:
+			return
+		case c.Past != nil:
+			advice = fmt.Sprintf("Bring them back with %s.", j.command(at))
+		}
+	}
+	d.note("It has no selector and no Endpoints, so it reaches nothing. " + advice)
 }

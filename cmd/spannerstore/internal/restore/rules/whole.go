@@ -16,6 +16,8 @@ import (
 
 // whole is the fourth rule.
 func (j *Judge) whole(d *draft) string {
+	j.noteMissingEndpoints(d)
+	j.noteWebhooks(d)
 	return cmp.Or(j.hasNamespaceAndDefinition(d), j.hasOwner(d), j.knowsOwners(d), j.claimHasVolume(d), j.volumeKeepsDisk(d), setKeepsClaims(d), j.addressesAreFree(d), j.helmAgrees(d))
 }
 

@@ -76,7 +76,7 @@ func TestPruningTakesNoDataAndNothingThatTheClusterNeeds(t *testing.T) {
 	}.judge(Options{Prune: true})
 	for key, reason := range map[string]string{
 		"namespaces/shop": "contains objects that stay", "statefulsets/shop/db": "owns a bound claim", "persistentvolumeclaims/shop/data": "may contain data",
-		"configmaps/shop/settings": "owns a bound claim", "persistentvolumes/disk": "may contain data", "minions/worker": "a machine", "replicasets/old/web": "Kubernetes made it", "pods/old/web": "Kubernetes made it",
+		"configmaps/shop/settings": "owns a bound claim", "persistentvolumes/disk": "may contain data", "minions/worker": "a machine", "replicasets/old/web": "a controller made it", "pods/old/web": "a controller made it",
 	} {
 		v.requireSkipped(t, key, reason)
 	}

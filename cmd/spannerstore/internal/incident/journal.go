@@ -1,0 +1,193 @@
+package incident
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"iter"
+	"reflect"
+	"strings"
+
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/history"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/spool"
+)
+
+// The journal's temporary file has these kinds of entry.
+const (
+	// byCause is followed by the revision of a cause, that of a change, and its key. It has the Entry.
+	byCause = "cause "
+	// byKey is followed by a key and a revision. It has the Entry, a line break, and the change.
+	byKey = "key "
+	// byOwner is followed by a UID that some object has named as its owner.
+	byOwner = "owner "
+)
+
+// Entry is what is known of one change.
+type Entry struct {
+	Key      string `json:"-"`
+	Revision revision.Revision
+	Verb     Verb
+	Author   Author
+	// Cause is the change of a person or a tool whose undoing undoes this one too. It is zero if there is none.
+	Cause Cause `json:",omitzero"`
+}
+
+// Direct reports whether a person or a tool made the change itself.
+func (e Entry) Direct() bool { return e.Cause.Revision == e.Revision && e.Cause.Key == e.Key }
+
+// Journal is a cluster's changes since a revision, each with its author and its cause. It is read once, into a
+// temporary file, and any number of plans can be made from it. It has a key's changes from the first that has a cause.
+type Journal struct {
+	*Summary
+	// Reconfigured is the last change which shows that the apiservers may have been given other encryption keys.
+	Reconfigured revision.Revision
+
+	reading Reading
+	file    *spool.Map
+}
+
+// Reading says what a journal is to have.
+type Reading struct {
+	Opener
+	After revision.Revision
+	// Namespace, unless it is empty, leaves out the objects of all others.
+	Namespace string
+	// Selects has the keys that the user asked about. Events, Leases and the like are read only if they are among them.
+	Selects func(key string) bool
+	// Managers are taken for people, even if they are controllers.
+	Managers []string
+	Audit    *AuditLog
+}
+
+func (r Reading) wants(key string) bool {
+	if !strings.HasPrefix(key, r.Prefix) {
+		return false
+	}
+	at := r.locate(key)
+	inReach := r.Namespace == "" || at.Namespace == "" || at.Namespace == r.Namespace
+	return r.Selects(key) || kubekeys.IsApiserverIdentity(at.Key()) || inReach && !at.Resource.IsBookkeeping()
+}
+
+// ReadJournal reads a cluster's history. The caller closes the journal.
+func ReadJournal(ctx context.Context, cluster *engine.Inspection, reading Reading) (*Journal, error) {
+	file, err := spool.New()
+	if err != nil {
+		return nil, err
+	}
+	j := &Journal{Summary: NewSummary(), reading: reading, file: file}
+	j.Selects = func(c Change) bool { return reading.Selects(reading.Prefix + c.Key()) }
+	err = cluster.Changes(ctx, reading.After, reading.wants, func(raw history.Change) error { return j.add(raw, reading.Open(ctx, raw)) })
+	if err != nil {
+		j.Close()
+		return nil, err
+	}
+	return j, nil
+}
+
+func (j *Journal) add(raw history.Change, c Change) error {
+	if c.ShowsReconfiguration() {
+		j.Reconfigured = c.Revision
+	}
+	for _, owner := range c.Before.Meta().OwnerReferences {
+		if fact := byOwner + string(owner.UID); !j.file.Has(fact) {
+			if err := j.file.Put(fact, nil); err != nil {
+				return err
+			}
+		}
+	}
+	entry := Entry{Key: raw.Key, Revision: c.Revision, Verb: c.Verb(), Author: AuthorOf(c, j.reading.Audit)}
+	cause := j.Add(c, entry.Author)
+	if len(j.reading.Managers) > 0 && !entry.Author.status && IsOneOf(entry.Author.Manager, j.reading.Managers) {
+		cause = causeIn(c, entry.Author, cause.Action)
+	}
+	if cause.Revision == c.Revision || goesWith(cause, c) {
+		entry.Cause = cause
+		entry.Cause.Key = j.reading.Prefix + cause.Key
+	}
+	return j.put(entry, raw)
+}
+
+// goesWith reports whether a controller's change must be undone with its cause. Controllers take back the rest by themselves.
+func goesWith(cause Cause, c Change) bool {
+	switch c.Verb() {
+	case Created:
+		return cause.Verb == Created && len(c.After.Meta().OwnerReferences) == 0
+	case Deleted:
+		return cause.Verb == Deleted
+	default:
+		// The garbage collector has freed a dependent, or a controller has adopted one.
+		return cause.Verb != "" && cause.Verb != Changed && !reflect.DeepEqual(c.Before.Meta().OwnerReferences, c.After.Meta().OwnerReferences)
+	}
+}
+
+func (j *Journal) put(entry Entry, raw history.Change) error {
+	if entry.Cause.Revision == 0 && !j.hasPrefix(changesOf(entry.Key)) {
+		return nil
+	}
+	encoded, _ := json.Marshal(entry) // It has only numbers and text.
+	if entry.Cause.Revision != 0 {
+		if err := j.file.Put(byCause+sortable(entry.Cause.Revision)+sortable(entry.Revision)+entry.Key, encoded); err != nil {
+			return err
+		}
+	}
+	return j.file.Put(changesOf(entry.Key)+sortable(entry.Revision), append(append(encoded, '\n'), raw.Encode()...))
+}
+
+func sortable(rev revision.Revision) string { return fmt.Sprintf("%019d", rev) }
+
+func changesOf(key string) string { return fmt.Sprintf("%s%d %s", byKey, len(key), key) }
+
+func (j *Journal) hasPrefix(prefix string) bool {
+	found, _, _ := j.file.Next(prefix)
+	return strings.HasPrefix(found, prefix)
+}
+
+// IsOwner reports whether an object that has changed had an owner whose UID starts with some text.
+func (j *Journal) IsOwner(uidStart string) bool { return j.hasPrefix(byOwner + uidStart) }
+
+// CausedBetween yields the changes whose cause is above one revision, and not above another.
+func (j *Journal) CausedBetween(after, until revision.Revision) iter.Seq[Entry] {
+	return func(yield func(Entry) bool) {
+		for place, encoded := range j.file.From(byCause + sortable(after+1)) {
+			if !strings.HasPrefix(place, byCause) {
+				return
+			}
+			entry := decodeEntry(place[len(byCause)+2*len(sortable(0)):], encoded)
+			if entry.Cause.Revision > until || !yield(entry) {
+				return
+			}
+		}
+	}
+}
+
+// Of yields a key's changes in order.
+func (j *Journal) Of(key string) iter.Seq2[Entry, history.Change] {
+	return func(yield func(Entry, history.Change) bool) {
+		for place, value := range j.file.From(changesOf(key)) {
+			if !strings.HasPrefix(place, changesOf(key)) {
+				return
+			}
+			encoded, change, _ := bytes.Cut(value, []byte("\n"))
+			if !yield(decodeEntry(key, encoded), history.DecodeChange(key, change)) {
+				return
+			}
+		}
+	}
+}
+
+func decodeEntry(key string, encoded []byte) Entry {
+	entry := Entry{Key: key}
+	_ = json.Unmarshal(encoded, &entry) // This process has just encoded it.
+	if entry.Cause.Revision == entry.Revision {
+		// JSON would spoil a key that is not UTF-8.
+		entry.Cause.Key = key
+	}
+	return entry
+}
+
+// Close frees the temporary file.
+func (j *Journal) Close() { j.file.Close() }

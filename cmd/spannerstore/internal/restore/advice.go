@@ -1,0 +1,148 @@
+package restore
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/incident"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/objects"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore/rules"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/engine"
+	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
+)
+
+// fewObjects is how many a command names one by one, if their namespace would do as well.
+const fewObjects = 5
+
+// Adviser finds the command that undoes an action.
+type Adviser struct {
+	Cluster *engine.Inspection
+	Journal *incident.Journal
+	Catalog stored.Catalog
+	Opener  incident.Opener
+	// Command returns the start of a restore that goes back to a revision.
+	Command func(at revision.Revision) string
+}
+
+// Advice has either a command, or a sentence that says why there is none.
+type Advice struct{ Command, WhyNot string }
+
+// candidate is a restore, and the arguments that ask for it.
+type candidate struct {
+	Request
+	arguments string
+}
+
+// Undo returns a command that undoes an action and no other. It makes that command's plan, so that it gives none that would do nothing.
+func (a Adviser) Undo(ctx context.Context, action *incident.Action) (Advice, error) {
+	switch command, latest := action.HelmUndo(); {
+	case command != "" && latest:
+		return Advice{Command: command}, nil
+	case command != "":
+		return Advice{WhyNot: "Helm has changed the release again since, and can undo only its latest change alone."}, nil
+	}
+	for _, c := range a.candidates(action) {
+		if a.undoesOnly(c.Request, action) {
+			return a.try(ctx, c)
+		}
+	}
+	return Advice{WhyNot: "Others changed the same objects at the same time, and no flag tells their changes apart."}, nil
+}
+
+// candidates returns the shortest commands first.
+func (a Adviser) candidates(action *incident.Action) (found []candidate) {
+	named := candidate{Request: Request{
+		Prefix: a.Opener.Prefix, Keyring: a.Opener.Keyring, Catalog: a.Catalog, At: action.First - 1, Named: true, Prune: action.Created(),
+		Command: a.Command(action.First - 1), Choice: &Choice{Until: action.Last, journal: a.Journal},
+	}}
+	var scope objects.Scope
+	namespaces := sets.New[string]()
+	for _, at := range action.Objects() {
+		scope.AddObject(named.Prefix + at.Key())
+		namespaces.Insert(at.Namespace)
+	}
+	named.Keys, named.Selects, named.arguments = scope.Ranges(), scope.Contains, a.name(action.Objects())
+	scopes := []candidate{named}
+	if len(action.Objects()) > fewObjects {
+		wide := named
+		wide.Keys, wide.Named = []table.Range{table.Prefix(wide.Prefix)}, false
+		wide.Selects, wide.arguments = func(string) bool { return true }, "--all"
+		if namespace := action.Objects()[0].Namespace; namespaces.Len() == 1 && namespace != "" {
+			inNamespace := objects.Selection{Query: objects.Query{Prefix: wide.Prefix, Namespace: namespace}, Start: wide.Prefix}
+			wide.Selects, wide.arguments = inNamespace.Contains, "-n "+stored.ShellWord(namespace)
+		}
+		scopes = []candidate{wide, named}
+	}
+	for _, c := range scopes {
+		found = append(found, c)
+		if manager := action.Author.Manager; manager != "" && !strings.ContainsAny(manager, `,"`) {
+			c.Choice = &Choice{Until: action.Last, Managers: []string{manager}, journal: a.Journal}
+			c.arguments += " --manager=" + stored.ShellWord(manager)
+			found = append(found, c)
+		}
+	}
+	return found
+}
+
+// name returns the arguments for some objects. One command has only one namespace, and any other needs keys.
+func (a Adviser) name(all []stored.Location) string {
+	var words []string
+	namespace := ""
+	for _, at := range all {
+		defined, err := a.Catalog.Find(at.Resource.Name)
+		known := err == nil && defined.Resource == at.Resource && at.Name != "" && defined.ClusterScoped == (at.Namespace == "")
+		if known && (at.Namespace == "" || namespace == "" || at.Namespace == namespace) {
+			words, namespace = append(words, at.String()), cmp.Or(namespace, at.Namespace)
+		} else {
+			words = append(words, stored.ShellWord(a.Opener.Prefix+strings.TrimSuffix(at.Key(), "/")))
+		}
+	}
+	if namespace != "" {
+		words = append(words, "-n", stored.ShellWord(namespace))
+	}
+	return strings.Join(words, " ")
+}
+
+func (a Adviser) undoesOnly(request Request, action *incident.Action) bool {
+	for entry := range a.Journal.CausedBetween(request.At, request.Choice.Until) {
+		if request.undoes(entry) != (entry.Cause.Action == action.Number) {
+			return false
+		}
+	}
+	return true
+}
+
+var errFoundReason = errors.New("a step has a reason")
+
+func (a Adviser) try(ctx context.Context, c candidate) (Advice, error) {
+	if _, err := c.LeaveOutParts(a.Cluster); err != nil {
+		return Advice{WhyNot: "Its keys have been imported or dropped since."}, nil
+	}
+	plan, err := NewPlan(ctx, a.Cluster, c.Request)
+	if err != nil {
+		return Advice{}, err
+	}
+	defer plan.Close()
+	if plan.Counts[rules.Delete] > 0 {
+		c.arguments += " --prune"
+	}
+	if plan.Writes() > 0 {
+		return Advice{Command: fmt.Sprintf("%s --until %d %s", c.Command, c.Choice.Until, c.arguments)}, nil
+	}
+	advice := Advice{WhyNot: "Nothing of it is left to undo."}
+	err = plan.Each(func(skipped Write) error {
+		advice.WhyNot = fmt.Sprintf("%s: %s", skipped.at, skipped.Reason)
+		return errFoundReason
+	})
+	if errors.Is(err, errFoundReason) {
+		return advice, nil
+	}
+	return advice, err
+}

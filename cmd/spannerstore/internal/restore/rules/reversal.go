@@ -1,0 +1,266 @@
+package rules
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+
+	"github.com/dustin/go-humanize/english"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+)
+
+// mostFieldsNamed keeps a note to a few lines.
+const mostFieldsNamed = 10
+
+// Change is one change to a key. Before and After are nil where the key is absent.
+type Change struct {
+	Before, After *stored.Object
+	// Chosen means that it is to be undone, and Direct that a person or a tool made it.
+	Chosen, Direct bool
+	// By names its author, if that is known.
+	By string
+}
+
+// Undo is what the rules know of a key when only some of its changes are undone. It is zero for any other restore.
+type Undo struct {
+	// FromLive means that the past is the live object with some fields reverted, so it lacks nothing that the cluster did.
+	FromLive bool
+	// Remade means that the chosen changes deleted the object and made the live one.
+	Remade bool
+	// Created means that a chosen change of a person or a tool made the live object.
+	Created bool
+	// Left says which fields stay, as someone has changed them since. Objection says why the whole object should.
+	Left, Objection string
+}
+
+// Reversal works out what a key would contain without some of its changes. The rules then take that for its past.
+// Give it the key's changes in order, from the first that is chosen.
+//
+// Invariant: at most one of edits, Created and whole is set. They say how the result differs from the live object.
+type Reversal struct {
+	// Forced reverts the fields that someone has changed since, too.
+	Forced bool
+	// Last is the object just before a chosen deletion, and Recreated means that another has been made since.
+	Last      *stored.Object
+	Recreated bool
+	Undo
+
+	live *stored.Object
+	// edits are the chosen differences that still stand, oldest first, and overtaken are those that do not.
+	edits, overtaken []edit
+	// edited is the object before the first edit. shared means that someone else has edited it since.
+	edited *stored.Object
+	shared bool
+	// whole is the object to put back, if it was deleted, or if its fields cannot be read.
+	whole *stored.Object
+	added int
+}
+
+type edit struct {
+	stored.Difference
+	// change numbers the change that made it, and by names whoever overtook it.
+	change int
+	by     string
+}
+
+// Add takes the key's next change.
+func (r *Reversal) Add(c Change) {
+	r.added++
+	switch {
+	case c.Before == nil:
+		r.addCreation(c)
+	case c.Before.Terminating():
+		// The deletion goes on, or is called off.
+	case c.After == nil || c.After.Terminating():
+		r.addDeletion(c)
+	case c.Chosen:
+		r.addChosenEdit(c)
+	default:
+		r.addOtherEdit(c)
+	}
+	r.live = c.After
+}
+
+// isSame goes by the bytes where the UIDs cannot be read.
+func isSame(a, b *stored.Object) bool {
+	if a.Readable() && b.Readable() {
+		return sameObject(a.Meta().UID, b.Meta().UID)
+	}
+	return a != nil && b != nil && bytes.Equal(a.Value, b.Value)
+}
+
+func (r *Reversal) addCreation(c Change) {
+	switch {
+	case r.whole != nil && r.Last != nil:
+		r.Recreated = !isSame(r.whole, c.After)
+		r.Remade = r.Recreated && c.Chosen
+	case c.Chosen:
+		r.forget()
+		r.Created = true
+	}
+}
+
+func (r *Reversal) addDeletion(c Change) {
+	switch {
+	case r.Created:
+		r.forget()
+	case c.Chosen && (r.whole == nil || r.Last == nil):
+		r.putBackWhole(c.Before)
+		r.Last = c.Before
+	case c.Chosen:
+		r.Objection = ""
+	case r.whole != nil:
+		r.Objection = since("deleted it", c.By)
+	}
+}
+
+func (r *Reversal) addChosenEdit(c Change) {
+	if r.Created || r.whole != nil {
+		return
+	}
+	if !c.Before.FullyKnown() || !c.After.FullyKnown() {
+		r.putBackWhole(c.Before)
+		return
+	}
+	if !isSame(r.edited, c.Before) {
+		r.forget()
+		r.edited = c.Before
+	}
+	for _, difference := range differencesOf(c) {
+		r.edits = append(r.edits, edit{Difference: difference, change: r.added})
+	}
+}
+
+func (r *Reversal) addOtherEdit(c Change) {
+	comparable := c.Before.Fields() != nil && c.After.Fields() != nil
+	differences := differencesOf(c)
+	byPerson := !comparable || c.Direct && len(differences) > 0
+	switch {
+	case byPerson && r.whole != nil && r.isPutBack(c.After):
+		// An earlier restore has put it back, so what happens to it now is newer than that.
+		r.forget()
+	case byPerson && (r.Created || r.whole != nil || !comparable && r.edits != nil):
+		r.Objection = since("changed it", c.By)
+	case isSame(r.edited, c.Before):
+		r.shared = r.shared || byPerson
+		r.overtake(differences, c.By)
+	}
+}
+
+// isPutBack reports whether an object is the one that was deleted, or has the contents that it is to get.
+func (r *Reversal) isPutBack(live *stored.Object) bool {
+	sameFields := live.Fields() != nil && len(differencesOf(Change{Before: r.whole, After: live})) == 0
+	return r.Last != nil && isSame(r.whole, live) || sameFields || bytes.Equal(r.whole.Value, live.Value)
+}
+
+// differencesOf leaves out the fields that no restore changes.
+func differencesOf(c Change) []stored.Difference {
+	return slices.DeleteFunc(stored.Differences(c.Before, c.After), func(d stored.Difference) bool {
+		return slices.ContainsFunc(clusterFields, func(path []string) bool { return d.Path.StartsWith(path...) })
+	})
+}
+
+// overtake gives up the edits of the fields that have changed again.
+func (r *Reversal) overtake(differences []stored.Difference, by string) {
+	changed := slices.DeleteFunc(slices.Clone(r.edits), func(e edit) bool {
+		return !slices.ContainsFunc(differences, func(d stored.Difference) bool { return d.Path.Overlaps(e.Path) })
+	})
+	r.edits = slices.DeleteFunc(r.edits, func(e edit) bool {
+		if !slices.ContainsFunc(changed, e.goesWith) {
+			return false
+		}
+		e.by = by
+		r.overtaken = append(r.overtaken, e)
+		return !r.Forced
+	})
+}
+
+// goesWith also holds for an item that one change removed and another that it added to the same list, which may be one item renamed.
+func (e edit) goesWith(other edit) bool {
+	if e.change != other.change || len(e.Path) != len(other.Path) {
+		return false
+	}
+	list := len(e.Path) - 1
+	replaces := e.IsItem() && other.IsItem() && (e.Before == nil) != (other.Before == nil)
+	return e.Path.Overlaps(other.Path) || replaces && e.Path[:list].Overlaps(other.Path[:list])
+}
+
+func (r *Reversal) putBackWhole(before *stored.Object) {
+	r.whole = cmp.Or(r.whole, before)
+	if isSame(r.edited, before) {
+		r.whole = r.reverted(before)
+	}
+	r.edits = nil
+}
+
+func (r *Reversal) forget() { *r = Reversal{Forced: r.Forced, added: r.added} }
+
+func since(did, by string) string {
+	return fmt.Sprintf("%s has %s since.", cmp.Or(by, "Someone"), did)
+}
+
+// reverted returns an object without the edits that still stand.
+func (r *Reversal) reverted(object *stored.Object) *stored.Object {
+	if len(r.edits) == 0 {
+		return object
+	}
+	reverted, err := object.Edit(func(edited *unstructured.Unstructured) {
+		for _, e := range slices.Backward(r.edits) {
+			e.Revert(edited.Object)
+		}
+		if !r.shared && !reflect.DeepEqual(edited.Object, object.Fields()) {
+			edited.SetManagedFields(r.edited.Meta().ManagedFields)
+		}
+	})
+	if err != nil {
+		r.Objection = fmt.Sprintf("It cannot be reverted, as %v.", err)
+	}
+	return cmp.Or(reverted, object)
+}
+
+// Past returns the object without the chosen changes, or nil if there would be none. It completes the Undo.
+func (r *Reversal) Past() *stored.Object {
+	switch {
+	case r.Created:
+		return nil
+	case r.whole != nil:
+		r.Left = r.leftIn(r.whole)
+		return r.whole
+	case len(r.edits)+len(r.overtaken) == 0:
+		return r.live
+	case r.live == nil || r.live.Terminating() || r.live.Readable() && !isSame(r.edited, r.live):
+		r.Objection = since("deleted it", "")
+		return r.live
+	default:
+		past := r.reverted(r.live)
+		r.FromLive, r.Left = true, r.leftIn(past)
+		return past
+	}
+}
+
+// leftIn names the overtaken fields that do not have their old values again.
+func (r *Reversal) leftIn(past *stored.Object) string {
+	var names []string
+	slices.SortStableFunc(r.overtaken, func(a, b edit) int { return a.change - b.change })
+	for i, e := range r.overtaken {
+		repeated := slices.ContainsFunc(r.overtaken[:i], func(earlier edit) bool { return earlier.Path.Overlaps(e.Path) })
+		// kubectl apply rewrites that annotation every time.
+		copyOfAll := e.Path.StartsWith("metadata", "annotations", corev1.LastAppliedConfigAnnotation)
+		if !repeated && !copyOfAll && !reflect.DeepEqual(e.Path.In(past.Fields()), e.Before) {
+			names = append(names, strings.TrimSuffix(e.Path.String()+" (by "+e.by+")", " (by )"))
+		}
+	}
+	if more := len(names) - mostFieldsNamed; more > 0 {
+		names = append(names[:mostFieldsNamed], fmt.Sprintf("%d more", more))
+	}
+	if names == nil {
+		return ""
+	}
+	return "Left, as it has changed again since: " + english.WordSeries(names, "and") + "."
+}
