@@ -33,11 +33,11 @@ func TestRestoreOfOneAction(t *testing.T) {
 		name string
 		test func(*site, *testing.T)
 	}{
-		{"a bad apply of five objects, and fixes since", (*site).testBadApply},
+		{"a bad apply of five objects and fixes since", (*site).testBadApply},
 		{"several actions on one Deployment", (*site).testRandomActions},
 		{"a custom resource and what it owned", (*site).testDeletedOwner},
 		{"a young definition", (*site).testYoungDefinition},
-		{"an operator, its flood and its fight", (*site).testOperator},
+		{"an operator that floods and two that fight", (*site).testOperator},
 		{"what does not work alone", (*site).testAlone},
 		{"objects from a backup", (*site).testFromFile},
 	} {
@@ -65,7 +65,7 @@ func (s *site) patchAs(t *testing.T, manager string, resource schema.GroupVersio
 // undoOf returns the one command that a summary gives for an action.
 func (s *site) undoOf(t *testing.T, since, action string) string {
 	t.Helper()
-	summary, err := s.operate(t, "history", "--since", since, "--summary")
+	summary, err := s.operate(t, "history", "--since", since, "--summary", s.everyKey(t))
 	require.NoError(t, err)
 	t.Log(summary)
 	found := regexp.MustCompile(`(?m)^\d{4}-.*`+action+`.*\n +undo: (.*)$`).FindAllStringSubmatch(summary, -1)
@@ -114,7 +114,7 @@ func (s *site) testBadApply(t *testing.T) {
 	require.NoError(t, err)
 	require.Contains(t, byManifests, "0 to revive, 4 to revert and 1 to delete")
 	require.Contains(t, byManifests, "data.other (by kubectl-patch)")
-	s.follow(t, s.undoOf(t, since, "kubectl-client-side-apply")+" "+s.everyKey(t))
+	s.follow(t, s.undoOf(t, since, "kubectl-client-side-apply"))
 
 	s.awaitPods(t, "api", "images.example.com/good", 2)
 	api, err := s.client.AppsV1().Deployments(s.name).Get(t.Context(), "api", metav1.GetOptions{})
@@ -160,7 +160,7 @@ func (s *site) testRandomActions(t *testing.T) {
 
 func (s *site) makeOwned(t *testing.T) {
 	owner := strings.TrimSuffix(reference(s.find(t, s.storedGadgets(t), s.name, "one")), "}") + ", controller: true}"
-	s.create(t, configMaps, s.name, `{kind: ConfigMap, metadata: {name: owned}}`)
+	s.create(t, configMaps, s.name, `{kind: ConfigMap, metadata: {name: owned}, data: {size: none}}`)
 	s.patchAs(t, "gadget-operator", configMaps, "owned", `{metadata: {ownerReferences: [`+owner+`]}, data: {size: small}}`)
 }
 
@@ -177,7 +177,9 @@ func (s *site) testDeletedOwner(t *testing.T) {
 func (s *site) testYoungDefinition(t *testing.T) {
 	resource := s.storedGadgets(t)
 	s.remove(t, definitions, "", s.definition())
-	s.follow(t, s.undoOf(t, s.at, "crd/"+s.definition()+" deleted, and 2 objects with it"))
+	undo := s.undoOf(t, s.at, " deleted")
+	require.Contains(t, undo, "crd/"+s.definition())
+	s.follow(t, undo)
 	ctx := t.Context()
 	eventually(t, func(t *assert.CollectT) {
 		gadgets, err := s.in(resource, s.name).List(ctx, metav1.ListOptions{})

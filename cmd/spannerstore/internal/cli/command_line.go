@@ -12,7 +12,6 @@ import (
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/history"
-	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
 // This file writes the command lines that messages advise.
@@ -42,11 +41,6 @@ func clusterFlags(cmd *cobra.Command, others ...string) []string {
 	return givenFlags(cmd, func(name string) bool {
 		return slices.Contains(append(others, "prefix", tenantFlag, encryptionFlag), name) || cmd.InheritedFlags().Lookup(name) != nil
 	})
-}
-
-// restoreCommandLine returns the start of a restore that goes back to a revision.
-func restoreCommandLine(cmd *cobra.Command, at revision.Revision) string {
-	return strings.Join(append([]string{fmt.Sprint("spannerstore restore --at ", int64(at))}, clusterFlags(cmd, auditFlag)...), " ")
 }
 
 // adviseEarliest adds, to the refusal of a time before the history, the same command with a time that works.

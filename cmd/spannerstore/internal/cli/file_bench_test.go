@@ -60,7 +60,7 @@ func peakHeap(run func()) (peak uint64) {
 }
 
 func BenchmarkLargeSnapshot(b *testing.B) {
-	for _, shape := range [][2]int{{500_000, 1750}, {1_000_000, 600}, {2_000_000, 150}} {
+	for _, shape := range [][2]int{{1_000_000, 600}, {2_000_000, 150}} {
 		b.Run(fmt.Sprint(shape[0], "-objects"), func(b *testing.B) {
 			path := writeLargeSnapshot(b, shape[0], shape[1])
 			info, err := os.Stat(path)

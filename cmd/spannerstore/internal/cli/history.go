@@ -17,7 +17,6 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/restore"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/history"
-	"github.com/spannerstore/spannerstore/internal/revision"
 )
 
 const (
@@ -164,10 +163,7 @@ func (c *historyCommand) printSummary(cmd *cobra.Command, selected *objects.Sele
 	if err != nil {
 		return err
 	}
-	adviser := restore.Adviser{
-		Cluster: selected.Cluster, Journal: journal, Catalog: catalog, Opener: opener,
-		Command: func(at revision.Revision) string { return restoreCommandLine(cmd, at) },
-	}
+	adviser := restore.Adviser{Cluster: selected.Cluster, Journal: journal, Catalog: catalog, Opener: opener, Flags: clusterFlags(cmd, auditFlag)}
 	actions, anonymous := c.search.Actions(journal.Summary), false
 	for _, action := range actions {
 		anonymous = anonymous || action.Author.String() == ""

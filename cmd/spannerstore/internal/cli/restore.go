@@ -186,7 +186,7 @@ func (c *restoreCommand) request(s session, args []string, backup *transfer.Back
 		return nil, request, err
 	}
 	request = restore.Request{
-		Prefix: base.Prefix, At: base.At, Prune: c.prune, KeepUIDs: c.keepUIDs, Force: c.force, Keyring: base.Keyring, Command: restoreCommandLine(s.Command, base.At),
+		Prefix: base.Prefix, At: base.At, Prune: c.prune, KeepUIDs: c.keepUIDs, Force: c.force, Keyring: base.Keyring, Command: restore.CommandLine(base.At, clusterFlags(s.Command)...),
 		LookAgain: func(ctx context.Context) (*engine.Inspection, error) { return s.database.Inspect(ctx, base.Prefix) },
 	}
 	if backup != nil {

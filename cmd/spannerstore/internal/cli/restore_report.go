@@ -66,6 +66,9 @@ func describeGoal(request restore.Request, file string, backup *transfer.Backup)
 		return goal{"Going back to " + when, when}
 	}
 	changes := fmt.Sprintf("the changes between %s and %s", when, request.Choice.Until.Timestamp().Time().Format(microseconds))
+	if request.Choice.Until.Timestamp() == request.At.Timestamp() {
+		changes = "the changes at " + when
+	}
 	if managers := request.Choice.Managers; len(managers) > 0 {
 		changes += " by " + english.WordSeries(managers, "or")
 	}

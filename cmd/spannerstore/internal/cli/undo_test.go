@@ -69,8 +69,8 @@ func TestASummarysCommandUndoesItsActionAndNoOther(t *testing.T) {
 
 	actions := o.actions("--since", fmt.Sprint(since))
 	require.Len(t, actions, 3)
-	require.Regexp(t, ` --until \d+ -n shop --manager=bad --prune$`, actions[0].Undo[0])
-	require.Regexp(t, ` --until \d+ configmaps/0 configmaps/1 -n shop$`, actions[2].Undo[0])
+	require.Regexp(t, ` --until \d+ -n shop --manager=bad --prune --database=`, actions[0].Undo[0])
+	require.Regexp(t, ` --until \d+ configmaps/0 configmaps/1 -n shop --database=`, actions[2].Undo[0])
 	done := follow(t, actions[0].Undo[0], "--yes")
 	require.Contains(t, done, "skip    /registry/configmaps/shop/1\n        Left, as it has changed again since: data.colour (by fixer).")
 	require.Contains(t, done, "reverted 6, deleted 1 and skipped 1")

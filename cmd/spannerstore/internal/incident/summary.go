@@ -15,6 +15,8 @@ import (
 
 const (
 	helm = "helm"
+	// autoManagedLabel marks the APIService that an apiserver keeps for each group of custom resources.
+	autoManagedLabel = "kube-aggregator.kubernetes.io/automanaged"
 	// commandPause is the longest pause between the writes of one command.
 	commandPause = 2 * time.Second
 	// helmTimeout is how long Helm waits for a release by default.
@@ -181,6 +183,8 @@ func byController(c Change, author Author, recent *trace) bool {
 	case c.Verb() == Changed:
 		// The removal of a field and the scheduler's binding leave no manager.
 		return c.keepsWhatPeopleSet() || c.Resource == stored.Pods && c.Before.Text("spec", "nodeName") != object.Text("spec", "nodeName")
+	case object.Meta().Labels[autoManagedLabel] != "":
+		return true
 	case c.Resource == stored.Jobs:
 		// Finished Jobs are cleared away by their CronJob, or after their time to live.
 		return object.Text("status", "completionTime") != "" && (controller != nil || fieldOf(object, "spec", "ttlSecondsAfterFinished") != nil)

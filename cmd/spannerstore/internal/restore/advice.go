@@ -27,8 +27,13 @@ type Adviser struct {
 	Journal *incident.Journal
 	Catalog stored.Catalog
 	Opener  incident.Opener
-	// Command returns the start of a restore that goes back to a revision.
-	Command func(at revision.Revision) string
+	// Flags lead a command to the cluster.
+	Flags []string
+}
+
+// CommandLine returns a restore that goes back to a revision. The words are quoted already.
+func CommandLine(at revision.Revision, words ...string) string {
+	return strings.Join(append([]string{fmt.Sprint("spannerstore restore --at ", int64(at))}, words...), " ")
 }
 
 // Advice has either a command, or a sentence that says why there is none.
@@ -60,7 +65,7 @@ func (a Adviser) Undo(ctx context.Context, action *incident.Action) (Advice, err
 func (a Adviser) candidates(action *incident.Action) (found []candidate) {
 	named := candidate{Request: Request{
 		Prefix: a.Opener.Prefix, Keyring: a.Opener.Keyring, Catalog: a.Catalog, At: action.First - 1, Named: true, Prune: action.Created(),
-		Command: a.Command(action.First - 1), Choice: &Choice{Until: action.Last, journal: a.Journal},
+		Command: CommandLine(action.First-1, a.Flags...), Choice: &Choice{Until: action.Last, journal: a.Journal},
 	}}
 	var scope objects.Scope
 	namespaces := sets.New[string]()
@@ -134,7 +139,7 @@ func (a Adviser) try(ctx context.Context, c candidate) (Advice, error) {
 		c.arguments += " --prune"
 	}
 	if plan.Writes() > 0 {
-		return Advice{Command: fmt.Sprintf("%s --until %d %s", c.Command, c.Choice.Until, c.arguments)}, nil
+		return Advice{Command: CommandLine(c.At, append([]string{fmt.Sprint("--until ", int64(c.Choice.Until)), c.arguments}, a.Flags...)...)}, nil
 	}
 	advice := Advice{WhyNot: "Nothing of it is left to undo."}
 	err = plan.Each(func(skipped Write) error {
