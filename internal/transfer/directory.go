@@ -60,6 +60,8 @@ type Directory struct {
 	Incomplete error
 
 	records []engine.Saved
+	// unfinished means that the export which wrote it failed, or is still running.
+	unfinished bool
 }
 
 // TenantFile is the export of the keys with one first segment.
@@ -109,6 +111,7 @@ func ReadDirectory(directory string) (d Directory, _ error) {
 	case len(missing) > 0:
 		d.Incomplete = fmt.Errorf("%s lacks the files of these tenants: %s", directory, listed(missing))
 	case !list.Complete && !d.Unlisted:
+		d.unfinished = true
 		d.Incomplete = fmt.Errorf("the export to %s did not finish, so some tenants may have no file, or an older one", directory)
 	case d.Unlisted && len(d.Files) == 0:
 		return d, fmt.Errorf("%s has no files named like TENANT.db or TENANT.db.gz; name the directory that one run of `export --each-tenant` wrote", directory)

@@ -56,7 +56,12 @@ func (s Series) Trim(keep int, written string) (deleted []string, _ error) {
 		complete := parts[3] == ""
 		if entry.IsDir() {
 			contents, err := ReadDirectory(found)
-			complete = err == nil && contents.Incomplete == nil
+			if err != nil {
+				// It may be good, and only unreadable for now. A run that died at its start has left it empty, which this removes.
+				_ = os.Remove(found)
+				continue
+			}
+			complete = !contents.unfinished
 		}
 		if complete && keep > 0 || found == written {
 			keep--

@@ -60,5 +60,5 @@ func TestAlertFiresWhenTheLastGoodExportIsTooOld(t *testing.T) {
 		cases += fmt.Sprintf("  - {interval: 1m, input_series: [%s], promql_expr_test: ["+check+", "+check+"]}\n", input, "90m", firing[0], "230m", firing[1])
 	}
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "cases.yaml"), []byte(cases), 0o600))
-	run(t, built(t, "stock/prometheus/bin/promtool"), "test", "rules", filepath.Join(dir, "cases.yaml"))
+	run(t, "promtool", "test", "rules", filepath.Join(dir, "cases.yaml"))
 }

@@ -8,8 +8,12 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
+	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/certs"
+	"github.com/spannerstore/spannerstore/internal/testkit/faultproxy"
 	"github.com/spannerstore/spannerstore/internal/transfer"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
@@ -160,4 +164,20 @@ func TestTenantRmSuspendsAndDrops(t *testing.T) {
 		require.Error(t, err)
 		require.Equal(t, map[string]string{"/ant/a": "the next tenant's"}, contentsOf(t, h.client("ant"), "/ant/"))
 	}
+}
+
+func TestARoleThatCanOnlyReadStillExports(t *testing.T) {
+	o, _ := newCluster(t)
+	proxy := testkit.StartProxy(t)
+	proxy.Inject(func(call faultproxy.Call) (fault faultproxy.Fault) {
+		if call.Tag == "write" || call.Method == "BeginTransaction" || call.Method == "Commit" {
+			fault.Refuse = status.Error(codes.PermissionDenied, "Caller is missing IAM permission spanner.databases.beginOrRollbackReadWriteTransaction on resource.")
+		}
+		return fault
+	})
+	dir := t.TempDir()
+	_, notes, err := o.try("export", dir, "--keep", "1", "--spanner-endpoint", proxy.Host)
+	require.NoError(t, err)
+	require.Contains(t, notes, "`spannerstore status` will not show it")
+	require.Len(t, namesIn(t, dir), 1)
 }

@@ -14,8 +14,8 @@ import (
 	"github.com/spannerstore/spannerstore/internal/transfer"
 )
 
-// noteTimeout bounds a write that a role which can only read is refused.
-const noteTimeout = 10 * time.Second
+// noteTimeout is short, as a role that can only read would try the write for ever.
+const noteTimeout = 3 * time.Second
 
 type exportReport struct {
 	transfer.ExportResult
@@ -176,7 +176,7 @@ func (c *exportCommand) write(s session, path string, options transfer.ExportOpt
 	ctx, cancel := context.WithTimeout(s.Context(), noteTimeout)
 	defer cancel()
 	if err := s.database.NoteExport(ctx, options.Prefix, lastRevisionAt(taken)); err != nil {
-		s.tell("Note: the export is complete, but `spannerstore status` will not show it, as that takes the right to write to the database: %v.", err)
+		s.tell("Note: the export is complete, but `spannerstore status` will not show it, as its time could not be written to the database.")
 	}
 	return nil
 }

@@ -7,18 +7,15 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"runtime"
-	"runtime/metrics"
 	"strings"
-	"sync"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/require"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored/storedtest"
 	"github.com/spannerstore/spannerstore/internal/etcdfile"
 	"github.com/spannerstore/spannerstore/internal/table"
+	"github.com/spannerstore/spannerstore/internal/testkit"
 )
 
 // writeLargeSnapshot writes the objects in no order, as a cluster does.
@@ -36,29 +33,6 @@ func writeLargeSnapshot(b *testing.B, objects, size int) string {
 	return file.Name()
 }
 
-// peakHeap samples the heap while a function runs.
-func peakHeap(run func()) (peak uint64) {
-	runtime.GC()
-	var sampler sync.WaitGroup
-	done := make(chan struct{})
-	sampler.Go(func() {
-		sample := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}}
-		for ticks := time.Tick(5 * time.Millisecond); ; {
-			metrics.Read(sample)
-			peak = max(peak, sample[0].Value.Uint64())
-			select {
-			case <-done:
-				return
-			case <-ticks:
-			}
-		}
-	})
-	run()
-	close(done)
-	sampler.Wait()
-	return peak
-}
-
 func BenchmarkLargeSnapshot(b *testing.B) {
 	for _, shape := range [][2]int{{1_000_000, 600}, {2_000_000, 150}} {
 		b.Run(fmt.Sprint(shape[0], "-objects"), func(b *testing.B) {
@@ -71,7 +45,8 @@ func BenchmarkLargeSnapshot(b *testing.B) {
 						cmd := New()
 						cmd.SetArgs(args)
 						cmd.SetOut(io.Discard)
-						b.ReportMetric(float64(peakHeap(func() { require.NoError(b, cmd.ExecuteContext(b.Context())) }))/(1<<20), "MiB-heap")
+						_, heap := testkit.Measure(func() { require.NoError(b, cmd.ExecuteContext(b.Context())) })
+						b.ReportMetric(float64(heap)/(1<<20), "heap-MiB")
 					}
 					b.ReportMetric(float64(info.Size())/1e9, "GB")
 				})

@@ -169,7 +169,7 @@ func TestVerify(t *testing.T) {
 	whole, err := os.ReadFile(export)
 	require.NoError(t, err)
 	require.Contains(t, nowhere.fails("would not restore", "verify", etcdtest.WriteFile(t, whole[:len(whole)-32])), "lost the checksum")
-	flipped := bytes.Replace(whole, []byte("blue"), []byte("glue"), -1)
+	flipped := bytes.ReplaceAll(whole, []byte("blue"), []byte("glue"))
 	for cause, content := range map[string][]byte{"checksum does not match": flipped, "truncated": whole[:len(whole)/2], "not an etcd snapshot": []byte("kind: Pod"), "it is empty": nil} {
 		file := etcdtest.WriteFile(t, content)
 		nowhere.fails(cause, "verify", file)

@@ -164,10 +164,10 @@ func (j *Journal) CausedBetween(after, until revision.Revision) iter.Seq[Entry] 
 	}
 }
 
-// Of yields a key's changes in order.
-func (j *Journal) Of(key string) iter.Seq2[Entry, history.Change] {
+// Of yields a key's changes in order, from a revision on.
+func (j *Journal) Of(key string, from revision.Revision) iter.Seq2[Entry, history.Change] {
 	return func(yield func(Entry, history.Change) bool) {
-		for place, value := range j.file.From(changesOf(key)) {
+		for place, value := range j.file.From(changesOf(key) + sortable(from)) {
 			if !strings.HasPrefix(place, changesOf(key)) {
 				return
 			}

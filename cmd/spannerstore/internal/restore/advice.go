@@ -74,26 +74,27 @@ func (a Adviser) candidates(action *incident.Action) (found []candidate) {
 		namespaces.Insert(at.Namespace)
 	}
 	named.Keys, named.Selects, named.arguments = scope.Ranges(), scope.Contains, a.name(action.Objects())
-	scopes := []candidate{named}
-	if len(action.Objects()) > fewObjects {
-		wide := named
-		wide.Keys, wide.Named = []table.Range{table.Prefix(wide.Prefix)}, false
-		wide.Selects, wide.arguments = func(string) bool { return true }, "--all"
-		if namespace := action.Objects()[0].Namespace; namespaces.Len() == 1 && namespace != "" {
-			inNamespace := objects.Selection{Query: objects.Query{Prefix: wide.Prefix, Namespace: namespace}, Start: wide.Prefix}
-			wide.Selects, wide.arguments = inNamespace.Contains, "-n "+stored.ShellWord(namespace)
-		}
-		scopes = []candidate{wide, named}
+	found = []candidate{named, named.byManager(action.Author.Manager)}
+	if len(action.Objects()) <= fewObjects {
+		return found
 	}
-	for _, c := range scopes {
-		found = append(found, c)
-		if manager := action.Author.Manager; manager != "" && !strings.ContainsAny(manager, `,"`) {
-			c.Choice = &Choice{Until: action.Last, Managers: []string{manager}, journal: a.Journal}
-			c.arguments += " --manager=" + stored.ShellWord(manager)
-			found = append(found, c)
-		}
+	wide := named
+	wide.Keys, wide.Named = []table.Range{table.Prefix(wide.Prefix)}, false
+	wide.Selects, wide.arguments = func(string) bool { return true }, "--all"
+	if namespace := action.Objects()[0].Namespace; namespaces.Len() == 1 && namespace != "" {
+		inNamespace := objects.Selection{Query: objects.Query{Prefix: wide.Prefix, Namespace: namespace}, Start: wide.Prefix}
+		wide.Selects, wide.arguments = inNamespace.Contains, "-n "+stored.ShellWord(namespace)
 	}
-	return found
+	return append([]candidate{wide.byManager(action.Author.Manager)}, found...)
+}
+
+// byManager changes nothing for a name that the flag could not take.
+func (c candidate) byManager(manager string) candidate {
+	if manager != "" && !strings.ContainsAny(manager, `,"`) {
+		c.Choice = &Choice{Until: c.Choice.Until, Managers: []string{manager}, journal: c.Choice.journal}
+		c.arguments += " --manager=" + stored.ShellWord(manager)
+	}
+	return c
 }
 
 // name returns the arguments for some objects. One command has only one namespace, and any other needs keys.

@@ -3,12 +3,16 @@ package restore
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/incident"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored/storedtest"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
@@ -18,6 +22,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/table"
 	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/internal/testkit/enginetest"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 	"github.com/spannerstore/spannerstore/internal/tuning"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
@@ -108,4 +113,47 @@ func benchmarkUndo(b *testing.B, changes int) {
 		require.NoError(b, err)
 		return outcome.Revived
 	})
+}
+
+// BenchmarkSummary finds the undo of each of 1,000 actions among 50,000 objects, on the fake with no latency.
+// Of every 50 actions, one creates a namespace, 24 create an object, and the others all change the same object.
+func BenchmarkSummary(b *testing.B) {
+	ctx, store := b.Context(), enginetest.On(b, fakespanner.New(fakespanner.Config{}).Connect("operator"))
+	require.NoError(b, maintain.PrepareToWrite(ctx, store.Store))
+	write := func(writes ...table.Write) revision.Revision {
+		results, err := store.WriteAll(ctx, writes)
+		require.NoError(b, err)
+		return results[len(results)-1].Revision
+	}
+	var bystanders []table.Write
+	for i := range 50_000 {
+		bystanders = append(bystanders, table.Write{Key: fmt.Sprint(prefix, "pods/other/", i), Value: []byte(object("1"))})
+	}
+	for chunk := range slices.Chunk(bystanders, engine.BatchWrites) {
+		write(chunk...)
+	}
+	since := write(table.Write{Key: prefix + "configmaps/shop/busy", Value: storedtest.New("v1 ConfigMap", "any", "1").Value()})
+	for i := range 1000 {
+		key := "configmaps/shop/busy"
+		if i%50 == 0 {
+			key = fmt.Sprint("namespaces/new", i)
+		} else if i%2 == 0 {
+			key = fmt.Sprint("configmaps/shop/new", i)
+		}
+		write(table.Write{Key: prefix + key, Expect: table.AnyRevision, Value: storedtest.New("v1 ConfigMap", "any", "1").By(fmt.Sprint("tool", i), fmt.Sprintf(`{data: {colour: c%d}}`, i)).Value()})
+	}
+	for b.Loop() {
+		adviser := Adviser{Cluster: store.Inspect(prefix), Catalog: stored.BuiltIn(), Opener: incident.Opener{Prefix: prefix}}
+		journal, err := incident.ReadJournal(ctx, adviser.Cluster, incident.Reading{Opener: adviser.Opener, After: since, Selects: func(string) bool { return true }})
+		require.NoError(b, err)
+		adviser.Journal = journal
+		commands := 0
+		for _, action := range journal.Actions {
+			advice, err := adviser.Undo(ctx, action)
+			require.NoError(b, err)
+			commands += min(len(advice.Command), 1)
+		}
+		require.Equal(b, 501, commands)
+		journal.Close()
+	}
 }

@@ -26,7 +26,7 @@ const (
 	entryChanged = "changed "
 	// entryCreated is followed by a key, and has the value that it was created with.
 	entryCreated = "created "
-	// entryDeleted is followed by a key outside the scope whose deletion a Choice picks.
+	// entryDeleted is followed by a key outside the scope whose deletion a Choice picks, and has the revision of that.
 	entryDeleted = "deleted "
 	// entryLast is followed by the kept part of a UID and a key, and has the value before a deletion began.
 	entryLast = "last "
@@ -34,7 +34,7 @@ const (
 	entryOwner = "owner "
 	// entryReversal is followed by a key that has a chosen change, and has its reversal.
 	entryReversal = "reversal "
-	// entrySelected is followed by a key that has a change which a Choice undoes.
+	// entrySelected is followed by a key that has a change which a Choice undoes, and has the revision of the last.
 	entrySelected = "selected "
 	// entryStep is followed by a wave and a key, and has a Write. These entries sort last.
 	entryStep = "step "

@@ -61,30 +61,50 @@ func (s *survey) reverseChoice() {
 	for entry := range s.journal.CausedBetween(s.At, s.Choice.Until) {
 		switch {
 		case s.undoes(entry):
-			s.put(entrySelected+entry.Key, nil)
+			s.noteChosen(entrySelected, entry)
 		case s.picks(entry) && entry.Verb == incident.Deleted:
-			s.put(entryDeleted+entry.Key, nil)
+			s.noteChosen(entryDeleted, entry)
 		case entry.Direct() && entry.Author.Manager == "" && s.covers(entry.Key) && len(s.Choice.Managers) > 0:
 			s.unnamed++
 		}
 	}
 	for key := range s.keysOf(entrySelected) {
-		s.reverse(key, s.undoes)
+		s.reverse(key, s.lastChosen(entrySelected+key), s.undoes)
 	}
 	for key := range s.keysOf(entryDeleted) {
 		if !s.selects(key) {
-			s.reverse(key, func(entry incident.Entry) bool { return s.picks(entry) && entry.Verb == incident.Deleted })
+			s.reverse(key, s.lastChosen(entryDeleted+key), func(entry incident.Entry) bool { return s.picks(entry) && entry.Verb == incident.Deleted })
 		}
 	}
 }
 
-func (s *survey) reverse(key string, chosen func(incident.Entry) bool) {
+func (s *survey) noteChosen(kind string, entry incident.Entry) {
+	s.put(kind+entry.Key, table.EncodeNumber(int64(max(entry.Revision, s.lastChosen(kind+entry.Key)))))
+}
+
+func (s *survey) lastChosen(entry string) revision.Revision {
+	if found, value, _ := s.file.Next(entry); found == entry {
+		return revision.Revision(table.DecodeNumber(value))
+	}
+	return 0
+}
+
+// reverse takes the revision of the key's last change that is chosen.
+func (s *survey) reverse(key string, last revision.Revision, chosen func(incident.Entry) bool) {
 	r := rules.Reversal{Forced: s.Force && s.covers(key)}
 	var p pair
 	begun := false
-	for entry, raw := range s.journal.Of(key) {
+	for entry, raw := range s.journal.Of(key, s.At) {
 		if begun = begun || chosen(entry); !begun {
 			continue
+		}
+		// A summary would otherwise read the rest of a busy key's changes once for each of them.
+		if entry.Revision > last && r.Settled() {
+			r.Skip(nil)
+			if p.Right = s.liveRow(key); p.Right != nil {
+				r.Skip(s.open(key, p.Right.Value))
+			}
+			break
 		}
 		if raw.External && !s.recall(&raw) {
 			s.keep(key, pair{Left: &history.Row{Unknown: true}})
@@ -162,7 +182,7 @@ func (s *survey) recall(change *history.Change) bool {
 // keepAsDeleted makes the rules see that another action has deleted a Namespace or a definition, so that no object returns without it.
 func (s *survey) keepAsDeleted(key string) {
 	var before []byte
-	for _, change := range s.journal.Of(key) {
+	for _, change := range s.journal.Of(key, s.At) {
 		before = change.Previous
 	}
 	if before != nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored/storedtest"
 	"github.com/spannerstore/spannerstore/internal/revision"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 func (r Request) until(until revision.Revision, managers ...string) Request {
@@ -247,5 +248,39 @@ func TestAnOperatorsWritesAreLeftUnlessItIsNamed(t *testing.T) {
 		}
 		require.Equal(t, Outcome{Reverted: 1, Deleted: 1}, c.restore(everything(before).until(until, "operator").pruning()))
 		require.Equal(t, map[string]string{"colour": "blue", "size": "large"}, c.object(key).Strings("data"))
+	})
+}
+
+func TestAChangeThatWasMadeWithSQLCanBeUndoneAlone(t *testing.T) {
+	simulate(t, func(t *testing.T, c cluster) {
+		const key = "configmaps/shop/settings"
+		before := c.put(key, settingsMap)
+		edited := settingsMap.Set(`{data: {colour: red}}`)
+		c.WriteExternally(table.Mutation{Key: prefix + key, Value: edited.Value()})
+		until := c.write(keyValues{"other/key": "value"})
+		c.put(key, edited.By("alice", `{data: {size: large}}`))
+		request := under(key, before).until(until)
+		if c.delay > time.Hour {
+			require.Contains(t, c.steps(request)[0], "only within version retention")
+			return
+		}
+		c.restore(request)
+		require.Equal(t, map[string]string{"colour": "blue", "size": "large"}, c.object(key).Strings("data"))
+	})
+}
+
+func TestANewNamespaceStaysIfSomebodyElseHasUsedIt(t *testing.T) {
+	simulate(t, func(t *testing.T, c cluster) {
+		before := c.put("configmaps/other/settings", settingsMap)
+		for _, name := range []string{"unused", "used"} {
+			c.put("namespaces/"+name, storedtest.New("v1 Namespace", name, "2").By("kubectl-create", `{metadata: {labels: {a: b}}}`))
+			c.put("serviceaccounts/"+name+"/default", storedtest.New("v1 ServiceAccount", "default", "3"))
+		}
+		until := c.write(nil)
+		c.put("configmaps/used/settings", settingsMap)
+		require.Equal(t, []string{
+			"delete namespaces/unused ", "delete serviceaccounts/unused/default ",
+			"skip namespaces/used It is newer, but contains objects that stay, such as configmaps/settings -n used. If they can go, delete it with kubectl.",
+		}, c.steps(under("namespaces/", before).until(until).pruning()))
 	})
 }

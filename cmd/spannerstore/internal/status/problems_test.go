@@ -58,3 +58,15 @@ func TestCheckFindsAShortStreamRetention(t *testing.T) {
 	require.Equal(t, []check.Name{check.StreamRetention}, report.Problems())
 	require.Contains(t, report.Finding(check.StreamRetention).Fix, "(retention_period = '24h')")
 }
+
+func TestAnExportOfAStoppedClusterIsNoSignOfAnApiserver(t *testing.T) {
+	now := revision.FromTime(time.Now())
+	seen := Observations{
+		Revisions: engine.Revisions{Revision: now.Last()}, Schema: schema.State{Version: schema.Version, StreamWatchesTable: true},
+		expiring: []table.Row{{Revision: now.Add(-time.Hour).Last(), TTL: time.Minute}},
+	}
+	seen.Schema.StreamOptions = map[string]string{"value_capture_type": "NEW_ROW_AND_OLD_VALUES"}
+	require.Len(t, seen.Problems(0), 1)
+	seen.exports = []engine.Export{{Noted: seen.Revision}}
+	require.Empty(t, seen.Problems(0))
+}

@@ -126,7 +126,7 @@ func compare(parent Path, step Step, before, after any) []Difference {
 	newList, isList := after.([]any)
 	if (wasList || before == nil) && (isList || after == nil) {
 		for _, name := range itemNames {
-			if found, comparable := compareItems(at, name, oldList, newList); comparable {
+			if found, ok := compareItems(at, name, oldList, newList); ok {
 				return found
 			}
 		}

@@ -71,9 +71,9 @@ func (h *fieldHistory) add(differences []stored.Difference, manager string, at t
 		}
 		path := d.Path.String()
 		f := h.take(path[:min(len(path), longestName)])
-		switch {
-		case manager == f.last:
-		case manager == f.previous:
+		switch manager {
+		case f.last:
+		case f.previous:
 			f.previous, f.last, f.taken, f.turns = f.last, manager, at, f.turns+1
 		default:
 			f.previous, f.last, f.taken, f.turns = f.last, manager, at, 0

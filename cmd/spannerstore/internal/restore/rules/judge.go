@@ -118,11 +118,13 @@ type Judge struct {
 	definitions map[stored.Resource]*definition
 	forms       map[form]usage
 	releases    map[stored.Release]*releaseHistory
+	// occupied has an object that stays in each Namespace or definition that was searched. The zero Location stands for them all.
+	occupied map[stored.Location]stored.Location
+	searched sets.Set[stored.Location]
 	// claimOwners has those of the bound claims in a namespace, or under "" in all.
 	claimOwners map[string]sets.Set[types.UID]
 	// Each of these takes a scan, and is nil until it is needed.
 	addresses map[string]stored.Location
-	occupied  map[stored.Location]stored.Location
 	adoptions map[types.UID][]adoption
 	webhooks  []webhook
 }
@@ -136,6 +138,7 @@ func NewJudge(cluster Cluster, options Options) *Judge {
 		Options: options, cluster: cluster, wiped: wiped, uids: map[string]types.UID{}, results: map[stored.Location]result{},
 		definitions: map[stored.Resource]*definition{}, forms: map[form]usage{}, releases: map[stored.Release]*releaseHistory{},
 		oldAddresses: sets.New[string](), claimOwners: map[string]sets.Set[types.UID]{},
+		occupied: map[stored.Location]stored.Location{}, searched: sets.New[stored.Location](),
 	}
 }
 

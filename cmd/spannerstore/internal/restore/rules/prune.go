@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
+	"github.com/spannerstore/spannerstore/internal/kubekeys"
 )
 
 // decideNewer decides whether to delete an object that did not exist then.
@@ -126,17 +128,18 @@ func (j *Judge) neededByCluster(c Case) string {
 	if !c.Live.MadeByController() || c.Created && !c.Live.MadeByCluster() {
 		return ""
 	}
-	owners := j.ownersOf(c.Location, c.Live)
-	if i := slices.IndexFunc(owners, func(o owner) bool { return o.controls }); i >= 0 {
-		if owners[i].gone {
-			return ""
-		}
-	} else if c.Namespace != "" {
-		if namespace := j.cluster.Case(c.NamespaceAndDefinition()[0]); namespace.Past == nil && namespace.Selected {
-			return ""
-		}
+	controllerGoes := slices.ContainsFunc(j.ownersOf(c.Location, c.Live), func(o owner) bool { return o.controls && o.gone })
+	if controllerGoes || j.goesWithNamespace(c) && j.resultAt(c.NamespaceAndDefinition()[0]).action == Delete {
+		return ""
 	}
 	return "It is newer, but a controller made it, and deletes it when it is no longer needed."
+}
+
+// goesWithNamespace reports whether Kubernetes has made an object for its namespace alone, as it does the default ServiceAccount.
+func (j *Judge) goesWithNamespace(c Case) bool {
+	controlled := func(o owner) bool { return o.controls }
+	return c.Selected && c.Past == nil && c.Namespace != "" && c.Resource.Group() == "" && c.Live.MadeByCluster() &&
+		standsForHardware(c) == "" && !slices.ContainsFunc(j.ownersOf(c.Location, c.Live), controlled)
 }
 
 // staysOccupied keeps a Namespace or a definition that is not left empty, since no controller would empty it.
@@ -144,10 +147,33 @@ func (j *Judge) staysOccupied(c Case) string {
 	if !c.Resource.ContainsObjects() {
 		return ""
 	}
-	if j.occupied == nil {
-		j.occupied = map[stored.Location]stored.Location{}
-		for other := range j.cluster.Cases("") {
-			if other.Live == nil || other.Resource.IsBookkeeping() || other.Past == nil && j.Decide(other).Action == Delete {
+	if !j.searched.HasAny(c.Location, stored.Location{}) {
+		j.findOccupants(c)
+	}
+	if occupant, found := j.occupied[c.Location]; found {
+		return fmt.Sprintf("It is newer, but contains objects that stay, such as %s. If they can go, delete it with kubectl.", occupant.Arguments())
+	}
+	return ""
+}
+
+// findOccupants reads the whole cluster, once for all Namespaces and definitions. The undo of an action has few of those, and reads only theirs.
+func (j *Judge) findOccupants(c Case) {
+	searched, prefixes := c.Location, []string{kubekeys.Named(c.Name).Path + "/"}
+	switch {
+	case !c.Created:
+		searched, prefixes = stored.Location{}, []string{""}
+	case c.Resource == stored.Namespaces:
+		prefixes = nil
+		for _, name := range slices.Sorted(maps.Keys(j.Catalog)) {
+			if defined := j.Catalog[name]; !defined.ClusterScoped && !defined.IsBookkeeping() {
+				prefixes = append(prefixes, defined.Key(c.Name, ""))
+			}
+		}
+	}
+	j.searched.Insert(searched)
+	for _, prefix := range prefixes {
+		for other := range j.cluster.Cases(prefix) {
+			if other.Live == nil || other.Resource.IsBookkeeping() || j.goesWithNamespace(other) || other.Past == nil && j.Decide(other).Action == Delete {
 				continue
 			}
 			for _, at := range other.NamespaceAndDefinition() {
@@ -155,8 +181,4 @@ func (j *Judge) staysOccupied(c Case) string {
 			}
 		}
 	}
-	if occupant, found := j.occupied[c.Location]; found {
-		return fmt.Sprintf("It is newer, but contains objects that stay, such as %s. If they can go, delete it with kubectl.", occupant.Arguments())
-	}
-	return ""
 }

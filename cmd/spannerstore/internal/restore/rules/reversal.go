@@ -87,6 +87,12 @@ func (r *Reversal) Add(c Change) {
 	r.live = c.After
 }
 
+// Settled reports whether no later change matters, other than one that is chosen. Skip then stands for them all.
+func (r *Reversal) Settled() bool { return !r.Created && r.whole == nil && len(r.edits) == 0 }
+
+// Skip takes the live object, in place of the changes that lead to it.
+func (r *Reversal) Skip(live *stored.Object) { r.live = live }
+
 // isSame goes by the bytes where the UIDs cannot be read.
 func isSame(a, b *stored.Object) bool {
 	if a.Readable() && b.Readable() {
@@ -138,14 +144,14 @@ func (r *Reversal) addChosenEdit(c Change) {
 }
 
 func (r *Reversal) addOtherEdit(c Change) {
-	comparable := c.Before.Fields() != nil && c.After.Fields() != nil
+	readable := c.Before.Fields() != nil && c.After.Fields() != nil
 	differences := differencesOf(c)
-	byPerson := !comparable || c.Direct && len(differences) > 0
+	byPerson := !readable || c.Direct && len(differences) > 0
 	switch {
 	case byPerson && r.whole != nil && r.isPutBack(c.After):
 		// An earlier restore has put it back, so what happens to it now is newer than that.
 		r.forget()
-	case byPerson && (r.Created || r.whole != nil || !comparable && r.edits != nil):
+	case byPerson && (r.Created || r.whole != nil || !readable && r.edits != nil):
 		r.Objection = since("changed it", c.By)
 	case isSame(r.edited, c.Before):
 		r.shared = r.shared || byPerson
