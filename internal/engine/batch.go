@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kv"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -24,6 +25,8 @@ type Batch struct {
 	Before func(context.Context) error
 
 	cluster *Cluster
+	// restore is zero unless the batch is that of a restore, and then the revision before its first write.
+	restore revision.Revision
 	bulk    bool
 	writes  []table.Write
 	done    []func(table.Result) error
@@ -81,6 +84,9 @@ func (b *Batch) Flush(ctx context.Context) error {
 		}
 	}
 	results, err := b.cluster.engine.store.WriteAll(ctx, writes)
+	if err == nil && b.restore != 0 && len(writes) > 0 {
+		_, err = b.cluster.engine.store.Write(ctx, history.NoteOfRestore(b.restore, results))
+	}
 	for i := 0; i < len(results) && err == nil; i++ {
 		if done[i] != nil {
 			err = done[i](results[i])

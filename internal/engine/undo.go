@@ -19,7 +19,7 @@ func (i *Inspection) BeginRestore(ctx context.Context) (before revision.Revision
 		return 0, nil, err
 	}
 	now, err := i.engine.ReadRevisions(ctx)
-	return now.Revision, &Batch{cluster: i.guardedBy(i.sameLife)}, err
+	return now.Revision, &Batch{cluster: i.guardedBy(i.sameLife), restore: now.Revision}, err
 }
 
 func (i *Inspection) sameLife(above records) error {

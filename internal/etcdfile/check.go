@@ -1,8 +1,10 @@
 package etcdfile
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
+	"compress/gzip"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -156,4 +158,20 @@ func checkEtcdLayout(tx *bolt.Tx) error {
 		return fmt.Errorf("it is from etcd %d.%d, and only the formats up to 3.7 are known; import with --from-etcd", version.Major, version.Minor)
 	}
 	return nil
+}
+
+// hasMembers tells the file of an etcd that was restored from an export from the export itself.
+func hasMembers(tx *bolt.Tx) bool {
+	members := tx.Bucket(etcdschema.Members.Name())
+	return members != nil && members.Stats().KeyN > 0
+}
+
+// StartsAsSnapshot reports whether a stream begins as one does, packed with gzip or not.
+func StartsAsSnapshot(stream io.Reader) bool {
+	buffered := bufio.NewReader(stream)
+	if startsWith(buffered, gzipSignature) {
+		inner, err := gzip.NewReader(buffered)
+		return err == nil && startsWith(bufio.NewReader(inner), boltSignature)
+	}
+	return startsWith(buffered, boltSignature)
 }

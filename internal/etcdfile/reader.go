@@ -102,7 +102,13 @@ func (r *Reader) checkAndIndex(ctx context.Context, file *os.File, reporter prog
 			hashing.Go(func() error { return checkHash(ctx, file) })
 		}
 		indexErr := r.view(func(tx *bolt.Tx) error { return r.buildIndex(ctx, tx, reporter) })
-		return cmp.Or(hashing.Wait(), indexErr)
+		if err := cmp.Or(hashing.Wait(), indexErr); err != nil {
+			return err
+		}
+		if r.exported && !r.checksummed && !hasMembers(tx) {
+			return errors.New("it is truncated: it has lost the checksum that every export ends in; copy it again")
+		}
+		return nil
 	})
 }
 

@@ -15,6 +15,8 @@ type Change struct {
 	table.Change
 	// External marks an external write. It has only a key and a revision.
 	External bool
+	// Restore is the same for all the changes that one restore made, and zero for any other. Only Changes sets it.
+	Restore revision.Revision
 }
 
 // Changes is Gather in order, with each change once. The stream has no order
@@ -25,7 +27,8 @@ func (p *Past) Changes(ctx context.Context, after revision.Revision, wanted func
 		return err
 	}
 	defer sorted.Close()
-	err = p.Gather(ctx, after, wanted, func(change Change) error {
+	restored := restores{}
+	err = p.gather(ctx, after, wanted, restored, func(change Change) error {
 		entry := change.Encode()
 		return sorted.Put(string(entry[:kindAt])+change.Key, entry)
 	})
@@ -33,7 +36,9 @@ func (p *Past) Changes(ctx context.Context, after revision.Revision, wanted func
 		return err
 	}
 	for key, entry := range sorted.All() {
-		if err := visit(DecodeChange(key[kindAt:], entry)); err != nil {
+		change := DecodeChange(key[kindAt:], entry)
+		change.Restore = restored[change.Revision.Commit()]
+		if err := visit(change); err != nil {
 			return err
 		}
 	}

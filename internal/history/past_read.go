@@ -35,18 +35,24 @@ type pastRead struct {
 	visitErr error
 	// renumbered means that an external write touched a lane, so gaps prove nothing.
 	renumbered bool
+	restored   restores
 }
 
 // Gather visits the changes above a revision whose keys are wanted, in any order and
 // perhaps more than once. It reads the stream to its end, since nothing else shows an
 // external write, and fails if a commit is missing. It runs at low priority.
 func (p *Past) Gather(ctx context.Context, after revision.Revision, wanted func(key string) bool, visit func(Change) error) error {
+	return p.gather(ctx, after, wanted, restores{}, visit)
+}
+
+// gather also fills restored.
+func (p *Past) gather(ctx context.Context, after revision.Revision, wanted func(key string) bool, restored restores, visit func(Change) error) error {
 	if err := p.check(ctx, after, p.stream); err != nil {
 		return err
 	}
 	reading, stop := context.WithCancel(table.AtLowPriority(ctx))
 	defer stop()
-	r := &pastRead{Past: p, after: after, wanted: wanted, visit: visit, stop: stop, reporting: rate.Sometimes{Interval: time.Second}}
+	r := &pastRead{Past: p, after: after, wanted: wanted, visit: visit, restored: restored, stop: stop, reporting: rate.Sometimes{Interval: time.Second}}
 	err := r.run(reading)
 	if isGone(err) && isGone(p.stream(ctx, after.Timestamp())) {
 		return p.outOfReach(ctx, after, p.stream)
@@ -108,6 +114,9 @@ func (r *pastRead) take(change Change) {
 	defer r.mu.Unlock()
 	if _, isLane := table.LaneOf(change.Key); isLane {
 		r.renumbered = true
+	}
+	if change.Key == table.RestoreKey {
+		r.restored.add(change.Value)
 	}
 	if r.visitErr == nil && change.Revision > r.after && r.keys.Contains(change.Key) && r.wanted(change.Key) {
 		r.visitErr = r.visit(change)

@@ -69,6 +69,9 @@ func (r Revision) Lane() int { return int(r%perMicrosecond) / Slots }
 // Slot returns the slot within r.
 func (r Revision) Slot() int { return int(r % Slots) }
 
+// Commit returns the first revision of the commit that r is in.
+func (r Revision) Commit() Revision { return r - Revision(r.Slot()) }
+
 // CheckNotAfter returns a *FutureError if r is above the current revision.
 func (r Revision) CheckNotAfter(current Revision) error {
 	if r > current {

@@ -18,6 +18,8 @@ const (
 	ReplicaPrefix = "\x01replica/"
 	// ExportPrefix and a key prefix store the moment of its last complete export, in JSON.
 	ExportPrefix = "\x01export"
+	// RestoreKey stores which commits the last batch of a restore made, in JSON.
+	RestoreKey = "\x01restore"
 	// FirstClientKey follows all of our own rows.
 	FirstClientKey = "\x02"
 )

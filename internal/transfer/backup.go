@@ -47,9 +47,7 @@ func (b *Backup) Time() time.Time {
 }
 
 // Tenants returns the settings that the file has.
-func (b *Backup) Tenants() []engine.Saved {
-	return slices.DeleteFunc(slices.Clone(b.manifest.Records), func(saved engine.Saved) bool { return !saved.Tenant })
-}
+func (b *Backup) Tenants() []engine.Saved { return tenantsAmong(b.manifest.Records) }
 
 // BackupCluster is a prefix under which apiservers kept their keys.
 type BackupCluster struct {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -24,8 +25,8 @@ const TenantListName = "tenants.json"
 type tenantList struct {
 	// Complete is false from the start of an export until every file has been written.
 	Complete bool `json:"complete"`
-	// Files leaves out any that an earlier export left in the directory.
-	Files []string `json:"files"`
+	// Files has the time of each, by its name. It leaves out any that an earlier export left in the directory.
+	Files map[string]time.Time `json:"files"`
 	// Records include those of the tenants and the dropped clusters that have no file.
 	Records []engine.Saved `json:"records"`
 }
@@ -43,7 +44,7 @@ func BeginDirectory(directory string) error {
 }
 
 // FinishDirectory lists the files that an export has written, and the records as they were at a time, or now if that is zero.
-func FinishDirectory(ctx context.Context, database *engine.Engine, directory string, files []string, at time.Time) error {
+func FinishDirectory(ctx context.Context, database *engine.Engine, directory string, files map[string]time.Time, at time.Time) error {
 	all, err := inspectAt(ctx, database, "/", at)
 	if err != nil {
 		return err
@@ -65,7 +66,19 @@ type Directory struct {
 }
 
 // TenantFile is the export of the keys with one first segment.
-type TenantFile struct{ Tenant, Path string }
+type TenantFile struct {
+	Tenant, Path string
+	// taken is zero unless the directory's list has the file.
+	taken time.Time
+}
+
+// Check refuses another tenant's file, or another export's, under this one's name.
+func (f TenantFile) Check(backup *Backup) error {
+	if !f.taken.IsZero() && !f.taken.Equal(backup.Time()) {
+		return fmt.Errorf("%s is not the file that this export wrote; put that back, or import this one by itself with --tenant", f.Path)
+	}
+	return nil
+}
 
 // tenantOfFile returns "" for a name that no export has.
 func tenantOfFile(name string) string {
@@ -87,23 +100,24 @@ func ReadDirectory(directory string) (d Directory, _ error) {
 	if err != nil && !d.Unlisted {
 		return d, err
 	}
-	var missing []string
-	for _, name := range list.Files {
-		missing = append(missing, tenantOfFile(name))
-	}
 	// Somebody may have unpacked a listed file, or packed it.
-	wanted := slices.Clone(missing)
+	taken := map[string]time.Time{}
+	for name, at := range list.Files {
+		taken[tenantOfFile(name)] = at
+	}
+	missing := slices.Sorted(maps.Keys(taken))
 	for _, entry := range entries {
-		file := TenantFile{tenantOfFile(entry.Name()), filepath.Join(directory, entry.Name())}
-		earlier := slices.IndexFunc(d.Files, func(other TenantFile) bool { return other.Tenant == file.Tenant })
+		tenant := tenantOfFile(entry.Name())
+		file := TenantFile{tenant, filepath.Join(directory, entry.Name()), taken[tenant]}
+		earlier := slices.IndexFunc(d.Files, func(other TenantFile) bool { return other.Tenant == tenant })
 		switch {
-		case file.Tenant == "", list.Complete && !slices.Contains(wanted, file.Tenant):
+		case tenant == "", list.Complete && file.taken.IsZero():
 		case earlier < 0:
 			d.Files = append(d.Files, file)
-			missing = slices.DeleteFunc(missing, func(tenant string) bool { return tenant == file.Tenant })
+			missing = slices.DeleteFunc(missing, func(name string) bool { return name == tenant })
 		case !list.Complete:
 			return d, fmt.Errorf("%s and %s are both of one tenant; move one of them away", d.Files[earlier].Path, file.Path)
-		case slices.Contains(list.Files, entry.Name()):
+		case !list.Files[entry.Name()].IsZero():
 			d.Files[earlier] = file
 		}
 	}
@@ -133,6 +147,13 @@ func readTenantList(directory string) (list tenantList, _ error) {
 		return tenantList{}, fmt.Errorf("%s is damaged; copy it again, or remove it to do without the tenants that have no keys: %w", path, err)
 	}
 	return list, nil
+}
+
+// Tenants returns the settings of all, whether or not they have a file.
+func (d Directory) Tenants() []engine.Saved { return tenantsAmong(d.records) }
+
+func tenantsAmong(records []engine.Saved) []engine.Saved {
+	return slices.DeleteFunc(slices.Clone(records), func(saved engine.Saved) bool { return !saved.Tenant })
 }
 
 // ImportRecords stores the settings of the tenants that have no file, and keeps dropped clusters closed.

@@ -91,11 +91,13 @@ func TestFailedExportKeepsTheLastBackup(t *testing.T) {
 	store := newStore(t)
 	write(t, store, table.Write{Key: "/other/a"})
 	interrupt(t, store, sourceOf(t, etcdtest.Numbered("/registry/", engine.BatchWrites+1, 50)))
-	path := etcdtest.WriteFile(t, []byte("yesterday's backup"))
+	path := etcdtest.WriteSnapshot(t, etcdtest.Numbered("/yesterday/", 1, 1))
 	now := heads(t, store).ReadAt.Time()
 	interruptible, cancel := context.WithCancel(t.Context())
 	defer cancel()
 
+	yesterday, err := os.ReadFile(path)
+	require.NoError(t, err)
 	for _, test := range []struct {
 		options ExportOptions
 		want    string
@@ -110,7 +112,7 @@ func TestFailedExportKeepsTheLastBackup(t *testing.T) {
 		require.ErrorContains(t, err, test.want)
 		content, err := os.ReadFile(path)
 		require.NoError(t, err)
-		require.Equal(t, "yesterday's backup", string(content))
+		require.Equal(t, yesterday, content)
 		files, err := os.ReadDir(filepath.Dir(path))
 		require.NoError(t, err)
 		require.Len(t, files, 1)

@@ -6,12 +6,20 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+
+	"github.com/spannerstore/spannerstore/internal/etcdfile"
 )
 
-// checkReplaceable refuses a link or a device, which a rename would replace and not write to.
+// checkReplaceable refuses a link or a device, which a rename would replace and not write to. It also refuses a file that is no earlier export.
 func checkReplaceable(path string) error {
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
 		return errors.New("it is a directory, a link or a device; name a plain file, or - for standard output")
+	}
+	if file, err := os.Open(path); err == nil {
+		defer file.Close()
+		if info, err := file.Stat(); err == nil && info.Size() > 0 && !etcdfile.StartsAsSnapshot(file) {
+			return errors.New("a file of that name exists, and is no export; choose another name, or remove it")
+		}
 	}
 	_, err := os.Stat(filepath.Dir(path))
 	return errors.Unwrap(err) // The caller names the path.

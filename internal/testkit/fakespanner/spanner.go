@@ -190,7 +190,7 @@ func (s *Spanner) Stats() Stats {
 // revision the one that the lane's manifest gives them.
 func (s *Spanner) Log() []table.Change {
 	return s.logOf(func(entry logged) bool {
-		return !strings.HasPrefix(entry.Key, table.RecordPrefix) && !strings.HasPrefix(entry.Key, table.UsagePrefix)
+		return !strings.HasPrefix(entry.Key, table.RecordPrefix) && !strings.HasPrefix(entry.Key, table.UsagePrefix) && entry.Key != table.RestoreKey
 	})
 }
 

@@ -70,7 +70,10 @@ func TestADirectoryOfTenantsSaysWhatItLacks(t *testing.T) {
 	h.run("tenant", "rm", "cat", "--yes")
 	h.run("export", "--each-tenant", each)
 	next := operator{t: t, database: spannertest.NewDatabase(t)}
-	require.NoError(t, os.Remove(filepath.Join(each, "ant.db")))
+	require.NoError(t, os.Rename(filepath.Join(each, "cat.db"), filepath.Join(each, "ant.db")))
+	next.fails("ant.db is not the file that this export wrote", "verify", each)
+	next.fails("were not imported: ant", "import", "--each-tenant", each, "--dry-run")
+	require.NoError(t, os.Rename(filepath.Join(each, "ant.db"), filepath.Join(each, "cat.db")))
 	next.fails("lacks the files of these tenants: ant", "verify", each)
 	next.fails("lacks the files of these tenants: ant", "import", "--each-tenant", each)
 	require.Equal(t, "dropped", next.settings()["cat"].State, "its file is left from an earlier export")

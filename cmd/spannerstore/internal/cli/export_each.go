@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/table"
@@ -23,13 +24,14 @@ func (s session) exportEach(directory string, options transfer.ExportOptions) er
 	if err := transfer.BeginDirectory(directory); err != nil {
 		return err
 	}
-	var written, failed []string
+	written := map[string]time.Time{}
+	var failed []string
 	for _, name := range names {
 		path := filepath.Join(directory, name+extension(options))
 		options.Prefix = table.TenantPrefix(name)
-		switch _, err := s.export(path, options); {
+		switch taken, err := s.export(path, options); {
 		case err == nil:
-			written = append(written, filepath.Base(path))
+			written[filepath.Base(path)] = taken
 		case s.Context().Err() != nil:
 			return err
 		case errors.As(err, new(*engine.ClosedError)) && errors.Is(err, transfer.ErrNothingToExport):

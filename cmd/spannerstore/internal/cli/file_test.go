@@ -168,13 +168,17 @@ func TestVerify(t *testing.T) {
 	}
 	whole, err := os.ReadFile(export)
 	require.NoError(t, err)
-	require.Contains(t, nowhere.fails("would not restore", "verify", etcdtest.WriteFile(t, whole[:len(whole)-32])), "lost the checksum")
 	flipped := bytes.ReplaceAll(whole, []byte("blue"), []byte("glue"))
-	for cause, content := range map[string][]byte{"checksum does not match": flipped, "truncated": whole[:len(whole)/2], "not an etcd snapshot": []byte("kind: Pod"), "it is empty": nil} {
+	for cause, content := range map[string][]byte{
+		"lost the checksum": flipped[:len(whole)-32], "checksum does not match": flipped, "truncated": whole[:len(whole)/2], "not an etcd snapshot": []byte("kind: Pod"), "it is empty": nil,
+	} {
 		file := etcdtest.WriteFile(t, content)
 		nowhere.fails(cause, "verify", file)
 		nowhere.fails(cause, "get", "cm", "settings", "--from", file)
 		o.fails(cause, "restore", "--all", "--yes", "--from", file)
+		o.fails(cause, "import", file, "--to", "/other")
 	}
+	o.fails("is no export", "export", keys)
+	o.run("export", packed(t, export))
 	nowhere.fails("no such file", "verify", filepath.Join(t.TempDir(), "absent"))
 }

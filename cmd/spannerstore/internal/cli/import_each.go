@@ -25,10 +25,13 @@ func (c *importCommand) importEach(s session, path string, options transfer.Impo
 		return err
 	}
 	warnIfUnlisted(s.Command, directory, path)
+	if directory.Incomplete != nil {
+		s.tell("Warning: %v.", directory.Incomplete)
+	}
 	// These come first, so that no dropped or suspended tenant is open while the others are imported.
 	taken, err := directory.ImportRecords(s.Context(), s.database, c.dryRun)
 	for _, saved := range taken {
-		s.tell("Note: %s had no keys, so it gets only its state and its settings.", printable(saved.Prefix))
+		s.tell("Note: %s has no file, so it gets only its state and its settings.", printable(saved.Prefix))
 	}
 	if err != nil {
 		return err
@@ -58,6 +61,9 @@ func (c *importCommand) importTenant(s session, from transfer.TenantFile, option
 	defer file.Close()
 	backup, err := transfer.NewBackup(file)
 	if err != nil {
+		return err
+	}
+	if err := from.Check(backup); err != nil {
 		return err
 	}
 	// A cluster that was no tenant's goes back as it was stored.

@@ -15,7 +15,7 @@ type importPlanReport struct {
 func (r importPlanReport) text() string {
 	lines := []string{"FROM\tTO\tOBJECTS\tSIZE"}
 	for _, part := range r.Parts {
-		lines = append(lines, fmt.Sprintf("%s\t%s\t%d\t%s", printable(cmp.Or(part.From, "(every key)")), printable(part.To), part.Objects, byteSize(part.Bytes)))
+		lines = append(lines, fmt.Sprintf("%s\t%s\t%d\t%s", cmp.Or(printable(part.From), "(every key)"), printable(part.To), part.Objects, byteSize(part.Bytes)))
 	}
 	verdict := fmt.Sprintf("It would write %d objects (%s) to %s.", r.Objects, byteSize(r.Bytes), r.Database)
 	switch {

@@ -222,6 +222,9 @@ func (c *restoreCommand) choice(s session, base *objects.Selection, scope *objec
 	if c.until.given() && choice.Until <= base.At {
 		return nil, errors.New("--until must be later than --at, as in --at 20m --until 15m")
 	}
+	if c.until.given() && choice.Until <= base.Since() {
+		return nil, fmt.Errorf("--until is before %s, where this cluster's history begins; `spannerstore history --summary` shows what has been done since", seconds(base.Since()))
+	}
 	choice.Audit, err = c.audit.read(s.Command, base.Since())
 	return choice, err
 }

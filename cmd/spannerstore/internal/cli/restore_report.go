@@ -101,7 +101,7 @@ func (c *restoreCommand) printPlan(s session, selected *objects.Selection, plan 
 		s.PrintErrln("What a controller wrote is left, unless --manager names it. `spannerstore history --who` shows the managers.")
 	}
 	if plan.Unnamed > 0 {
-		s.PrintErrf("Left out: %s with no manager, as a deletion has none. Add --audit-log FILE, or choose by time with --until alone.\n", english.Plural(plan.Unnamed, "change", ""))
+		s.PrintErrf("Left out: %s with no manager, such as a deletion. Add --audit-log FILE, or choose by time with --until alone.\n", english.Plural(plan.Unnamed, "change", ""))
 	}
 	if plan.Noted > 0 {
 		s.PrintErrf("Read the notes under %d of the steps above.\n", plan.Noted)

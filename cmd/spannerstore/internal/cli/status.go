@@ -57,7 +57,7 @@ func (r statusReport) text() string {
 func (d *dataStatus) activity() []string {
 	writes, undo, exported := "not known, as the change stream did not answer", "no history", "none noted"
 	ago := func(then time.Time) string {
-		return fmt.Sprintf("%s (%s)", then.Format(time.RFC3339), humanize.RelTime(then, d.Now, "ago", "ahead"))
+		return fmt.Sprintf("%s (%s)", then.Format(time.RFC3339), humanize.RelTime(then, d.Now, "ago", "ago"))
 	}
 	if d.WritesPerSecond == nil {
 		undo = "not known"
@@ -65,7 +65,8 @@ func (d *dataStatus) activity() []string {
 		writes = fmt.Sprintf("%.1f a second in the last %s; `spannerstore top` shows whose", *d.WritesPerSecond, status.RatePeriod)
 	}
 	if !d.UndoReachesBackTo.IsZero() {
-		undo = ago(d.UndoReachesBackTo)
+		// It is rounded up, so that --at takes it.
+		undo = ago(d.UndoReachesBackTo.Add(time.Second - 1).Truncate(time.Second))
 	}
 	if !d.LastExport.IsZero() {
 		exported = ago(d.LastExport)

@@ -173,9 +173,12 @@ func (c *topCommand) runOnEtcd(cmd *cobra.Command) error {
 	if c.isLive(cmd) {
 		return showLive(cmd, tally, source, c.groups)
 	}
-	period := etcd.Seen().Sub(c.start(etcd.Seen()).Timestamp().Time()).Round(time.Millisecond)
-	if period <= 0 {
-		return errors.New("say how long to listen, as in --since 5m")
+	period := topPeriod
+	if c.since.given() {
+		period, err = parseAgo(strings.TrimSpace(c.since.text))
+	}
+	if err != nil || period <= 0 {
+		return errors.New("etcd keeps no times, so say how long to listen, as in --since 5m")
 	}
 	cmd.PrintErrf("Listening for %s, as etcd keeps no times. Ctrl-C prints what has been measured so far.\n", period)
 	if err := listen(ctx, tally, source, etcd.Seen().Add(period)); err != nil && ctx.Err() == nil {

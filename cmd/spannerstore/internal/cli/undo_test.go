@@ -168,5 +168,57 @@ func TestATimeBeforeTheClusterBeganGetsCommandsThatWork(t *testing.T) {
 	require.Contains(t, follow(t, commands[0]), "configmaps/a created in shop")
 	require.Contains(t, follow(t, commands[1]), "skip    /registry/configmaps/shop/a")
 	require.Equal(t, before, o.run("ls", "/"))
+	o.fails("where this cluster's history begins", "restore", "-n", "shop", "--at", "2h", "--until", "1h")
 	require.Contains(t, o.run("restore", "-n", "shop", "--at", "20m", "--manager", "installer", "--prune", "--dry-run"), "delete  ")
+}
+
+func TestAReplacementIsOneActionWhoseUndoKeepsTheObjects(t *testing.T) {
+	o, store := newCluster(t)
+	putObject(t, store, "configmaps/shop/a", configMap("a"))
+	since := putObject(t, store, "configmaps/shop/b", configMap("b"))
+	for _, name := range []string{"a", "b"} {
+		deleteKey(t, store, "/registry/configmaps/shop/"+name)
+	}
+	for _, name := range []string{"a", "b", "c"} {
+		putObject(t, store, "configmaps/shop/"+name, storedtest.New("v1 ConfigMap", name, "2").By("kubectl-replace", `{data: {colour: red}}`))
+	}
+	actions := o.actions("--since", fmt.Sprint(since))
+	require.Len(t, actions, 1)
+	require.Equal(t, "configmaps/a and configmaps/b deleted and made again, configmaps/c created in shop kubectl-replace", actions[0].Summary+" "+actions[0].Manager)
+	require.Contains(t, follow(t, actions[0].Undo[0], "--yes"), "reverted 2, deleted 1")
+	require.Equal(t, "blue", o.object("configmaps/shop/a").Text("data", "colour"))
+}
+
+func TestEachRestoreIsOneActionThatCanBeUndoneAlone(t *testing.T) {
+	o, store := newCluster(t)
+	putObject(t, store, "configmaps/blog/gone", configMap("gone"))
+	putObject(t, store, "configmaps/shop/later", configMap("later"))
+	at := fmt.Sprint(putObject(t, store, "configmaps/shop/edited", configMap("edited")))
+	bad := configMap("any").By("bad", `{data: {colour: red}}`)
+	deleteKey(t, store, "/registry/configmaps/blog/gone")
+	putObject(t, store, "configmaps/shop/edited", bad)
+	putObject(t, store, "configmaps/shop/later", bad)
+	since := fmt.Sprint(putObject(t, store, "configmaps/shop/new", bad))
+	o.run("restore", "--at", at, "--prune", "--yes", "-n", "shop", "cm/edited", "cm/new", "/registry/configmaps/blog/gone")
+	o.run("restore", "--at", at, "--yes", "-n", "shop", "cm/later")
+
+	actions := o.actions("--since", since)
+	require.Len(t, actions, 2)
+	require.Equal(t, "configmaps/new deleted, configmaps/gone created, configmaps/edited changed in blog and shop spannerstore", actions[0].Summary+" "+actions[0].Manager)
+	require.Contains(t, follow(t, actions[0].Undo[0], "--yes"), "Revived 1, reverted 1, deleted 1 and skipped 0")
+	require.Equal(t, "red blue", o.object("configmaps/shop/edited").Text("data", "colour")+" "+o.object("configmaps/shop/later").Text("data", "colour"))
+}
+
+func TestNothingReturnsForAnOwnerWhoseDefinitionIsGone(t *testing.T) {
+	o, store := newCluster(t)
+	const definition = "/registry/apiextensions.k8s.io/customresourcedefinitions/shelves.example.com"
+	owner := storedtest.New("example.com/v1 Shelf", "top", "2").By("installer", `{size: 1}`)
+	put(t, store, definition, shelfDefinition)
+	putObject(t, store, "example.com/shelves/top", owner)
+	at := fmt.Sprint(putObject(t, store, "configmaps/shop/owned", configMap("owned").OwnedBy("operator", owner)))
+	for _, key := range []string{"/registry/example.com/shelves/top", "/registry/configmaps/shop/owned", definition} {
+		deleteKey(t, store, key)
+	}
+	require.Contains(t, o.actions("--since", at)[0].NoUndo, "It belongs to shelves.example.com/top, which does not come back")
+	require.Contains(t, o.run("restore", "--at", at, "cm/owned", "-n", "shop", "--dry-run"), "skip    /registry/configmaps/shop/owned")
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
@@ -30,9 +31,15 @@ type verifyReport struct {
 	verify.Contents
 	// Etcd is nil if there are problems.
 	Etcd *verify.EtcdRestore `json:"etcd,omitempty"`
+
+	// brief is for one file of a directory.
+	brief bool
 }
 
 func (r verifyReport) text() string {
+	if r.brief {
+		return r.line()
+	}
 	kind, taken, checksum := "a snapshot of etcd", "not recorded", "none, as in a copy of member/snap/db"
 	if !r.Time.IsZero() {
 		taken = fmt.Sprintf("not recorded; its newest object is of %s (%s)", r.Time.Format(time.RFC3339), humanize.Time(r.Time))
@@ -49,6 +56,29 @@ func (r verifyReport) text() string {
 	}
 	facts := columns("File:\t"+r.File+", "+kind, "Time:\t"+taken, fmt.Sprint("Revision:\t", r.Revision), "Checksum:\t"+checksum, "Objects:\t"+objects)
 	return facts + r.clusterTable() + savedTenantTable(r.Tenants) + r.keyTable() + "\n" + r.verdict()
+}
+
+func (r verifyReport) line() string {
+	line := fmt.Sprintf("%s  %s  %s (%s)", r.Time.Format(time.RFC3339), printable(filepath.Base(r.File)), countObjects(int(r.Objects)), byteSize(r.Bytes))
+	for _, key := range r.EncryptionKeys {
+		line += fmt.Sprintf(", %d under the key %s with %d decrypted", key.Objects, key.Name, key.Decrypted)
+	}
+	return line + "\n" + r.problems()
+}
+
+func (r verifyReport) problems() string {
+	var lines strings.Builder
+	for _, problem := range r.Problems {
+		lines.WriteString("Problem: " + stored.OneLine(problem) + "\n")
+	}
+	return lines.String()
+}
+
+// directoryReport ends the text of a directory that has no problem. In JSON, each file has its tenant's settings.
+type directoryReport struct{ transfer.Directory }
+
+func (r directoryReport) text() string {
+	return savedTenantTable(r.Tenants()) + fmt.Sprintf("\nNo problems found in %s.\n", english.Plural(len(r.Files), "file", ""))
 }
 
 func (r verifyReport) clusterTable() string {
@@ -82,11 +112,7 @@ func (r verifyReport) keyTable() string {
 
 func (r verifyReport) verdict() string {
 	if r.Etcd == nil {
-		var lines strings.Builder
-		for _, problem := range r.Problems {
-			lines.WriteString("Problem: " + stored.OneLine(problem) + "\n")
-		}
-		return lines.String()
+		return r.problems()
 	}
 	verdict := "No problems found.\n"
 	if slices.ContainsFunc(r.EncryptionKeys, func(key *verify.Key) bool { return key.Decrypted < key.Objects }) {
@@ -148,13 +174,18 @@ only one cluster's objects, as each may have encryption keys of its own.`,
 		if info, err := os.Stat(args[0]); err == nil && info.IsDir() && !isFile(filepath.Join(args[0], "member", "snap", "db")) {
 			return c.checkDirectory(cmd, args[0])
 		}
-		return c.checkFile(cmd, args[0])
+		return c.checkFile(cmd, transfer.TenantFile{Path: args[0]})
 	}
 	return cmd
 }
 
-func (c *verifyCommand) checkFile(cmd *cobra.Command, path string) error {
+// checkFile takes a file with no tenant for one that is not in a directory.
+func (c *verifyCommand) checkFile(cmd *cobra.Command, file transfer.TenantFile) error {
+	path := file.Path
 	return withBackup(cmd, path, func(backup *transfer.Backup, display progressDisplay) (err error) {
+		if err := file.Check(backup); err != nil {
+			return err
+		}
 		prefix := ""
 		if namesCluster(cmd) {
 			if prefix, err = clusterInFile(cmd, backup, *c.prefix); err != nil {
@@ -162,6 +193,7 @@ func (c *verifyCommand) checkFile(cmd *cobra.Command, path string) error {
 			}
 		}
 		r := verifyReport{File: path, Export: backup.IsExport(), Revision: backup.Revision(), Checksummed: backup.Checksummed(), Tenants: backup.Tenants()}
+		r.brief = file.Tenant != ""
 		if r.Contents, err = verify.Read(cmd.Context(), backup, prefix, c.keyring, display); err != nil {
 			return fmt.Errorf("cannot read %s: %w", path, err)
 		}
@@ -191,12 +223,12 @@ func (c *verifyCommand) checkDirectory(cmd *cobra.Command, path string) error {
 	warnIfUnlisted(cmd, directory, path)
 	failures := []error{directory.Incomplete}
 	for _, file := range directory.Files {
-		if c.out.printed > 0 && c.out.format == formatText {
-			fmt.Fprintln(cmd.OutOrStdout())
-		}
-		if failures = append(failures, c.checkFile(cmd, file.Path)); cmd.Context().Err() != nil {
+		if failures = append(failures, c.checkFile(cmd, file)); cmd.Context().Err() != nil {
 			return cmd.Context().Err()
 		}
 	}
-	return errors.Join(failures...)
+	if err := errors.Join(failures...); err != nil || c.out.format == formatJSON {
+		return err
+	}
+	return c.out.print(cmd, directoryReport{directory})
 }

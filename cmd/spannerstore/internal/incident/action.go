@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/dustin/go-humanize/english"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/revision"
@@ -60,13 +61,20 @@ func (a *Action) apply(c Change) *effect {
 	return e
 }
 
+// addConsequence leaves what the author did to an object as it is told.
+func (a *Action) addConsequence(c Change) {
+	if e := a.objects[c.Location]; e == nil || !e.direct {
+		a.apply(c)
+	}
+}
+
 func (a *Action) addDirect(c Change, author Author) {
 	if e := a.apply(c); !e.direct {
 		e.direct = true
 		a.direct = append(a.direct, c.Location)
 	}
 	a.Last = c.Revision
-	if a.Author.User == "" && author.User != "" {
+	if a.Author.User == "" && author.User != "" || a.Author.Manager == "" && a.Author.User == author.User {
 		a.Author = author
 	}
 	switch _, revision := c.HelmRecord(); {
@@ -147,8 +155,15 @@ func (a *Action) describeDirect() string {
 	if a.release.Name != "" {
 		return strings.TrimSuffix(a.describeRelease()+": "+told, ": ")
 	}
-	if namespace := a.direct[0].Namespace; namespace != "" {
-		told += " in " + stored.ShellWord(namespace)
+	namespaces := sets.New[string]()
+	for _, at := range a.direct {
+		namespaces.Insert(stored.ShellWord(at.Namespace))
+	}
+	switch namespaces.Delete(stored.ShellWord("")); {
+	case namespaces.Len() > fewObjects:
+		told += fmt.Sprintf(" in %d namespaces", namespaces.Len())
+	case namespaces.Len() > 0:
+		told += " in " + english.WordSeries(sets.List(namespaces), "and")
 	}
 	return told
 }

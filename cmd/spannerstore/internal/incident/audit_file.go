@@ -43,6 +43,8 @@ func (l *AuditLog) ReadFiles(ctx context.Context, patterns []string, notes io.Wr
 				return ctx.Err()
 			case err != nil:
 				return fmt.Errorf("cannot read the audit log %s: %w", stored.Printable(path), err)
+			case isDirectory(path):
+				fmt.Fprintf(notes, "Warning: %s is a directory. For its files, give a quoted pattern that ends in /*.\n", stored.Printable(path))
 			case found.Whole == 0 && found.Damaged > 0:
 				fmt.Fprintf(notes, "Warning: %s has no whole audit event. Give files that kube-apiserver wrote with --audit-log-format=json, or JSON from Cloud Logging.\n", stored.Printable(path))
 			case found.Whole == 0:
@@ -58,6 +60,11 @@ func (l *AuditLog) ReadFiles(ctx context.Context, patterns []string, notes io.Wr
 		fmt.Fprintf(notes, "The audit log covers %s to %s.\n", l.first.UTC().Format(time.RFC3339), l.last.UTC().Format(time.RFC3339))
 	}
 	return nil
+}
+
+func isDirectory(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 func (l *AuditLog) readFile(ctx context.Context, path string) (Events, error) {

@@ -26,6 +26,8 @@ type Change struct {
 	Revision revision.Revision
 	// Before and After are nil where the key is absent. A change made with SQL has neither.
 	Before, After *stored.Object
+	// Restore is that of the history.Change.
+	Restore revision.Revision
 }
 
 // Opener decodes the changes of one cluster.
@@ -41,7 +43,7 @@ func (o Opener) locate(key string) stored.Location {
 
 // Open returns a change with its objects.
 func (o Opener) Open(ctx context.Context, raw history.Change) Change {
-	c := Change{Location: o.locate(raw.Key), Revision: raw.Revision}
+	c := Change{Location: o.locate(raw.Key), Revision: raw.Revision, Restore: raw.Restore}
 	if !raw.External && raw.Kind != table.Created {
 		c.Before = o.Keyring.Open(ctx, c.Resource, raw.Key, raw.Previous)
 	}
@@ -106,6 +108,13 @@ func (c Change) ShowsReconfiguration() bool {
 	}
 }
 
+// AddDeletedDefinition keeps a kind known after its definition is gone, so that an owner of that kind is not taken to exist.
+func (c Change) AddDeletedDefinition(catalog stored.Catalog) {
+	if _, known := catalog[c.Name]; c.Resource == stored.CustomResourceDefinitions && c.verbOfKey() == Deleted && !known {
+		catalog.AddCustom(c.Name, c.Before)
+	}
+}
+
 // Author is who made a change, as far as the data says.
 type Author struct {
 	// Manager is the field manager, or else the client that the audit log names.
@@ -136,7 +145,7 @@ func IsOneOf(manager string, names []string) bool {
 
 // AuthorOf returns who made a change. The log may be nil.
 func AuthorOf(c Change, log *AuditLog) Author {
-	if c.isRestored() {
+	if c.Restore != 0 || c.isImported() {
 		return Author{Manager: ownName}
 	}
 	entry := managerOf(c)
@@ -160,16 +169,10 @@ const clockSkew = time.Minute
 // ownName stands for a restore or an import.
 const ownName = "spannerstore"
 
-// isRestored reports whether a change is one that no apiserver makes: it creates an object
-// with an old creation time, or gives an entry of managedFields an earlier time.
-func (c Change) isRestored() bool {
-	if created := c.After.Meta().CreationTimestamp; c.Before == nil {
-		return !created.IsZero() && c.time().Sub(created.Time) > clockSkew
-	}
-	return slices.ContainsFunc(c.After.Meta().ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
-		earlier := c.earlier(entry)
-		return entry.Time != nil && c.time().Sub(entry.Time.Time) > clockSkew && c.Before.Readable() && (earlier == nil || entry.Time.Before(earlier.Time))
-	})
+// isImported reports whether a change creates an object with an old creation time, which no apiserver does.
+func (c Change) isImported() bool {
+	created := c.After.Meta().CreationTimestamp
+	return c.Before == nil && !created.IsZero() && c.time().Sub(created.Time) > clockSkew
 }
 
 // earlier returns the same manager's entry before the change, or nil.

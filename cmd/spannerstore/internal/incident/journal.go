@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/history"
 	"github.com/spannerstore/spannerstore/internal/kubekeys"
@@ -45,6 +46,8 @@ type Journal struct {
 	*Summary
 	// Reconfigured is the last change which shows that the apiservers may have been given other encryption keys.
 	Reconfigured revision.Revision
+	// Deleted has the resources whose definitions were deleted.
+	Deleted stored.Catalog
 
 	reading Reading
 	file    *spool.Map
@@ -78,7 +81,7 @@ func ReadJournal(ctx context.Context, cluster *engine.Inspection, reading Readin
 	if err != nil {
 		return nil, err
 	}
-	j := &Journal{Summary: NewSummary(), reading: reading, file: file}
+	j := &Journal{Summary: NewSummary(), Deleted: stored.Catalog{}, reading: reading, file: file}
 	j.Selects = func(c Change) bool { return reading.Selects(reading.Prefix + c.Key()) }
 	err = cluster.Changes(ctx, reading.After, reading.wants, func(raw history.Change) error { return j.add(raw, reading.Open(ctx, raw)) })
 	if err != nil {
@@ -92,6 +95,7 @@ func (j *Journal) add(raw history.Change, c Change) error {
 	if c.ShowsReconfiguration() {
 		j.Reconfigured = c.Revision
 	}
+	c.AddDeletedDefinition(j.Deleted)
 	for _, owner := range c.Before.Meta().OwnerReferences {
 		if fact := byOwner + string(owner.UID); !j.file.Has(fact) {
 			if err := j.file.Put(fact, nil); err != nil {

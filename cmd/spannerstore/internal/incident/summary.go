@@ -46,6 +46,7 @@ type series struct {
 	author    Author
 	namespace string
 	release   stored.Release
+	restore   revision.Revision
 }
 
 // subject names an object in one of two ways.
@@ -89,7 +90,7 @@ func NewSummary() *Summary {
 // Add takes the next change, and returns its cause. That is the change itself if a person or a tool made it, and zero if it is routine.
 func (s *Summary) Add(c Change, author Author) Cause {
 	var from origin
-	if !c.Resource.IsBookkeeping() || c.Verb() == Edited {
+	if !c.Resource.IsBookkeeping() || c.Verb() == Edited || c.Restore != 0 {
 		from = s.fold(c, author)
 		s.remember(c, author, from)
 	}
@@ -111,7 +112,7 @@ func (s *Summary) fold(c Change, author Author) origin {
 		return origin{action, causeIn(c, author, action.Number)}
 	}
 	if from.action != nil {
-		from.action.apply(c)
+		from.action.addConsequence(c)
 	}
 	return from
 }
@@ -137,7 +138,7 @@ func (s *Summary) remember(c Change, author Author, from origin) {
 
 // originOf reports whether a change follows from something else.
 func (s *Summary) originOf(c Change, author Author) (origin, bool) {
-	if c.Verb() == Edited {
+	if c.Verb() == Edited || c.Restore != 0 {
 		return origin{}, false
 	}
 	self := s.traces[subject{at: c.Location}]
@@ -216,6 +217,17 @@ func parentsOf(c Change) (parents []subject) {
 // actionOf returns the action that a change continues, or else a new one.
 func (s *Summary) actionOf(c Change, author Author) *Action {
 	key := series{author: author, namespace: c.Namespace}
+	if c.Restore != 0 {
+		key = series{restore: c.Restore}
+		if action := s.latest[key]; action != nil {
+			return action
+		}
+		return s.begin(key, c, author)
+	}
+	if replacing := s.replacedBy(c, author); replacing != nil {
+		s.latest[key] = replacing
+		return replacing
+	}
 	release, revision := c.HelmRecord()
 	if revision == 0 && (author.Manager == helm || author.Manager == "") {
 		release = c.object().HelmRelease()
@@ -226,12 +238,29 @@ func (s *Summary) actionOf(c Change, author Author) *Action {
 	}
 	action := s.latest[key]
 	if !action.continuedBy(c) || c.Resource.ContainsObjects() && c.Verb() == Deleted && key.release.Name == "" {
-		action = &Action{Number: len(s.Actions) + 1, First: c.Revision, Author: author, release: key.release, objects: map[stored.Location]*effect{}}
-		s.Actions = append(s.Actions, action)
-		if earlier := s.latest[key]; earlier != nil && key.release.Name != "" {
-			earlier.superseded = true
-		}
-		s.latest[key] = action
+		return s.begin(key, c, author)
 	}
 	return action
+}
+
+func (s *Summary) begin(key series, c Change, author Author) *Action {
+	if earlier := s.latest[key]; earlier != nil && key.release.Name != "" {
+		earlier.superseded = true
+	}
+	action := &Action{Number: len(s.Actions) + 1, First: c.Revision, Author: author, release: key.release, objects: map[stored.Location]*effect{}}
+	s.Actions = append(s.Actions, action)
+	s.latest[key] = action
+	return action
+}
+
+// replacedBy returns the action that has just deleted what a change creates again, as `kubectl replace --force` does, or nil.
+func (s *Summary) replacedBy(c Change, author Author) *Action {
+	gone := s.traces[subject{at: c.Location}]
+	if c.Verb() != Created || !gone.deleted || gone.cause.Key != c.Key() || c.time().Sub(gone.time) >= deletionTime {
+		return nil
+	}
+	if by := gone.action.Author; by.User != author.User || by.Manager == ownName || author.Manager == helm || gone.action.release.Name != "" {
+		return nil
+	}
+	return gone.action
 }

@@ -29,7 +29,7 @@ func tell(t *testing.T, test func(t *testing.T, s *story)) {
 }
 
 func (s *story) write(key string, after *stored.Object) Author {
-	c := Change{stored.Locate(key), revision.FromTime(time.Now()).Last(), s.objects[key], after}
+	c := Change{Location: stored.Locate(key), Revision: revision.FromTime(time.Now()).Last(), Before: s.objects[key], After: after}
 	author := AuthorOf(c, s.log)
 	s.Add(c, author)
 	s.objects[key] = after
@@ -178,7 +178,6 @@ func TestTheManagerIsWhoeverSetWhatChanged(t *testing.T) {
 		}
 		time.Sleep(time.Hour)
 		require.Equal(t, "first", s.write(key, settings.By("first", `{data: {a: later}}`).Stored()).Manager)
-		require.Equal(t, ownName, s.write(key, first.Stored()).Manager, "a restore is not its old manager's doing")
 		s.delete(key)
 		require.Equal(t, ownName, s.write(key, first.Set(`{metadata: {creationTimestamp: "1999-01-01T00:00:00Z"}}`).Stored()).Manager)
 

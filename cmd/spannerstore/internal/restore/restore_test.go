@@ -276,7 +276,7 @@ func TestKeepUIDsWritesTheOldBytes(t *testing.T) {
 func TestAnInterruptedRestoreCanBeRunAgain(t *testing.T) {
 	simulate(t, func(t *testing.T, c cluster) {
 		stoppedAfter := map[int]bool{}
-		for patience := time.Millisecond; patience < 25*time.Millisecond; patience += 2 * time.Millisecond {
+		for patience := time.Millisecond; patience < 50*time.Millisecond; patience += 2 * time.Millisecond {
 			before := c.loseShop()
 			c.write(keyValues{definition: shop()[definition]})
 			plan, batch := c.plan(everything(before)), c.batch()

@@ -23,6 +23,7 @@ func (s *survey) noteEvent(change history.Change) {
 	c := s.opener().Open(s.ctx, change)
 	s.noteEncryption(c.Before)
 	s.noteOwnersOf(c.Before)
+	c.AddDeletedDefinition(s.Catalog)
 	s.reconfigured = s.reconfigured || c.ShowsReconfiguration()
 	if !s.file.Has(entryChanged + change.Key) {
 		return

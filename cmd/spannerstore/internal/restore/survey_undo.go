@@ -58,6 +58,11 @@ func (s *survey) readJournal() (err error) {
 // reverseChoice gives a past to each key that has a chosen change. Deletions outside the scope get one too, so that the plan can name them.
 func (s *survey) reverseChoice() {
 	s.reconfigured = s.journal.Reconfigured > s.At
+	for name, definition := range s.journal.Deleted {
+		if _, known := s.Catalog[name]; !known {
+			s.Catalog[name] = definition
+		}
+	}
 	for entry := range s.journal.CausedBetween(s.At, s.Choice.Until) {
 		switch {
 		case s.undoes(entry):

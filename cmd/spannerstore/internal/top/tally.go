@@ -89,7 +89,7 @@ func (t *Tally) Add(ctx context.Context, write history.Change) {
 	if t.options.Namespace != "" && c.Namespace != t.options.Namespace {
 		return
 	}
-	if write.Revision-revision.Revision(write.Revision.Slot()) != t.latest-revision.Revision(t.latest.Slot()) {
+	if write.Revision.Commit() != t.latest.Commit() {
 		t.load.Commits++
 	}
 	t.latest = write.Revision

@@ -2,6 +2,7 @@ package verify
 
 import (
 	"fmt"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -45,7 +46,7 @@ func IntoEtcd(backup *transfer.Backup, path string, now time.Time) EtcdRestore {
 			steps[0] = "unzip -p " + file + " -x '__MACOSX/*'"
 		}
 		// The file has the cluster's Secrets.
-		file = stored.ShellWord(path + ".unpacked")
+		file = stored.ShellWord("./" + filepath.Base(path) + ".unpacked")
 		r.Command = fmt.Sprintf("(umask 077 && %s > %s) && ", strings.Join(steps, " | "), file)
 	}
 	r.Command += fmt.Sprintf("etcdutl snapshot restore %s --data-dir etcd-restored --mark-compacted --bump-revision %d", file, r.Bump)

@@ -191,7 +191,4 @@ func (r *reading) finish() {
 	if len(r.Clusters) == 0 {
 		r.Problems = append(r.Problems, "it has no Kubernetes keys")
 	}
-	if r.backup.At() != 0 && !r.backup.Checksummed() {
-		r.Problems = append(r.Problems, "it has lost the checksum that every export ends in; copy it again")
-	}
 }

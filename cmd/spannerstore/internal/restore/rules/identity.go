@@ -58,7 +58,7 @@ func identity(d *draft) string {
 		return ""
 	case d.Remade && d.Past.Readable() && d.Live.Readable() && !isTiedToItsUID(d.Resource):
 		return ""
-	case d.Forced && (d.Past.Encrypted() || d.Live.Encrypted()):
+	case (d.Forced || d.Remade) && (d.Past.Encrypted() || d.Live.Encrypted()):
 		d.Write = nil
 		return objection + " Its UID cannot be kept while it is encrypted. " + giveConfiguration
 	default:

@@ -11,6 +11,7 @@ func TestWhatTheClusterDidIsNoChange(t *testing.T) {
 	pending := object("v1 PersistentVolumeClaim", "data", "6").By(person, `{spec: {storageClassName: fast}}`)
 	tracked := pod.By(controller, `{metadata: {finalizers: [batch.kubernetes.io/job-tracking]}}`)
 	node := object("v1 Node", "worker", "b").By("kubelet", `{metadata: {labels: {a: b}}}`).By(controller, `{spec: {taints: [{key: not-ready, effect: NoSchedule}]}}`)
+	slice := object("discovery.k8s.io/v1 EndpointSlice", "web", "c").By(controller, `{metadata: {generation: 1}, endpoints: [{addresses: [10.0.0.1]}]}`)
 	require.Empty(t, cases{
 		"cronjobs/shop/daily":              changed(cronJob, cronJob.Set(`{status: {lastScheduleTime: "2026-03-01T00:00:00Z"}}`)),
 		"deployments/shop/web":             changed(deployment, deployment.By(controller, `{metadata: {generation: 2, annotations: {revision: "2"}}, spec: {replicas: 9}}`)),
@@ -18,6 +19,7 @@ func TestWhatTheClusterDidIsNoChange(t *testing.T) {
 		"pods/shop/web":                    changed(tracked, tracked.By(controller, `{metadata: {finalizers: null}}`).Set(`{spec: {nodeName: worker}}`)),
 		"pods/shop/newer":                  added(pod),
 		"persistentvolumeclaims/shop/data": changed(pending, pending.By(controller, `{spec: {volumeName: disk}, metadata: {annotations: {bound: "yes"}}}`)),
+		"endpointslices/shop/web":          changed(slice, slice.By(controller, `{endpoints: null, metadata: {generation: 2}}`)),
 		"minions/worker":                   changed(node, node.By(controller, `{spec: {taints: null, podCIDR: 10.0.0.0/24}}`)),
 	}.judge(Options{}))
 }

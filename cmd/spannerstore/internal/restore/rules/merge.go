@@ -96,8 +96,9 @@ func (s setters) mergeMaps(then, now stored.Map) stored.Map {
 	merged := stored.Map{}
 	for name := range sets.KeySet(then).Union(sets.KeySet(now)) {
 		old, existed := then[name]
-		wasNull := existed && old == nil
-		if field := s.of(name).mergeField(old, now[name]); field != nil || wasNull {
+		latest, exists := now[name]
+		null := existed && old == nil || existed && exists && latest == nil
+		if field := s.of(name).mergeField(old, latest); field != nil || null {
 			merged[name] = field
 		}
 	}

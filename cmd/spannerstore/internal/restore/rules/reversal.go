@@ -119,8 +119,9 @@ func (r *Reversal) addDeletion(c Change) {
 	case c.Chosen && (r.whole == nil || r.Last == nil):
 		r.putBackWhole(c.Before)
 		r.Last = c.Before
-	case c.Chosen:
-		r.Objection = ""
+	case c.Chosen, r.Recreated:
+		// The key is free for the object that was deleted first.
+		r.Objection, r.Recreated, r.Remade = "", false, false
 	case r.whole != nil:
 		r.Objection = since("deleted it", c.By)
 	}
