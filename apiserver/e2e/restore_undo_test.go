@@ -36,6 +36,7 @@ func TestRestoreOfOneAction(t *testing.T) {
 		{"a bad apply of five objects and fixes since", (*site).testBadApply},
 		{"several actions on one Deployment", (*site).testRandomActions},
 		{"a custom resource and what it owned", (*site).testDeletedOwner},
+		{"a StatefulSet that deletes its claims", (*site).testScaledAway},
 		{"a young definition", (*site).testYoungDefinition},
 		{"an operator that floods and two that fight", (*site).testOperator},
 		{"what does not work alone", (*site).testAlone},
@@ -172,6 +173,29 @@ func (s *site) testDeletedOwner(t *testing.T) {
 	s.follow(t, s.undoOf(t, since, "deleted"))
 	s.awaitCollector(t)
 	require.True(t, metav1.IsControlledBy(s.find(t, configMaps, s.name, "owned"), s.find(t, s.storedGadgets(t), s.name, "one")))
+}
+
+// testScaledAway scales a StatefulSet down with each of the policies for its deletion, as they give the claims different owners.
+func (s *site) testScaledAway(t *testing.T) {
+	for _, whenDeleted := range []string{"Retain", "Delete"} {
+		name := strings.ToLower(whenDeleted)
+		claim := s.makeClaim(t, "disk-"+name+"-0", "Retain")
+		s.kubectl(t, "apply", "-f", writeFile(t, fmt.Sprintf(`# A comment makes it YAML.
+{apiVersion: apps/v1, kind: StatefulSet, metadata: {name: %s}, spec: {selector: {matchLabels: {app: %[1]s}},
+  persistentVolumeClaimRetentionPolicy: {whenScaled: Delete, whenDeleted: %s},
+  volumeClaimTemplates: [{metadata: {name: disk}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}],
+  template: {metadata: {labels: {app: %[1]s}}, spec: {containers: [{name: main, image: images.example.com/db}]}}}}`, name, whenDeleted)))
+		s.awaitPods(t, name, "images.example.com/db", 1)
+		since := s.now(t)
+		s.kubectl(t, "scale", "statefulset/"+name, "--replicas=0")
+		awaitGone(t, s.client.CoreV1().PersistentVolumeClaims(s.name).Get, claim.GetName())
+		s.awaitReclaimed(t)
+
+		s.follow(t, s.undoOf(t, since, "statefulsets/"+name+" changed"))
+		s.awaitPods(t, name, "images.example.com/db", 1)
+		s.awaitCollector(t)
+		require.Equal(t, claim.GetUID(), s.await(t, claims, claim.GetName(), "Bound", "status", "phase").GetUID())
+	}
 }
 
 func (s *site) testYoungDefinition(t *testing.T) {

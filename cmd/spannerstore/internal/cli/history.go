@@ -42,10 +42,15 @@ type actionReport struct {
 	// Undo has one command, or none if NoUndo says why.
 	Undo   []string `json:"undo"`
 	NoUndo string   `json:"noUndo,omitempty"`
+	// Skips counts the objects that the command leaves.
+	Skips int `json:"skips,omitempty"`
 }
 
 func (r actionReport) text() string {
 	advice := "undo: " + strings.Join(r.Undo, "")
+	if r.Skips > 0 {
+		advice += fmt.Sprintf("\n    (It skips %s, and its plan says why.)", countObjects(r.Skips))
+	}
 	if r.NoUndo != "" {
 		advice = "(" + stored.OneLine(r.NoUndo) + ")"
 	}
@@ -171,7 +176,7 @@ func (c *historyCommand) printSummary(cmd *cobra.Command, selected *objects.Sele
 		if err != nil {
 			return err
 		}
-		line := actionReport{momentOf(action.First), action.String(), action.Author, []string{}, advice.WhyNot}
+		line := actionReport{momentOf(action.First), action.String(), action.Author, []string{}, advice.WhyNot, advice.Skips}
 		if advice.Command != "" {
 			line.Undo = append(line.Undo, advice.Command)
 		}

@@ -33,9 +33,9 @@ func putObject(t *testing.T, store *kv.Store, key string, object storedtest.Obje
 	return put(t, store, "/registry/"+key, string(object.Value())).Revision
 }
 
-func (o operator) object(key string, flags ...string) *stored.Object {
+func (o operator) object(key string) *stored.Object {
 	o.t.Helper()
-	return stored.NewObject([]byte(o.run(append([]string{"get", "/registry/" + key, "-o", "raw"}, flags...)...)))
+	return stored.NewObject([]byte(o.run("get", "/registry/"+key, "-o", "raw")))
 }
 
 func (o operator) actions(flags ...string) (actions []actionReport) {
@@ -187,6 +187,18 @@ func TestAReplacementIsOneActionWhoseUndoKeepsTheObjects(t *testing.T) {
 	require.Equal(t, "configmaps/a and configmaps/b deleted and made again, configmaps/c created in shop kubectl-replace", actions[0].Summary+" "+actions[0].Manager)
 	require.Contains(t, follow(t, actions[0].Undo[0], "--yes"), "reverted 2, deleted 1")
 	require.Equal(t, "blue", o.object("configmaps/shop/a").Text("data", "colour"))
+}
+
+func TestASummarySaysThatItsCommandSkipsObjects(t *testing.T) {
+	o, store := newCluster(t)
+	since := fmt.Sprint(putObject(t, store, "configmaps/shop/first", configMap("first")))
+	for _, name := range []string{"a", "b"} {
+		putObject(t, store, "configmaps/shop/"+name, configMap(name))
+	}
+	putObject(t, store, "configmaps/shop/a", configMap("a").By("alice", `{data: {colour: red}}`))
+	require.Equal(t, 1, o.actions("--since", since)[0].Skips)
+	require.Contains(t, o.run("history", "--summary", "--since", since), "--prune")
+	require.Contains(t, o.run("history", "--summary", "--since", since), "(It skips 1 object, and its plan says why.)")
 }
 
 func TestEachRestoreIsOneActionThatCanBeUndoneAlone(t *testing.T) {

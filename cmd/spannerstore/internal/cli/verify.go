@@ -59,11 +59,11 @@ func (r verifyReport) text() string {
 }
 
 func (r verifyReport) line() string {
-	line := fmt.Sprintf("%s  %s  %s (%s)", r.Time.Format(time.RFC3339), printable(filepath.Base(r.File)), countObjects(int(r.Objects)), byteSize(r.Bytes))
+	parts := []string{fmt.Sprintf("%s  %s  %s (%s)", r.Time.Format(time.RFC3339), printable(filepath.Base(r.File)), countObjects(int(r.Objects)), byteSize(r.Bytes))}
 	for _, key := range r.EncryptionKeys {
-		line += fmt.Sprintf(", %d under the key %s with %d decrypted", key.Objects, key.Name, key.Decrypted)
+		parts = append(parts, fmt.Sprintf("%d under the key %s with %d decrypted", key.Objects, key.Name, key.Decrypted))
 	}
-	return line + "\n" + r.problems()
+	return strings.Join(parts, ", ") + "\n" + r.problems()
 }
 
 func (r verifyReport) problems() string {

@@ -7,7 +7,12 @@ import (
 	"fmt"
 	"iter"
 	"reflect"
+	"slices"
 	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 	"github.com/spannerstore/spannerstore/internal/engine"
@@ -25,6 +30,8 @@ const (
 	byKey = "key "
 	// byOwner is followed by a UID that some object has named as its owner.
 	byOwner = "owner "
+	// byDependent is followed by a UID, a space, and a key whose object was given that owner. It has the UID of an object that a controller made so.
+	byDependent = "dependent "
 )
 
 // Entry is what is known of one change.
@@ -108,24 +115,80 @@ func (j *Journal) add(raw history.Change, c Change) error {
 	if len(j.reading.Managers) > 0 && !entry.Author.status && IsOneOf(entry.Author.Manager, j.reading.Managers) {
 		cause = causeIn(c, entry.Author, cause.Action)
 	}
-	if cause.Revision == c.Revision || goesWith(cause, c) {
+	if cause.Revision == c.Revision || j.goesWith(cause, c) {
 		entry.Cause = cause
 		entry.Cause.Key = j.reading.Prefix + cause.Key
+	}
+	if err := j.noteNewOwners(c, entry); err != nil {
+		return err
 	}
 	return j.put(entry, raw)
 }
 
-// goesWith reports whether a controller's change must be undone with its cause. Controllers take back the rest by themselves.
-func goesWith(cause Cause, c Change) bool {
-	switch c.Verb() {
-	case Created:
-		return cause.Verb == Created && len(c.After.Meta().OwnerReferences) == 0
-	case Deleted:
-		return cause.Verb == Deleted
-	default:
-		// The garbage collector has freed a dependent, or a controller has adopted one.
-		return cause.Verb != "" && cause.Verb != Changed && !reflect.DeepEqual(c.Before.Meta().OwnerReferences, c.After.Meta().OwnerReferences)
+func (j *Journal) noteNewOwners(c Change, entry Entry) error {
+	var made types.UID
+	// Whoever made a Namespace or a definition, people fill it.
+	if c.Verb() == Created && !entry.Direct() && !c.Resource.ContainsObjects() {
+		made = c.After.Meta().UID
 	}
+	for _, owner := range c.After.Meta().OwnerReferences {
+		if slices.ContainsFunc(c.Before.Meta().OwnerReferences, func(old metav1.OwnerReference) bool { return old.UID == owner.UID }) {
+			continue
+		}
+		if err := j.file.Put(byDependent+string(owner.UID)+" "+entry.Key, []byte(made)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Adopted returns the keys of the objects that people or adoptions have put below an owner, or below what controllers made for it.
+// Each has the UID of its nearest owner.
+func (j *Journal) Adopted(owner types.UID) map[string][]types.UID {
+	found, seen := map[string][]types.UID{}, sets.New(owner)
+	for pending := []types.UID{owner}; len(pending) > 0; pending = pending[1:] {
+		start := byDependent + string(pending[0]) + " "
+		for place, value := range j.file.From(start) {
+			key, below := strings.CutPrefix(place, start)
+			if !below {
+				break
+			}
+			if made := types.UID(value); made == "" {
+				found[key] = append(found[key], pending[0])
+			} else if !seen.Has(made) {
+				seen.Insert(made)
+				pending = append(pending, made)
+			}
+		}
+	}
+	return found
+}
+
+// goesWith reports whether a controller's change must be undone with its cause. Controllers take back the rest by themselves.
+func (j *Journal) goesWith(cause Cause, c Change) bool {
+	switch {
+	case cause.Verb == "":
+		return false
+	case c.Verb() == Created:
+		return cause.Verb == Created && len(c.After.Meta().OwnerReferences) == 0
+	case c.Verb() == Deleted:
+		return cause.Verb == Deleted || cause.Verb == Changed && j.isScaledAway(cause, c)
+	case reflect.DeepEqual(c.Before.Meta().OwnerReferences, c.After.Meta().OwnerReferences):
+		return false
+	default:
+		// The garbage collector has freed a dependent, or a StatefulSet has given a claim to a Pod that is to go.
+		return cause.Verb == Deleted || cause.Verb == Changed && setThatGivesUp(c).Name != ""
+	}
+}
+
+// isScaledAway reports whether a deletion is of a claim that a StatefulSet has given up, or of such a claim's volume.
+func (j *Journal) isScaledAway(cause Cause, c Change) bool {
+	claim := c.Location
+	if c.Resource == stored.Volumes {
+		claim = c.Before.Claim()
+	}
+	bySet := stored.Locate(cause.Key).Resource == stored.StatefulSets
+	return bySet && claim.Resource == stored.Claims && j.hasPrefix(changesOf(j.reading.Prefix+claim.Key()))
 }
 
 func (j *Journal) put(entry Entry, raw history.Change) error {

@@ -208,10 +208,22 @@ func parentsOf(c Change) (parents []subject) {
 		parents = append(parents, subject{at: stored.Location{Resource: stored.Services, Namespace: c.Namespace, Name: c.Name}})
 	case c.Resource == stored.Volumes && (c.Verb() != Deleted || object.Text("spec", "persistentVolumeReclaimPolicy") == string(corev1.PersistentVolumeReclaimDelete)):
 		parents = append(parents, subject{uid: types.UID(object.Text("spec", "claimRef", "uid"))})
+	case c.Resource == stored.Claims && c.Verb() == Changed:
+		parents = append(parents, subject{at: setThatGivesUp(c)})
 	case c.Resource == stored.Secrets:
 		parents = append(parents, subject{uid: types.UID(object.Meta().Annotations[corev1.ServiceAccountUIDKey])})
 	}
 	return parents
+}
+
+// setThatGivesUp returns the StatefulSet whose Pod a change makes the owner of a claim, so that the two go together. It is zero for any other change.
+func setThatGivesUp(c Change) stored.Location {
+	for _, owner := range c.After.Meta().OwnerReferences {
+		if ordinal := strings.LastIndex(owner.Name, "-"); c.Resource == stored.Claims && owner.Kind == "Pod" && ordinal > 0 {
+			return stored.Location{Resource: stored.StatefulSets, Namespace: c.Namespace, Name: owner.Name[:ordinal]}
+		}
+	}
+	return stored.Location{}
 }
 
 // actionOf returns the action that a change continues, or else a new one.
@@ -256,7 +268,12 @@ func (s *Summary) begin(key series, c Change, author Author) *Action {
 // replacedBy returns the action that has just deleted what a change creates again, as `kubectl replace --force` does, or nil.
 func (s *Summary) replacedBy(c Change, author Author) *Action {
 	gone := s.traces[subject{at: c.Location}]
-	if c.Verb() != Created || !gone.deleted || gone.cause.Key != c.Key() || c.time().Sub(gone.time) >= deletionTime {
+	pause := commandPause
+	if author.Manager == "kubectl-replace" {
+		// It polls until the object is gone.
+		pause = deletionTime
+	}
+	if c.Verb() != Created || !gone.deleted || gone.cause.Key != c.Key() || c.time().Sub(gone.time) >= pause {
 		return nil
 	}
 	if by := gone.action.Author; by.User != author.User || by.Manager == ownName || author.Manager == helm || gone.action.release.Name != "" {

@@ -3,7 +3,6 @@ package restore
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -37,7 +36,11 @@ func CommandLine(at revision.Revision, words ...string) string {
 }
 
 // Advice has either a command, or a sentence that says why there is none.
-type Advice struct{ Command, WhyNot string }
+type Advice struct {
+	Command, WhyNot string
+	// Skips counts the objects that the command's plan leaves.
+	Skips int
+}
 
 // candidate is a restore, and the arguments that ask for it.
 type candidate struct {
@@ -55,7 +58,7 @@ func (a Adviser) Undo(ctx context.Context, action *incident.Action) (Advice, err
 	}
 	for _, c := range a.candidates(action) {
 		if a.undoesOnly(c.Request, action) {
-			return a.try(ctx, c)
+			return a.try(ctx, c, action)
 		}
 	}
 	return Advice{WhyNot: "Others changed the same objects at the same time, and no flag tells their changes apart."}, nil
@@ -125,9 +128,7 @@ func (a Adviser) undoesOnly(request Request, action *incident.Action) bool {
 	return true
 }
 
-var errFoundReason = errors.New("a step has a reason")
-
-func (a Adviser) try(ctx context.Context, c candidate) (Advice, error) {
+func (a Adviser) try(ctx context.Context, c candidate, action *incident.Action) (Advice, error) {
 	if _, err := c.LeaveOutParts(a.Cluster); err != nil {
 		return Advice{WhyNot: "Its keys have been imported or dropped since."}, nil
 	}
@@ -136,19 +137,22 @@ func (a Adviser) try(ctx context.Context, c candidate) (Advice, error) {
 		return Advice{}, err
 	}
 	defer plan.Close()
-	if plan.Counts[rules.Delete] > 0 {
+	if c.Prune {
 		c.arguments += " --prune"
 	}
 	if plan.Writes() > 0 {
-		return Advice{Command: CommandLine(c.At, append([]string{fmt.Sprint("--until ", int64(c.Choice.Until)), c.arguments}, a.Flags...)...)}, nil
+		words := append([]string{fmt.Sprint("--until ", int64(c.Choice.Until)), c.arguments}, a.Flags...)
+		return Advice{Command: CommandLine(c.At, words...), Skips: plan.Counts[rules.Leave]}, nil
 	}
-	advice := Advice{WhyNot: "Nothing of it is left to undo."}
+	// What the author wrote says more than what followed from it.
+	var direct, other string
+	written := sets.New(action.Objects()...)
 	err = plan.Each(func(skipped Write) error {
-		advice.WhyNot = fmt.Sprintf("%s: %s", skipped.at, skipped.Reason)
-		return errFoundReason
+		reason := fmt.Sprintf("%s: %s", skipped.at, skipped.Reason)
+		if other = cmp.Or(other, reason); written.Has(skipped.at) {
+			direct = cmp.Or(direct, reason)
+		}
+		return nil
 	})
-	if errors.Is(err, errFoundReason) {
-		return advice, nil
-	}
-	return advice, err
+	return Advice{WhyNot: cmp.Or(direct, other, "Nothing of it is left to undo.")}, err
 }

@@ -98,7 +98,7 @@ func TestPruningSparesTheOwnersOfOlderObjects(t *testing.T) {
 		before := c.write(keyValues{settingsKey: object("8")})
 		c.write(keyValues{deploymentKey: object("1"), replicaSetKey: object("2", ownedBy("Deployment", "1")), settingsKey: object("8", ownedBy("ReplicaSet", "2"))})
 		for _, owner := range []string{deploymentKey, replicaSetKey} {
-			require.Contains(t, c.reasons(c.plan(under(owner, before).pruning()))[owner], "owns configmaps/settings -n shop, which is older")
+			require.Contains(t, c.reasons(c.plan(under(owner, before).pruning()))[owner], "owns configmaps/settings -n shop, which stays")
 		}
 		require.Equal(t, Outcome{Reverted: 1, Deleted: 2}, c.restore(everything(before).pruning()))
 		require.Equal(t, keyValues{settingsKey: object("8")}, c.contents())

@@ -241,13 +241,7 @@ func (s *survey) Differing() iter.Seq[rules.Case] {
 	if s.Choice == nil {
 		return s.Cases("")
 	}
-	return func(yield func(rules.Case) bool) {
-		for key := range s.keysOf(entryChanged) {
-			if !yield(s.caseOf(key, s.pairAt(key))) {
-				return
-			}
-		}
-	}
+	return s.differingByChoice
 }
 
 func (s *survey) Live(prefix string) iter.Seq2[stored.Location, *stored.Object] {

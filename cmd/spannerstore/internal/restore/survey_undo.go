@@ -3,6 +3,8 @@ package restore
 import (
 	"encoding/json"
 	"iter"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/incident"
@@ -105,9 +107,9 @@ func (s *survey) reverse(key string, last revision.Revision, chosen func(inciden
 		}
 		// A summary would otherwise read the rest of a busy key's changes once for each of them.
 		if entry.Revision > last && r.Settled() {
-			r.Skip(nil)
+			r.JumpTo(nil)
 			if p.Right = s.liveRow(key); p.Right != nil {
-				r.Skip(s.open(key, p.Right.Value))
+				r.JumpTo(s.open(key, p.Right.Value))
 			}
 			break
 		}
@@ -192,6 +194,27 @@ func (s *survey) keepAsDeleted(key string) {
 	}
 	if before != nil {
 		s.keep(key, pair{Left: &history.Row{Row: table.Row{Key: key, Value: before}}})
+	}
+}
+
+// differingByChoice adds what others have put below the objects that the chosen changes made. Without those, it would not have that owner.
+func (s *survey) differingByChoice(yield func(rules.Case) bool) {
+	for key := range s.keysOf(entryChanged) {
+		c := s.caseOf(key, s.pairAt(key))
+		if !yield(c) {
+			return
+		}
+		if c.Past != nil || c.Live.Meta().UID == "" {
+			continue
+		}
+		adopted := s.journal.Adopted(c.Live.Meta().UID)
+		for _, key := range slices.Sorted(maps.Keys(adopted)) {
+			dependent := s.caseOf(key, s.pairAt(key))
+			dependent.NewerOwners = adopted[key]
+			if !yield(dependent) {
+				return
+			}
+		}
 	}
 }
 

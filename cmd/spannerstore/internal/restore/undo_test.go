@@ -284,3 +284,102 @@ func TestANewNamespaceStaysIfSomebodyElseHasUsedIt(t *testing.T) {
 		}, c.steps(under("namespaces/", before).until(until).pruning()))
 	})
 }
+
+func TestPruningAnOwnerLosesNothingThatStays(t *testing.T) {
+	const set, pod, notes, claim = "statefulsets/shop/db", "pods/shop/db-0", "configmaps/shop/notes", "persistentvolumeclaims/shop/data"
+	owner := storedtest.New("apps/v1 StatefulSet", "db", "2").By("bad", `{spec: {replicas: 1}}`)
+	made := storedtest.New("v1 Pod", "db-0", "3").OwnedBy("kube-controller-manager", owner)
+	older := storedtest.New("v1 PersistentVolumeClaim", "data", "4").By("installer", `{spec: {storageClassName: fast}}`)
+	for name, story := range map[string]struct {
+		key    string
+		object storedtest.Object
+	}{
+		"a person's object that it owns":        {notes, settingsMap.OwnedBy("kubectl-patch", owner)},
+		"a person's object that its Pod owns":   {notes, settingsMap.OwnedBy("kubectl-patch", made)},
+		"an older claim that it has taken over": {claim, older.OwnedBy("kube-controller-manager", owner)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c cluster) {
+				before := c.put(claim, older)
+				until := c.put(set, owner)
+				c.put(pod, made)
+				requests := []Request{under(set, before).until(until).pruning(), under(set, before).pruning()}
+				for _, request := range requests {
+					require.Equal(t, []string{"delete " + set + " "}, c.steps(request))
+				}
+				c.put(story.key, story.object)
+				for _, request := range requests {
+					steps := c.steps(request)
+					require.Len(t, steps, 1)
+					require.Contains(t, steps[0], "skip "+set+" It is newer, but owns "+stored.Locate(story.key).Arguments()+", which stays")
+				}
+			})
+		})
+	}
+}
+
+func TestAWorkloadThatWasReplacedWithAnotherSelectorMustBeDeletedFirst(t *testing.T) {
+	simulate(t, func(t *testing.T, c cluster) {
+		const key = "deployments/shop/web"
+		before := c.put(key, storedtest.New("apps/v1 Deployment", "web", "1").By("installer", `{spec: {selector: {matchLabels: {app: old}}}}`))
+		c.delete(key)
+		until := c.put(key, storedtest.New("apps/v1 Deployment", "web", "2").By("kubectl-replace", `{spec: {selector: {matchLabels: {app: new}}}}`))
+		request := under(key, before).until(until)
+		request.Force = true
+		require.Contains(t, c.reasons(c.plan(request))[key], "another selector")
+		c.delete(key)
+		require.Equal(t, Outcome{Revived: 1}, c.restore(request))
+		require.Equal(t, "old", c.object(key).Text("spec", "selector", "matchLabels", "app"))
+	})
+}
+
+func TestATypeIsLeftWithTheFieldsThatDependOnIt(t *testing.T) {
+	service := storedtest.New("v1 Service", "web", "1").By("installer", `{spec: {type: ClusterIP, ports: [{port: 80}]}}`)
+	exposed := service.By("bad", `{spec: {type: NodePort, ports: [{port: 80, nodePort: 30080}]}}`)
+	recreating := storedtest.New("apps/v1 Deployment", "web", "1").By("installer", `{spec: {strategy: {type: Recreate}}}`)
+	rolling := recreating.By("bad", `{spec: {strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1}}}}`)
+	for name, story := range map[string]struct {
+		key              string
+		good, bad, since storedtest.Object
+		reverted         int
+	}{
+		"a new node port": {"services/specs/shop/web", service, exposed, exposed.By("alice", `{spec: {ports: [{port: 80, nodePort: 30080}, {port: 81, nodePort: 30081}]}}`), 0},
+		"a new selector":  {"services/specs/shop/web", service, exposed, exposed.By("alice", `{spec: {selector: {app: web}}}`), 1},
+		"a new surge":     {"deployments/shop/web", recreating, rolling, rolling.By("alice", `{spec: {strategy: {rollingUpdate: {maxSurge: 2}}}}`), 0},
+		"new replicas":    {"deployments/shop/web", recreating, rolling, rolling.By("alice", `{spec: {replicas: 2}}`), 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c cluster) {
+				before, until := c.put(story.key, story.good), c.put(story.key, story.bad)
+				c.put(story.key, story.since)
+				plan := c.plan(under(story.key, before).until(until))
+				require.Equal(t, story.reverted, plan.Writes())
+				require.Equal(t, 1-story.reverted, plan.Counts[rules.Leave])
+			})
+		})
+	}
+}
+
+func TestNewerObjectsThatOwnEachOtherArePrunedTogether(t *testing.T) {
+	simulate(t, func(t *testing.T, c cluster) {
+		before := c.put("configmaps/shop/older", settingsMap)
+		one, two := storedtest.New("v1 ConfigMap", "one", "2"), storedtest.New("v1 ConfigMap", "two", "3")
+		c.put("configmaps/shop/one", one.OwnedBy("kubectl-create", two))
+		until := c.put("configmaps/shop/two", two.OwnedBy("kubectl-create", one))
+		for _, request := range []Request{everything(before), everything(before).until(until)} {
+			require.Equal(t, map[rules.Action]int{rules.Delete: 2}, c.plan(request.pruning()).Counts)
+		}
+	})
+}
+
+func TestPruningSparesTheOwnerOfANamespace(t *testing.T) {
+	simulate(t, func(t *testing.T, c cluster) {
+		const key = "clusterroles/team"
+		owner := storedtest.New("rbac.authorization.k8s.io/v1 ClusterRole", "team", "2").By("bad", `{metadata: {labels: {a: b}}}`)
+		before, until := c.put("configmaps/shop/older", settingsMap), c.put(key, owner)
+		c.put("namespaces/team", storedtest.New("v1 Namespace", "team", "3").OwnedBy("operator", owner))
+		for _, request := range []Request{under(key, before), under(key, before).until(until)} {
+			require.Contains(t, c.reasons(c.plan(request.pruning()))[key], "owns namespaces/team, which stays")
+		}
+	})
+}

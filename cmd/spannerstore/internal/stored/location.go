@@ -25,6 +25,7 @@ var (
 	Secrets                   = kubekeys.Named("secrets")
 	ServiceAccounts           = kubekeys.Named("serviceaccounts")
 	Services                  = kubekeys.Named("services")
+	StatefulSets              = kubekeys.Named("statefulsets")
 	Volumes                   = kubekeys.Named("persistentvolumes")
 )
 
@@ -87,4 +88,9 @@ func (l Location) Arguments() string {
 		return l.String()
 	}
 	return l.String() + " -n " + ShellWord(l.Namespace)
+}
+
+// Claim returns the one that a volume is or was bound to. It has no name if there is none.
+func (o *Object) Claim() Location {
+	return Location{Resource: Claims, Namespace: o.Text("spec", "claimRef", "namespace"), Name: o.Text("spec", "claimRef", "name")}
 }

@@ -2,6 +2,8 @@ package rules
 
 import (
 	"cmp"
+	"reflect"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
@@ -56,6 +58,9 @@ func identity(d *draft) string {
 	switch {
 	case !d.madeAgain(), d.Past.Readable() && madeWhenMissing(d.Resource, d.Live):
 		return ""
+	case d.selectsOtherPods():
+		d.Write = nil
+		return "It was deleted and made again with another selector, which no update can change. Delete it with kubectl, and then run this again."
 	case d.Remade && d.Past.Readable() && d.Live.Readable() && !isTiedToItsUID(d.Resource):
 		return ""
 	case (d.Forced || d.Remade) && (d.Past.Encrypted() || d.Live.Encrypted()):
@@ -64,6 +69,15 @@ func identity(d *draft) string {
 	default:
 		return objection
 	}
+}
+
+// selectsOtherPods reports whether the past's contents would make a workload abandon the Pods that it is running.
+func (c Case) selectsOtherPods() bool {
+	selector := func(object *stored.Object) stored.Map {
+		return stored.Field[stored.Map](object.Fields(), "spec", "selector")
+	}
+	isWorkload := func(object *stored.Object) bool { return strings.HasPrefix(object.Meta().APIVersion, "apps/") }
+	return isWorkload(c.Past) && isWorkload(c.Live) && !reflect.DeepEqual(selector(c.Past), selector(c.Live))
 }
 
 // isTiedToItsUID reports whether one object's contents may not fit another of the same name, as they refer to a UID, a disk or a machine.

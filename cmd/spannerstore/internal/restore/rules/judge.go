@@ -32,6 +32,8 @@ type Case struct {
 	Recreated bool
 	// Owner means that another object has named the past one as its owner.
 	Owner bool
+	// NewerOwners has owners that the object would not have without the chosen changes, though Past names them. Only Differing sets it.
+	NewerOwners []types.UID
 	// Unknown means that the past value is not known, as the next change was made with SQL.
 	Unknown bool
 	// Selected means that the restore covers the key, and Forced that the user overrides objections.
@@ -45,7 +47,7 @@ type Cluster interface {
 	// Cases yields the keys under a prefix that exist at either time, and Live those that exist now.
 	Cases(prefix string) iter.Seq[Case]
 	Live(prefix string) iter.Seq2[stored.Location, *stored.Object]
-	// Differing yields every key whose past differs from its present, and perhaps others.
+	// Differing yields every key whose object is newer or has been given a newer owner, and perhaps others.
 	Differing() iter.Seq[Case]
 	// CurrentKey names the key that the encryption configuration would write a resource under.
 	CurrentKey(resource stored.Resource) string

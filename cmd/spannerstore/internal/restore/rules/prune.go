@@ -51,20 +51,22 @@ func standsForHardware(c Case) string {
 	return ""
 }
 
-// adoption is an owner that an older object has been given since.
+// adoption is a newer owner of an object that must not go with it.
 type adoption struct {
 	object stored.Location
 	owner  types.UID
+	// newer means that the object has no past, so the restore cannot free it.
+	newer bool
 }
 
-// ownsWhatMustStay objects if a bound claim or an older object would go too, unless the restore frees that object first.
+// ownsWhatMustStay objects if a bound claim or an adopted object would go too, unless the restore frees that object first.
 func (j *Judge) ownsWhatMustStay(d *draft) string {
 	if j.adoptions == nil {
 		j.adoptions = j.findAdoptions()
 	}
 	for _, adopted := range j.adoptions[d.Live.Meta().UID] {
-		if isOwnedBy(j.objectAfter(adopted.object), adopted.owner) {
-			return fmt.Sprintf("It is newer, but owns %s, which is older and would be deleted with it. Delete it with `kubectl delete --cascade=orphan`.", adopted.object.Arguments())
+		if adopted.newer || isOwnedBy(j.objectAfter(adopted.object), adopted.owner) {
+			return fmt.Sprintf("It is newer, but owns %s, which stays and would be deleted with it. Delete it with `kubectl delete --cascade=orphan`.", adopted.object.Arguments())
 		}
 		d.Needs = append(d.Needs, adopted.object)
 	}
@@ -93,21 +95,31 @@ func (j *Judge) claimOwnersIn(namespace string) sets.Set[types.UID] {
 func (j *Judge) findAdoptions() map[types.UID][]adoption {
 	found := map[types.UID][]adoption{}
 	for c := range j.cluster.Differing() {
-		if c.Past == nil || c.sameBytes() || c.madeAgain() {
-			continue
-		}
 		for _, owner := range c.Live.Meta().OwnerReferences {
-			if isOwnedBy(c.Past, owner.UID) {
+			if !c.isAdoptedBy(owner.UID) {
 				continue
 			}
 			above := sets.New[types.UID]()
 			j.addOwners(above, c.Namespace, []metav1.OwnerReference{owner})
 			for uid := range above {
-				found[uid] = append(found[uid], adoption{c.Location, owner.UID})
+				found[uid] = append(found[uid], adoption{c.Location, owner.UID, c.Past == nil})
 			}
 		}
 	}
 	return found
+}
+
+// isAdoptedBy is false of an object that may go with that owner.
+func (c Case) isAdoptedBy(owner types.UID) bool {
+	switch {
+	case c.Past != nil && !c.madeAgain():
+		return !isOwnedBy(c.Past, owner) || slices.Contains(c.NewerOwners, owner)
+	case c.Resource.ContainsObjects(), c.Objection != "" && !c.Forced:
+		return true
+	default:
+		pruned := c.Past == nil && c.Selected
+		return !pruned && !c.Live.MadeByController()
+	}
 }
 
 // addOwners adds the owners of an object in a namespace, and theirs. It does not go past an owner of the excepted kinds.
@@ -177,7 +189,10 @@ func (j *Judge) findOccupants(c Case) {
 				continue
 			}
 			for _, at := range other.NamespaceAndDefinition() {
-				j.occupied[at] = other.Location
+				// What a person made is the better example.
+				if _, found := j.occupied[at]; !found || !other.Live.MadeByController() {
+					j.occupied[at] = other.Location
+				}
 			}
 		}
 	}

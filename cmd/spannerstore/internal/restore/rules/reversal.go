@@ -46,7 +46,7 @@ type Undo struct {
 type Reversal struct {
 	// Forced reverts the fields that someone has changed since, too.
 	Forced bool
-	// Last is the object just before a chosen deletion, and Recreated means that another has been made since.
+	// Last is the object just before a chosen deletion, without the chosen edits, and Recreated means that another has been made since.
 	Last      *stored.Object
 	Recreated bool
 	Undo
@@ -87,11 +87,11 @@ func (r *Reversal) Add(c Change) {
 	r.live = c.After
 }
 
-// Settled reports whether no later change matters, other than one that is chosen. Skip then stands for them all.
+// Settled reports whether no later change matters, other than one that is chosen. JumpTo then stands for them all.
 func (r *Reversal) Settled() bool { return !r.Created && r.whole == nil && len(r.edits) == 0 }
 
-// Skip takes the live object, in place of the changes that lead to it.
-func (r *Reversal) Skip(live *stored.Object) { r.live = live }
+// JumpTo takes the live object, in place of the changes that lead to it.
+func (r *Reversal) JumpTo(live *stored.Object) { r.live = live }
 
 // isSame goes by the bytes where the UIDs cannot be read.
 func isSame(a, b *stored.Object) bool {
@@ -117,8 +117,7 @@ func (r *Reversal) addDeletion(c Change) {
 	case r.Created:
 		r.forget()
 	case c.Chosen && (r.whole == nil || r.Last == nil):
-		r.putBackWhole(c.Before)
-		r.Last = c.Before
+		r.Last = r.putBackWhole(c.Before)
 	case c.Chosen, r.Recreated:
 		// The key is free for the object that was deleted first.
 		r.Objection, r.Recreated, r.Remade = "", false, false
@@ -176,16 +175,28 @@ func differencesOf(c Change) []stored.Difference {
 // overtake gives up the edits of the fields that have changed again.
 func (r *Reversal) overtake(differences []stored.Difference, by string) {
 	changed := slices.DeleteFunc(slices.Clone(r.edits), func(e edit) bool {
-		return !slices.ContainsFunc(differences, func(d stored.Difference) bool { return d.Path.Overlaps(e.Path) })
+		return !slices.ContainsFunc(differences, func(d stored.Difference) bool { return d.Path.Overlaps(e.Path) || r.decides(e, d.Path) })
 	})
 	r.edits = slices.DeleteFunc(r.edits, func(e edit) bool {
-		if !slices.ContainsFunc(changed, e.goesWith) {
+		if !slices.ContainsFunc(changed, func(other edit) bool {
+			return e.goesWith(other) || e.change == other.change && r.decides(other, e.Path)
+		}) {
 			return false
 		}
 		e.by = by
 		r.overtaken = append(r.overtaken, e)
 		return !r.Forced
 	})
+}
+
+// decides reports whether an edit is of a type that says if another field is valid, as a Service's does for its node ports.
+func (r *Reversal) decides(e edit, field stored.Path) bool {
+	last := len(e.Path) - 1
+	if last == 0 || e.Path[last].Name != "type" || e.IsItem() || !field.Overlaps(e.Path[:last]) {
+		return false
+	}
+	ofService := r.edited.Meta().Kind == "Service" && e.Path.StartsWith("spec", "type") && !field.StartsWith("spec", "selector")
+	return ofService || strings.HasSuffix(strings.ToLower(e.Path[last-1].Name), "strategy")
 }
 
 // goesWith also holds for an item that one change removed and another that it added to the same list, which may be one item renamed.
@@ -198,12 +209,14 @@ func (e edit) goesWith(other edit) bool {
 	return e.Path.Overlaps(other.Path) || replaces && e.Path[:list].Overlaps(other.Path[:list])
 }
 
-func (r *Reversal) putBackWhole(before *stored.Object) {
-	r.whole = cmp.Or(r.whole, before)
+// putBackWhole returns the object without the edits.
+func (r *Reversal) putBackWhole(before *stored.Object) *stored.Object {
 	if isSame(r.edited, before) {
-		r.whole = r.reverted(before)
+		before = r.reverted(before)
 	}
+	r.whole = cmp.Or(r.whole, before)
 	r.edits = nil
+	return before
 }
 
 func (r *Reversal) forget() { *r = Reversal{Forced: r.Forced, added: r.added} }
@@ -243,6 +256,9 @@ func (r *Reversal) Past() *stored.Object {
 		return r.live
 	case r.live == nil || r.live.Terminating() || r.live.Readable() && !isSame(r.edited, r.live):
 		r.Objection = since("deleted it", "")
+		if r.live != nil && !r.live.Terminating() {
+			r.Objection = since("deleted it and made it again", "")
+		}
 		return r.live
 	default:
 		past := r.reverted(r.live)

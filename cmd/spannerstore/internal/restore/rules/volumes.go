@@ -15,10 +15,6 @@ func volumeOf(claim *stored.Object) stored.Location {
 	return stored.Location{Resource: stored.Volumes, Name: claim.Text("spec", "volumeName")}
 }
 
-func claimOf(volume *stored.Object) stored.Location {
-	return stored.Location{Resource: stored.Claims, Namespace: volume.Text("spec", "claimRef", "namespace"), Name: volume.Text("spec", "claimRef", "name")}
-}
-
 func reclaimPolicy(volume *stored.Object) string {
 	return volume.Text("spec", "persistentVolumeReclaimPolicy")
 }
@@ -37,7 +33,7 @@ func (j *Judge) claimHasVolume(d *draft) string {
 	d.Needs = append(d.Needs, at)
 	switch claimUID := volume.Text("spec", "claimRef", "uid"); {
 	case claimUID != "" && claimUID != string(d.Write.Meta().UID):
-		return fmt.Sprintf("Its volume %s now belongs to another claim, %s.", at, claimOf(volume).Arguments())
+		return fmt.Sprintf("Its volume %s now belongs to another claim, %s.", at, volume.Claim().Arguments())
 	case volume != nil && !volume.Terminating():
 		if claimUID != "" && !isBound(volume) && reclaimPolicy(volume) != retain {
 			d.note(fmt.Sprintf("Its volume %s is released, and its disk may be deleted at any moment. Set its reclaim policy to Retain with kubectl first.", at))
@@ -67,7 +63,7 @@ func (j *Judge) stillLost(c Case) Verdict {
 
 // volumeKeepsDisk writes no policy that would act at once: a provisioner deletes the disk of a released volume.
 func (j *Judge) volumeKeepsDisk(d *draft) string {
-	if d.Resource != stored.Volumes || claimOf(d.Write).Name == "" {
+	if d.Resource != stored.Volumes || d.Write.Claim().Name == "" {
 		return ""
 	}
 	policy := reclaimPolicy(d.Write)

@@ -135,6 +135,8 @@ func (j *Judge) hasOwner(d *draft) string {
 	owners := j.ownersOf(d.Location, d.Write)
 	for _, owner := range owners {
 		switch {
+		case owner.action == Revert && d.Action == Revive && d.Resource == stored.Claims && !j.cluster.Case(owner.at).Live.Terminating():
+			// A StatefulSet that got its replicas back first would make an empty claim.
 		case owner.action == Revive, owner.action == Revert:
 			d.follow(owner)
 		case d.Action == Revert && isOwnedBy(d.Write, owner.uid) && !isOwnedBy(d.Live, owner.uid):
