@@ -231,6 +231,14 @@ func TestNothingReturnsForAnOwnerWhoseDefinitionIsGone(t *testing.T) {
 	for _, key := range []string{"/registry/example.com/shelves/top", "/registry/configmaps/shop/owned", definition} {
 		deleteKey(t, store, key)
 	}
-	require.Contains(t, o.actions("--since", at)[0].NoUndo, "It belongs to shelves.example.com/top, which does not come back")
-	require.Contains(t, o.run("restore", "--at", at, "cm/owned", "-n", "shop", "--dry-run"), "skip    /registry/configmaps/shop/owned")
+	plan := o.run("restore", "--at", at, "cm/owned", "-n", "shop", "--dry-run")
+	require.Contains(t, plan, "skip    /registry/configmaps/shop/owned")
+	require.Contains(t, plan, "It belongs to shelves.example.com/top")
+
+	// The summary gives the owner's reason, as that has the way out.
+	ownerDeleted := o.actions("--since", at)[0]
+	require.Empty(t, ownerDeleted.Undo)
+	require.Contains(t, ownerDeleted.NoUndo, "shelves.example.com/top: It needs crd/shelves.example.com, which is deleted")
+	require.Contains(t, follow(t, strings.Split(ownerDeleted.NoUndo, "`")[1], "--yes"), "Revived 1, reverted 0, deleted 0 and skipped 0")
+	require.Contains(t, follow(t, o.actions("--since", at)[0].Undo[0], "--yes"), "Revived 2, reverted 0, deleted 0 and skipped 0")
 }
