@@ -62,7 +62,7 @@ func (p *Past) rewind(ctx context.Context, rev revision.Revision, wanted func(st
 		return nil, err
 	}
 	err = p.Gather(ctx, rev, wanted, func(change Change) error {
-		if key, entry, found := later.Next(change.Key); found && key == change.Key && DecodeChange(key, entry).Revision <= change.Revision {
+		if entry, found := later.Get(change.Key); found && DecodeChange(change.Key, entry).Revision <= change.Revision {
 			return nil
 		}
 		change.Value = nil

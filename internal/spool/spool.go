@@ -38,6 +38,15 @@ func (m *Map) Has(key string) bool {
 	return found != nil && string(found) == key
 }
 
+// Get returns the value of key, if it has been put.
+func (m *Map) Get(key string) (value []byte, found bool) {
+	next, value := m.file.batch.Bucket(bucketName).Cursor().Seek([]byte(key))
+	if next == nil || string(next) != key {
+		return nil, false
+	}
+	return bytes.Clone(value), true
+}
+
 // Next returns the first entry whose key is not below from.
 func (m *Map) Next(from string) (key string, value []byte, found bool) {
 	next, value := m.file.batch.Bucket(bucketName).Cursor().Seek([]byte(from))

@@ -45,6 +45,9 @@ func TestMapAgreesWithGosOwn(t *testing.T) {
 		want := slices.DeleteFunc(slices.Sorted(maps.Keys(model)), func(key string) bool { return key < start })
 		require.True(t, slices.Equal(want, got), "round %d", round)
 		require.Equal(t, model[start] != "", m.Has(start))
+		value, found := m.Get(start)
+		require.Equal(t, model[start] != "", found)
+		require.Equal(t, model[start], string(value))
 	}
 }
 

@@ -96,6 +96,17 @@ func Prefix(prefix string) Range {
 	return Range{Start: prefix, End: string(end)}
 }
 
+// Narrowest returns the longest of some sorted prefixes that key begins with, or "".
+func Narrowest(prefixes []string, key string) string {
+	after, _ := slices.BinarySearch(prefixes, key+"\x00")
+	for _, prefix := range slices.Backward(prefixes[:after]) {
+		if strings.HasPrefix(key, prefix) {
+			return prefix
+		}
+	}
+	return ""
+}
+
 // Contains reports whether key lies in r.
 func (r Range) Contains(key string) bool {
 	return key >= r.Start && (r.End == "" || key < r.End)

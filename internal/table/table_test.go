@@ -64,3 +64,10 @@ func FuzzManifest(f *testing.F) {
 		require.Equal(t, keys, again)
 	})
 }
+
+func TestNarrowest(t *testing.T) {
+	prefixes := []string{"/a/", "/a/b/", "/a/c/", "/d/"}
+	for key, want := range map[string]string{"/a/b/x": "/a/b/", "/a/b/": "/a/b/", "/a/bb": "/a/", "/a/z": "/a/", "/b/x": "", "/": "", "/d/x": "/d/"} {
+		require.Equal(t, want, Narrowest(prefixes, key), key)
+	}
+}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spannerstore/spannerstore/internal/engine"
@@ -20,12 +21,16 @@ import (
 type Backup struct {
 	*etcdfile.Reader
 	manifest manifest
+	// clusters reads every key, and so only once.
+	clusters func() []BackupCluster
 }
 
 // NewBackup reads what an export says of itself. The caller still closes the file.
 func NewBackup(file *etcdfile.Reader) (*Backup, error) {
 	m, err := readManifest(file)
-	return &Backup{file, m}, err
+	b := &Backup{Reader: file, manifest: m}
+	b.clusters = sync.OnceValue(b.findClusters)
+	return b, err
 }
 
 // IsExport reports whether spannerstore wrote the file.
@@ -58,7 +63,17 @@ type BackupCluster struct {
 }
 
 // Clusters returns those that have keys in the file, in order. Every key of the form /a/b lies in one.
-func (b *Backup) Clusters() (clusters []BackupCluster) {
+func (b *Backup) Clusters() []BackupCluster { return slices.Clone(b.clusters()) }
+
+// Prefixes returns those of Clusters.
+func (b *Backup) Prefixes() (prefixes []string) {
+	for _, cluster := range b.clusters() {
+		prefixes = append(prefixes, cluster.Prefix)
+	}
+	return prefixes
+}
+
+func (b *Backup) findClusters() (clusters []BackupCluster) {
 	certain, guessed := map[string]bool{}, map[string]bool{}
 	for _, saved := range b.manifest.Records {
 		if prefix := b.manifest.inFile(saved); !saved.Tenant && strings.HasPrefix(saved.Prefix, b.manifest.Exported) && b.Has(prefix) {
@@ -111,11 +126,6 @@ func (b *Backup) hasKeyIn(keys table.Range) bool {
 		return true
 	}
 	return false
-}
-
-// ClusterAt describes a prefix of the file's keys, without looking at them.
-func (b *Backup) ClusterAt(prefix string) BackupCluster {
-	return BackupCluster{Prefix: prefix, Stored: b.manifest.stored(prefix)}
 }
 
 // Tenant returns the name of the tenant that had the cluster, or would have if it was one's.

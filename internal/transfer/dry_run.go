@@ -45,11 +45,7 @@ func PlanImport(ctx context.Context, database *engine.Engine, source Source, opt
 	if plan.Contents, _, err = j.survey(ctx, source, func(entry table.Row) { plan.add(j.keys, entry) }); err != nil {
 		return plan, err
 	}
-	for _, saved := range j.saved {
-		if saved.Tenant {
-			plan.Tenants = append(plan.Tenants, saved)
-		}
-	}
+	plan.Tenants = tenantsAmong(j.saved)
 	plan.Resumes = j.target.Record().Unfinished() != nil
 	if j.etcd != nil {
 		if followed, err := j.followed(ctx, j.etcd); followed != nil || err != nil {

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -65,7 +66,7 @@ func (s *selector) addFrom(cmd *cobra.Command) {
 
 // selectInFile is selectIn for a command that needs no database. It shows the keys as the file has them.
 func (s *selector) selectInFile(cmd *cobra.Command, backup *transfer.Backup, args []string) (*objects.Selection, error) {
-	query := objects.Query{Args: args, Namespace: s.namespace, AllNamespaces: s.allNamespaces, File: backup}
+	query := objects.Query{Args: args, Namespace: s.namespace, AllNamespaces: s.allNamespaces, File: backup, FileTime: backup.Time()}
 	key := query.Key()
 	if key == "" || namesCluster(cmd) {
 		var err error
@@ -74,11 +75,7 @@ func (s *selector) selectInFile(cmd *cobra.Command, backup *transfer.Backup, arg
 		}
 	} else if query.Prefix = kubekeys.UsualPrefix(key); s.keyring != nil {
 		// Only the right prefix gives the key's resource, and with that its encryption keys.
-		for _, cluster := range backup.Clusters() {
-			if strings.HasPrefix(key, cluster.Prefix) {
-				query.Prefix = cluster.Prefix
-			}
-		}
+		query.Prefix = cmp.Or(table.Narrowest(backup.Prefixes(), key), query.Prefix)
 	}
 	keyspace := table.KeyspaceOf(query.Prefix)
 	if key != "" && !strings.HasPrefix(key, keyspace.Stored("/")) {

@@ -73,18 +73,18 @@ Each key comes with the time of its last write, its size in bytes and its encodi
 	selector.from = addTimeFlag(cmd, "at", "read the past")
 	selector.addFrom(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return selector.withSelection(cmd, args, func(selected *objects.Selection) error { return list(cmd, out, selected, selector.takenAt) })
+		return selector.withSelection(cmd, args, func(selected *objects.Selection) error { return list(cmd, out, selected) })
 	}
 	return cmd
 }
 
-func list(cmd *cobra.Command, out *output, selected *objects.Selection, takenAt time.Time) error {
+func list(cmd *cobra.Command, out *output, selected *objects.Selection) error {
 	err := selected.AsPrefix()
 	if err != nil {
 		return err
 	}
 	if len(selected.Args) > 0 {
-		err = selected.Rows(cmd.Context(), warnLeftOut(cmd), func(row table.Row) error { return out.print(cmd, describeKey(row, takenAt)) })
+		err = selected.Rows(cmd.Context(), warnLeftOut(cmd), func(row table.Row) error { return out.print(cmd, describeKey(row, selected.FileTime)) })
 	} else {
 		err = listResources(cmd, out, selected)
 	}

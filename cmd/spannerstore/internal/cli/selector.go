@@ -28,9 +28,8 @@ type selector struct {
 	allNamespaces bool
 	// from is how far back the command looks, if it does.
 	from *timeFlag
-	// file is what --from names, and takenAt its time once it is open, if it has one.
+	// file is what --from names.
 	file                  string
-	takenAt               time.Time
 	withDiff, showSecrets bool
 	objectReader
 
@@ -97,7 +96,6 @@ func (s *selector) withSelection(cmd *cobra.Command, args []string, use func(*ob
 	}
 	if cmd.Flags().Changed(fromFlag) {
 		return withBackup(cmd, s.file, func(backup *transfer.Backup, _ progressDisplay) error {
-			s.takenAt = backup.Time()
 			return run(s.selectInFile(cmd, backup, args))
 		})
 	}

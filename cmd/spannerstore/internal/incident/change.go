@@ -37,13 +37,14 @@ type Opener struct {
 	Keyring *stored.Keyring
 }
 
-func (o Opener) locate(key string) stored.Location {
+// Locate returns the object that a key of the cluster is for.
+func (o Opener) Locate(key string) stored.Location {
 	return stored.Locate(strings.TrimPrefix(key, o.Prefix))
 }
 
 // Open returns a change with its objects.
 func (o Opener) Open(ctx context.Context, raw history.Change) Change {
-	c := Change{Location: o.locate(raw.Key), Revision: raw.Revision, Restore: raw.Restore}
+	c := Change{Location: o.Locate(raw.Key), Revision: raw.Revision, Restore: raw.Restore}
 	if !raw.External && raw.Kind != table.Created {
 		c.Before = o.Keyring.Open(ctx, c.Resource, raw.Key, raw.Previous)
 	}

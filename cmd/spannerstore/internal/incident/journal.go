@@ -77,7 +77,7 @@ func (r Reading) wants(key string) bool {
 	if !strings.HasPrefix(key, r.Prefix) {
 		return false
 	}
-	at := r.locate(key)
+	at := r.Locate(key)
 	inReach := r.Namespace == "" || at.Namespace == "" || at.Namespace == r.Namespace
 	return r.Selects(key) || kubekeys.IsApiserverIdentity(at.Key()) || inReach && !at.Resource.IsBookkeeping()
 }

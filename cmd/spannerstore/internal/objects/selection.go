@@ -34,8 +34,9 @@ type Query struct {
 	AllNamespaces bool
 	// From gives the revision to look back to, or is nil for the present.
 	From func(now time.Time) revision.Revision
-	// File, unless it is nil, is read in place of the past.
-	File history.Table
+	// File, unless it is nil, is read in place of the past. FileTime is when it was taken, if it says.
+	File     history.Table
+	FileTime time.Time
 	// Keyring may be nil.
 	Keyring *stored.Keyring
 }

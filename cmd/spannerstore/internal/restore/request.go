@@ -74,7 +74,7 @@ func (r *Request) leavesOut(key string) bool {
 	return slices.ContainsFunc(r.leftOut, func(keys table.Range) bool { return keys.Contains(key) })
 }
 
-func (r *Request) locate(key string) stored.Location { return stored.Locate(key[len(r.Prefix):]) }
+func (r *Request) locate(key string) stored.Location { return r.opener().Locate(key) }
 
 func (r *Request) opener() incident.Opener {
 	return incident.Opener{Prefix: r.Prefix, Keyring: r.Keyring}

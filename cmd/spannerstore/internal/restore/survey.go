@@ -166,7 +166,7 @@ func (s *survey) noteChange(key string, p pair) rules.Case {
 }
 
 func (s *survey) pairAt(key string) (p pair) {
-	if found, encoded, _ := s.file.Next(entryChanged + key); found == entryChanged+key {
+	if encoded, found := s.file.Get(entryChanged + key); found {
 		s.fail(json.Unmarshal(encoded, &p))
 		return p
 	}
@@ -195,8 +195,7 @@ func (s *survey) noteEncryption(object *stored.Object) {
 func (s *survey) caseOf(key string, p pair) rules.Case {
 	c := rules.Case{Location: s.locate(key), Selected: s.selects(key) || s.alsoRevived.Has(key), Forced: s.Force && s.covers(key)}
 	var reversed reversal
-	if s.Choice != nil && s.file.Has(entryReversal+key) {
-		_, encoded, _ := s.file.Next(entryReversal + key)
+	if encoded, found := s.file.Get(entryReversal + key); found {
 		s.fail(json.Unmarshal(encoded, &reversed))
 		c.Undo = reversed.Undo
 	}

@@ -90,7 +90,7 @@ func (s *survey) noteChosen(kind string, entry incident.Entry) {
 }
 
 func (s *survey) lastChosen(entry string) revision.Revision {
-	if found, value, _ := s.file.Next(entry); found == entry {
+	if value, found := s.file.Get(entry); found {
 		return revision.Revision(table.DecodeNumber(value))
 	}
 	return 0

@@ -48,13 +48,13 @@ func TestDecodeSaysWhyItCannot(t *testing.T) {
 	for value, want := range map[string]string{
 		"k8s:enc:aescbc:v1:key1:\x01:\x02": "encrypted with aescbc:v1:key1",
 		"k8s:enc:cut":                      "encrypted with an unknown provider",
-		string(foreign):                    "a Widget of example.com/v1 in protobuf",
-		"k8s\x00\xff\xff":                  "damaged protobuf",
+		string(foreign):                    "a Widget of example.com/v1 in protobuf, and only Kubernetes' built-in types are known",
+		"k8s\x00\xff\xff":                  "damaged protobuf: unexpected EOF",
 		`{"health":"true"}`:                "not a Kubernetes object",
 		"":                                 "not a Kubernetes object",
 	} {
 		_, err := Decode([]byte(value))
-		require.ErrorContains(t, err, want)
+		require.EqualError(t, err, "the value is "+want)
 	}
 }
 

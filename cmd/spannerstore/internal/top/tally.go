@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"slices"
 	"strings"
 	"time"
 
@@ -72,19 +71,9 @@ func NewTally(options Options) *Tally {
 	return t
 }
 
-func (t *Tally) clusterOf(key string) string {
-	place, _ := slices.BinarySearch(t.options.Prefixes, key)
-	for _, prefix := range slices.Backward(t.options.Prefixes[:place]) {
-		if strings.HasPrefix(key, prefix) {
-			return prefix
-		}
-	}
-	return kubekeys.UsualPrefix(key)
-}
-
 // Add takes the writes in order.
 func (t *Tally) Add(ctx context.Context, write history.Change) {
-	cluster := t.clusterOf(write.Key)
+	cluster := cmp.Or(table.Narrowest(t.options.Prefixes, write.Key), kubekeys.UsualPrefix(write.Key))
 	c := incident.Opener{Prefix: cluster, Keyring: t.options.Keyring.In(table.KeyspaceOf(cluster))}.Open(ctx, write)
 	if t.options.Namespace != "" && c.Namespace != t.options.Namespace {
 		return

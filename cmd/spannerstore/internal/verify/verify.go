@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/dustin/go-humanize/english"
@@ -59,16 +58,25 @@ type reading struct {
 	backup  *transfer.Backup
 	keyring *stored.Keyring
 	keys    map[string]*Key
-	// failed counts the problems of single keys, and catalog is that of the last cluster which needed one.
-	failed  int
-	catalog *objects.Selection
+	// prefixes are the keys of clusters, in order.
+	clusters map[string]*Cluster
+	prefixes []string
+	// failed counts the problems of single keys.
+	failed int
+	// selected is the last cluster whose catalog was needed, and remembers it.
+	selected *objects.Selection
 }
 
 // Read decodes every object under a prefix, which may be empty, and with a keyring decrypts it first.
 func Read(ctx context.Context, backup *transfer.Backup, prefix string, keyring *stored.Keyring, reporter progress.Reporter) (Contents, error) {
-	r := &reading{backup: backup, keyring: keyring, keys: map[string]*Key{}, Contents: Contents{Clusters: []*Cluster{}, Problems: []string{}}}
-	for _, cluster := range backup.Clusters() {
-		r.Clusters = append(r.Clusters, &Cluster{Prefix: cluster.Prefix, Resources: map[string]int64{}})
+	r := &reading{
+		Contents: Contents{Clusters: []*Cluster{}, Problems: []string{}},
+		backup:   backup, keyring: keyring, keys: map[string]*Key{},
+		clusters: map[string]*Cluster{}, prefixes: backup.Prefixes(),
+	}
+	for _, cluster := range r.prefixes {
+		r.clusters[cluster] = &Cluster{Prefix: cluster, Resources: map[string]int64{}}
+		r.Clusters = append(r.Clusters, r.clusters[cluster])
 	}
 	keys := table.Range{Start: prefix, End: table.Prefix(prefix).End}
 	total, err := backup.Count(ctx, keys)
@@ -89,17 +97,6 @@ func Read(ctx context.Context, backup *transfer.Backup, prefix string, keyring *
 	return r.Contents, nil
 }
 
-// clusterOf returns the narrowest that contains a key, or nil.
-func (r *reading) clusterOf(key string) *Cluster {
-	place, _ := slices.BinarySearchFunc(r.Clusters, key+"\x00", func(c *Cluster, key string) int { return strings.Compare(c.Prefix, key) })
-	for _, cluster := range slices.Backward(r.Clusters[:place]) {
-		if strings.HasPrefix(key, cluster.Prefix) {
-			return cluster
-		}
-	}
-	return nil
-}
-
 func (r *reading) add(ctx context.Context, row table.Row) error {
 	size := int64(len(row.Key) + len(row.Value))
 	r.Objects++
@@ -110,7 +107,7 @@ func (r *reading) add(ctx context.Context, row table.Row) error {
 	if err := transfer.CheckImportable(row); err != nil {
 		r.fail(err.Error())
 	}
-	cluster := r.clusterOf(row.Key)
+	cluster := r.clusters[table.Narrowest(r.prefixes, row.Key)]
 	if cluster == nil {
 		r.OtherValues++
 		return nil
@@ -147,10 +144,10 @@ func (r *reading) countKey(object *stored.Object) {
 
 // addUndecoded finds a problem only where an apiserver would look. Other clients of etcd keep values of their own.
 func (r *reading) addUndecoded(ctx context.Context, cluster *Cluster, resource stored.Resource, key string, why error) error {
-	if r.catalog == nil || r.catalog.Prefix != cluster.Prefix {
-		r.catalog = &objects.Selection{Query: objects.Query{Prefix: cluster.Prefix, File: r.backup, Keyring: r.keyring.In(table.KeyspaceOf(cluster.Prefix))}}
+	if r.selected == nil || r.selected.Prefix != cluster.Prefix {
+		r.selected = &objects.Selection{Query: objects.Query{Prefix: cluster.Prefix, File: r.backup, Keyring: r.keyring.In(table.KeyspaceOf(cluster.Prefix))}}
 	}
-	catalog, err := r.catalog.Catalog(ctx)
+	catalog, err := r.selected.Catalog(ctx)
 	if defined := catalog[resource.Name]; defined.Kind != "" || defined.Encrypted {
 		r.fail(fmt.Sprintf("no apiserver could list %s, because of %s: %v", stored.Printable(resource.Name), stored.Printable(key), why))
 	} else {
