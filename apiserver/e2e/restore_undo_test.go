@@ -9,12 +9,14 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
@@ -35,6 +37,7 @@ func TestRestoreOfOneAction(t *testing.T) {
 	}{
 		{"a bad apply of five objects and fixes since", (*site).testBadApply},
 		{"several actions on one Deployment", (*site).testRandomActions},
+		{"several actions on one Service", (*site).testServiceStaysValid},
 		{"a custom resource and what it owned", (*site).testDeletedOwner},
 		{"a StatefulSet that deletes its claims", (*site).testScaledAway},
 		{"a young definition", (*site).testYoungDefinition},
@@ -157,6 +160,45 @@ func (s *site) testRandomActions(t *testing.T) {
 		require.Equal(t, want, variables(), "seed %d", seed)
 	}
 	s.awaitPods(t, "web", "images.example.com/good", 1)
+}
+
+// testServiceStaysValid undoes random changes in a random order, and has the apiserver validate each result.
+func (s *site) testServiceStaysValid(t *testing.T) {
+	patches := []string{
+		`"type": "ClusterIP"`, `"type": "NodePort"`, `"type": "LoadBalancer"`, `"type": "ExternalName", "externalName": "example.com"`,
+		`"ports": [{"name": "b", "port": 81}]`, `"ports": [{"name": "c", "port": 82}]`, `"ports": [{"port": 80, "targetPort": 8080}]`,
+		`"ports": [{"port": 80, "$patch": "delete"}]`, `"ports": [{"port": 81, "$patch": "delete"}]`,
+		`"externalTrafficPolicy": "Local"`, `"externalTrafficPolicy": "Cluster"`, `"sessionAffinity": "ClientIP"`, `"sessionAffinity": "None"`,
+		`"loadBalancerSourceRanges": ["10.0.0.0/8"]`, `"loadBalancerSourceRanges": null`, `"externalName": null`,
+	}
+	reverted, invalid := 0, 0
+	for seed := *firstIncident; seed < *firstIncident+12; seed++ {
+		random, name := rand.New(rand.NewPCG(seed, 2)), fmt.Sprint("varied", seed)
+		s.create(t, services, s.name, `{kind: Service, metadata: {name: `+name+`}, spec: {ports: [{name: a, port: 80}, {name: b, port: 81}]}}`)
+		patch := func(body string, options metav1.PatchOptions) (string, error) {
+			service, err := s.client.CoreV1().Services(s.name).Patch(t.Context(), name, types.StrategicMergePatchType, []byte(body), options)
+			return service.ResourceVersion, err
+		}
+		times := []string{s.find(t, services, s.name, name).GetResourceVersion()}
+		for len(times) <= 6 {
+			at, err := patch(`{"spec": {`+patches[random.IntN(len(patches))]+`}}`, metav1.PatchOptions{FieldManager: "tool"})
+			if apierrors.IsInvalid(err) {
+				continue
+			}
+			require.NoError(t, err)
+			times = slices.Compact(append(times, at))
+		}
+		for _, undone := range random.Perm(len(times) - 1) {
+			output, err := s.operate(t, "restore", "--at", times[undone], "--until", times[undone+1], "svc/"+name, "-n", s.name, "--yes", fmt.Sprint("--force=", seed%2 == 0))
+			require.NoError(t, err, output)
+			reverted += strings.Count(output, "reverted 1")
+			invalid += strings.Count(output, "Undo the later change first")
+			_, err = patch(`{"metadata": {"labels": {"checked": "yes"}}}`, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+			require.NoError(t, err, "seed %d, after %s", seed, output)
+		}
+	}
+	t.Logf("%d undos were written, and %d would have been invalid", reverted, invalid)
+	require.Positive(t, min(reverted, invalid))
 }
 
 func (s *site) makeOwned(t *testing.T) {

@@ -13,7 +13,7 @@ import (
 // checkReplaceable refuses a link or a device, which a rename would replace and not write to. It also refuses a file that is no earlier export.
 func checkReplaceable(path string) error {
 	if info, err := os.Lstat(path); err == nil && !info.Mode().IsRegular() {
-		return errors.New("it is a directory, a link or a device; name a plain file, or - for standard output")
+		return errors.New("it is a directory, a link or a device; name a plain file, or - for standard output, or add --keep to export into a directory")
 	}
 	if file, err := os.Open(path); err == nil {
 		defer file.Close()

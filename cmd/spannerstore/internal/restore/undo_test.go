@@ -333,31 +333,81 @@ func TestAWorkloadThatWasReplacedWithAnotherSelectorMustBeDeletedFirst(t *testin
 	})
 }
 
-func TestATypeIsLeftWithTheFieldsThatDependOnIt(t *testing.T) {
-	service := storedtest.New("v1 Service", "web", "1").By("installer", `{spec: {type: ClusterIP, ports: [{port: 80}]}}`)
-	exposed := service.By("bad", `{spec: {type: NodePort, ports: [{port: 80, nodePort: 30080}]}}`)
-	recreating := storedtest.New("apps/v1 Deployment", "web", "1").By("installer", `{spec: {strategy: {type: Recreate}}}`)
-	rolling := recreating.By("bad", `{spec: {strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1}}}}`)
-	for name, story := range map[string]struct {
-		key              string
-		good, bad, since storedtest.Object
-		reverted         int
-	}{
-		"a new node port": {"services/specs/shop/web", service, exposed, exposed.By("alice", `{spec: {ports: [{port: 80, nodePort: 30080}, {port: 81, nodePort: 30081}]}}`), 0},
-		"a new selector":  {"services/specs/shop/web", service, exposed, exposed.By("alice", `{spec: {selector: {app: web}}}`), 1},
-		"a new surge":     {"deployments/shop/web", recreating, rolling, rolling.By("alice", `{spec: {strategy: {rollingUpdate: {maxSurge: 2}}}}`), 0},
-		"new replicas":    {"deployments/shop/web", recreating, rolling, rolling.By("alice", `{spec: {replicas: 2}}`), 1},
+func TestAnUndoLeavesFieldsThatWouldBeInvalidTogether(t *testing.T) {
+	const (
+		internal = `type: ClusterIP, ports: [{name: a, port: 80}]`
+		exposed  = `type: NodePort, ports: [{name: a, port: 80, nodePort: 30080}]`
+		balanced = `type: LoadBalancer, ports: [{name: a, port: 80, nodePort: 30080}]`
+		twoPorts = `ports: [{name: a, port: 80}, {name: b, port: 81}]`
+		twoNodes = `type: NodePort, ports: [{name: a, port: 80, nodePort: 30080}, {name: b, port: 81, nodePort: 30081}]`
+		alias    = `type: ExternalName, externalName: example.com, clusterIP: null`
+		recreate = `strategy: {type: Recreate}`
+		rolling  = `strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1}}`
+	)
+	for name, story := range map[string]struct{ good, bad, since, fault string }{
+		"a new node port":          {internal, exposed, twoNodes, "a node port would not fit"},
+		"a new selector":           {internal, exposed, `selector: {app: web}`, ""},
+		"a new target port":        {internal, exposed, `ports: [{name: a, port: 80, nodePort: 30080, targetPort: 8080}]`, ""},
+		"a port of an older type":  {twoNodes, exposed, internal, "a node port would not fit"},
+		"a port for a newer type":  {twoPorts, internal, exposed, "would lack the node port"},
+		"a new range":              {exposed, balanced, `loadBalancerSourceRanges: [10.0.0.0/8]`, "settings would not fit"},
+		"a range of an older type": {balanced + `, loadBalancerSourceRanges: [10.0.0.0/8]`, `loadBalancerSourceRanges: null`, exposed, "settings would not fit"},
+		"a new policy":             {internal, exposed, `externalTrafficPolicy: Local`, "externalTrafficPolicy would not fit"},
+		"a policy with no check":   {exposed + `, externalTrafficPolicy: Local`, `externalTrafficPolicy: Cluster`, balanced, "healthCheckNodePort would not fit"},
+		"a new family":             {alias, internal + `, clusterIP: 10.0.0.1`, `ipFamilyPolicy: PreferDualStack`, "cluster IP would not fit"},
+		"a name that is gone":      {alias, internal + `, clusterIP: 10.0.0.1`, `externalName: null`, "externalName would be missing"},
+		"the last port":            {internal, twoPorts, `ports: [{name: b, port: 81}]`, "no port"},
+		"a port with no name":      {twoPorts, internal, `ports: [{port: 80}]`, "no name"},
+		"a number that is taken":   {twoPorts, internal, `ports: [{name: a, port: 81}]`, "would be the same"},
+		"a new surge":              {recreate, rolling, `strategy: {rollingUpdate: {maxSurge: 2}}`, "rollingUpdate would not fit"},
+		"new replicas":             {recreate, rolling, `replicas: 2`, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
+			key, good := "services/specs/shop/web", storedtest.New("v1 Service", "web", "1").By("installer", `{spec: {type: ClusterIP, clusterIP: 10.0.0.1}}`)
+			if story.good == recreate {
+				key, good = "deployments/shop/web", storedtest.New("apps/v1 Deployment", "web", "1")
+			}
+			good = good.By("installer", "{spec: {"+story.good+"}}")
+			bad := good.By("bad", "{spec: {"+story.bad+"}}")
 			simulate(t, func(t *testing.T, c cluster) {
-				before, until := c.put(story.key, story.good), c.put(story.key, story.bad)
-				c.put(story.key, story.since)
-				plan := c.plan(under(story.key, before).until(until))
-				require.Equal(t, story.reverted, plan.Writes())
-				require.Equal(t, 1-story.reverted, plan.Counts[rules.Leave])
+				before, until := c.put(key, good), c.put(key, bad)
+				c.put(key, bad.By("alice", "{spec: {"+story.since+"}}"))
+				request := under(key, before).until(until)
+				steps := c.steps(request)
+				require.Len(t, steps, 1)
+				if story.fault == "" {
+					require.Regexp(t, "^revert ", steps[0])
+					require.NotContains(t, steps[0], "Left")
+					return
+				}
+				require.Regexp(t, "^skip ", steps[0])
+				// Force would take back the later surge too, which makes the strategy valid.
+				request.Force = story.good != recreate
+				require.Regexp(t, "^skip .*"+story.fault, c.steps(request)[0])
 			})
 		})
 	}
+}
+
+func TestTheRestOfAChangeIsUndoneBesideFieldsThatWouldBeInvalid(t *testing.T) {
+	simulate(t, func(t *testing.T, c cluster) {
+		const key = "services/specs/shop/web"
+		good := storedtest.New("v1 Service", "web", "1").By("installer", `{spec: {type: ClusterIP, selector: {app: good}, ports: [{name: a, port: 80}]}}`)
+		bad := good.By("bad", `{spec: {type: NodePort, selector: {app: bad}, ports: [{name: a, port: 80, nodePort: 30080}]}}`)
+		before, until := c.put(key, good), c.put(key, bad)
+		c.put(key, bad.By("alice", `{spec: {ports: [{name: a, port: 80, nodePort: 30080}, {name: b, port: 81, nodePort: 30081}]}}`))
+		spec := func() string {
+			service := stored.NewObject([]byte(c.contents()[key]))
+			return fmt.Sprintf("%s %s %d", service.Text("spec", "selector", "app"), service.Text("spec", "type"), len(stored.Items(service.Fields(), "spec", "ports")))
+		}
+
+		later := under(key, until).until(c.write(nil))
+		c.restore(under(key, before).until(until))
+		require.Equal(t, "good NodePort 2", spec())
+		c.restore(later)
+		c.restore(under(key, before).until(until))
+		require.Equal(t, "good ClusterIP 1", spec())
+	})
 }
 
 func TestNewerObjectsThatOwnEachOtherArePrunedTogether(t *testing.T) {

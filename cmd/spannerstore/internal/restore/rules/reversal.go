@@ -11,6 +11,8 @@ import (
 	"github.com/dustin/go-humanize/english"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
@@ -35,7 +37,7 @@ type Undo struct {
 	Remade bool
 	// Created means that a chosen change of a person or a tool made the live object.
 	Created bool
-	// Left says which fields stay, as someone has changed them since. Objection says why the whole object should.
+	// Left says which fields stay, and why. Objection says why the whole object should.
 	Left, Objection string
 }
 
@@ -54,6 +56,8 @@ type Reversal struct {
 	live *stored.Object
 	// edits are the chosen differences that still stand, oldest first, and overtaken are those that do not.
 	edits, overtaken []edit
+	// invalid has a sentence for each group of fields whose edits cannot be reverted, even by force.
+	invalid []string
 	// edited is the object before the first edit. shared means that someone else has edited it since.
 	edited *stored.Object
 	shared bool
@@ -175,28 +179,16 @@ func differencesOf(c Change) []stored.Difference {
 // overtake gives up the edits of the fields that have changed again.
 func (r *Reversal) overtake(differences []stored.Difference, by string) {
 	changed := slices.DeleteFunc(slices.Clone(r.edits), func(e edit) bool {
-		return !slices.ContainsFunc(differences, func(d stored.Difference) bool { return d.Path.Overlaps(e.Path) || r.decides(e, d.Path) })
+		return !slices.ContainsFunc(differences, func(d stored.Difference) bool { return d.Path.Overlaps(e.Path) })
 	})
 	r.edits = slices.DeleteFunc(r.edits, func(e edit) bool {
-		if !slices.ContainsFunc(changed, func(other edit) bool {
-			return e.goesWith(other) || e.change == other.change && r.decides(other, e.Path)
-		}) {
+		if !slices.ContainsFunc(changed, e.goesWith) {
 			return false
 		}
 		e.by = by
 		r.overtaken = append(r.overtaken, e)
 		return !r.Forced
 	})
-}
-
-// decides reports whether an edit is of a type that says if another field is valid, as a Service's does for its node ports.
-func (r *Reversal) decides(e edit, field stored.Path) bool {
-	last := len(e.Path) - 1
-	if last == 0 || e.Path[last].Name != "type" || e.IsItem() || !field.Overlaps(e.Path[:last]) {
-		return false
-	}
-	ofService := r.edited.Meta().Kind == "Service" && e.Path.StartsWith("spec", "type") && !field.StartsWith("spec", "selector")
-	return ofService || strings.HasSuffix(strings.ToLower(e.Path[last-1].Name), "strategy")
 }
 
 // goesWith also holds for an item that one change removed and another that it added to the same list, which may be one item renamed.
@@ -231,8 +223,10 @@ func (r *Reversal) reverted(object *stored.Object) *stored.Object {
 		return object
 	}
 	reverted, err := object.Edit(func(edited *unstructured.Unstructured) {
-		for _, e := range slices.Backward(r.edits) {
-			e.Revert(edited.Object)
+		r.revertIn(edited.Object)
+		for r.giveUpInvalidGroup(object, edited.Object) {
+			edited.Object = runtime.DeepCopyJSON(object.Fields())
+			r.revertIn(edited.Object)
 		}
 		if !r.shared && !reflect.DeepEqual(edited.Object, object.Fields()) {
 			edited.SetManagedFields(r.edited.Meta().ManagedFields)
@@ -242,6 +236,37 @@ func (r *Reversal) reverted(object *stored.Object) *stored.Object {
 		r.Objection = fmt.Sprintf("It cannot be reverted, as %v.", err)
 	}
 	return cmp.Or(reverted, object)
+}
+
+func (r *Reversal) revertIn(fields stored.Map) {
+	for _, e := range slices.Backward(r.edits) {
+		e.Revert(fields)
+	}
+}
+
+// giveUpInvalidGroup drops the edits of one group of fields that reverting has made invalid, and reports whether there was one.
+func (r *Reversal) giveUpInvalidGroup(object *stored.Object, reverted stored.Map) bool {
+	for _, e := range r.edits {
+		group, grouped := groupOf(object, e.Path)
+		if !grouped {
+			continue
+		}
+		fault := group.newFault(object.Fields(), reverted)
+		if fault == "" {
+			continue
+		}
+		names := sets.New[string]()
+		r.edits = slices.DeleteFunc(r.edits, func(other edit) bool {
+			if its, grouped := groupOf(object, other.Path); !grouped || !its.path.Overlaps(group.path) {
+				return false
+			}
+			names.Insert(other.Path.String())
+			return true
+		})
+		r.invalid = append(r.invalid, sayLeft(sets.List(names), fault)+" Undo the later change first, or use kubectl.")
+		return true
+	}
+	return false
 }
 
 // Past returns the object without the chosen changes, or nil if there would be none. It completes the Undo.
@@ -267,7 +292,7 @@ func (r *Reversal) Past() *stored.Object {
 	}
 }
 
-// leftIn names the overtaken fields that do not have their old values again.
+// leftIn names the overtaken fields that do not have their old values again, and the groups that would be invalid.
 func (r *Reversal) leftIn(past *stored.Object) string {
 	var names []string
 	slices.SortStableFunc(r.overtaken, func(a, b edit) int { return a.change - b.change })
@@ -279,11 +304,16 @@ func (r *Reversal) leftIn(past *stored.Object) string {
 			names = append(names, strings.TrimSuffix(e.Path.String()+" (by "+e.by+")", " (by )"))
 		}
 	}
-	if more := len(names) - mostFieldsNamed; more > 0 {
-		names = append(names[:mostFieldsNamed], fmt.Sprintf("%d more", more))
+	sentences := slices.Clone(r.invalid)
+	if names != nil {
+		sentences = append(sentences, sayLeft(names, "it has changed again since"))
 	}
-	if names == nil {
-		return ""
+	return strings.Join(sentences, " ")
+}
+
+func sayLeft(fields []string, reason string) string {
+	if more := len(fields) - mostFieldsNamed; more > 0 {
+		fields = append(fields[:mostFieldsNamed], fmt.Sprintf("%d more", more))
 	}
-	return "Left, as it has changed again since: " + english.WordSeries(names, "and") + "."
+	return fmt.Sprintf("Left, as %s: %s.", reason, english.WordSeries(fields, "and"))
 }
