@@ -8,8 +8,8 @@ import (
 	"math/rand/v2"
 	"os/exec"
 	"path/filepath"
+	"reflect"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/yaml"
@@ -38,6 +39,7 @@ func TestRestoreOfOneAction(t *testing.T) {
 		{"a bad apply of five objects and fixes since", (*site).testBadApply},
 		{"several actions on one Deployment", (*site).testRandomActions},
 		{"several actions on one Service", (*site).testServiceStaysValid},
+		{"actions that depend on each other", (*site).testDeploymentStaysValid},
 		{"a custom resource and what it owned", (*site).testDeletedOwner},
 		{"a StatefulSet that deletes its claims", (*site).testScaledAway},
 		{"a young definition", (*site).testYoungDefinition},
@@ -162,38 +164,76 @@ func (s *site) testRandomActions(t *testing.T) {
 	s.awaitPods(t, "web", "images.example.com/good", 1)
 }
 
-// testServiceStaysValid undoes random changes in a random order, and has the apiserver validate each result.
 func (s *site) testServiceStaysValid(t *testing.T) {
-	patches := []string{
+	s.requireValidUndos(t, services, `{kind: Service, metadata: {name: NAME}, spec: {ports: [{name: a, port: 80}, {name: b, port: 81}]}}`, []string{
 		`"type": "ClusterIP"`, `"type": "NodePort"`, `"type": "LoadBalancer"`, `"type": "ExternalName", "externalName": "example.com"`,
 		`"ports": [{"name": "b", "port": 81}]`, `"ports": [{"name": "c", "port": 82}]`, `"ports": [{"port": 80, "targetPort": 8080}]`,
 		`"ports": [{"port": 80, "$patch": "delete"}]`, `"ports": [{"port": 81, "$patch": "delete"}]`,
 		`"externalTrafficPolicy": "Local"`, `"externalTrafficPolicy": "Cluster"`, `"sessionAffinity": "ClientIP"`, `"sessionAffinity": "None"`,
 		`"loadBalancerSourceRanges": ["10.0.0.0/8"]`, `"loadBalancerSourceRanges": null`, `"externalName": null`,
+	})
+}
+
+func (s *site) testDeploymentStaysValid(t *testing.T) {
+	pod := func(fields string) string { return `template: {spec: {` + fields + `}}` }
+	main := func(fields string) string { return pod(`containers: [{name: main, ` + fields + `}]`) }
+	const manifest = `{kind: Deployment, metadata: {name: NAME}, spec: {paused: true, selector: {matchLabels: {app: NAME}},
+  template: {metadata: {labels: {app: NAME}}, spec: {containers: [{name: main, image: a, resources: {limits: {cpu: 1}}}]}}}}`
+	// Changes from one list are likely to depend on each other.
+	for name, patches := range map[string][]string{
+		"mounts": {
+			pod(`volumes: [{name: a, emptyDir: {}, $retainKeys: [name, emptyDir]}]`), pod(`volumes: [{name: a, secret: {secretName: a}, $retainKeys: [name, secret]}]`),
+			pod(`volumes: [{name: a, configMap: {name: a}, $retainKeys: [name, configMap]}]`), pod(`volumes: [{name: b, emptyDir: {}}]`), pod(`volumes: null`),
+			main(`volumeMounts: [{name: a, mountPath: /a}]`), main(`volumeMounts: [{name: b, mountPath: /a}]`), main(`volumeMounts: null`),
+			pod(`containers: [{name: side, image: a, volumeMounts: [{name: a, mountPath: /a}]}]`), pod(`containers: [{name: side, $patch: delete}]`),
+			pod(`initContainers: [{name: side, image: a}]`), pod(`containers: [{name: main, $patch: delete}]`), main(`image: a`),
+		},
+		"sources": {
+			main(`env: [{name: A, value: a, valueFrom: null}]`), main(`env: [{name: A, value: null, valueFrom: null}]`),
+			main(`env: [{name: A, value: null, valueFrom: {$patch: replace, secretKeyRef: {name: a, key: a}}}]`),
+			main(`env: [{name: A, value: null, valueFrom: {$patch: replace, configMapKeyRef: {name: a, key: a}}}]`),
+			main(`env: [{name: A, value: null, valueFrom: {$patch: replace, fieldRef: {fieldPath: metadata.name}}}]`),
+			main(`livenessProbe: {$patch: replace, exec: {command: [a]}}`), main(`livenessProbe: {$patch: replace, grpc: {port: 1}}`),
+			main(`livenessProbe: {$patch: replace, tcpSocket: {port: 1}}`),
+		},
+		"limits": {
+			main(`resources: {limits: {cpu: 1}}`), main(`resources: {limits: {cpu: 3}}`), main(`resources: {requests: {cpu: 1}}`), main(`resources: {requests: {cpu: 2}}`),
+			`strategy: {rollingUpdate: {maxSurge: 0}}`, `strategy: {rollingUpdate: {maxSurge: 1}}`, `strategy: {rollingUpdate: {maxUnavailable: 0}}`,
+			main(`securityContext: {allowPrivilegeEscalation: false}`), main(`securityContext: {allowPrivilegeEscalation: null}`), main(`securityContext: {privileged: true}`),
+		},
+	} {
+		s.requireValidUndos(t, deployments, strings.ReplaceAll(manifest, "NAME", name+"-NAME"), patches)
 	}
+}
+
+// requireValidUndos undoes random patches of a spec in a random order, and has the apiserver validate each result.
+func (s *site) requireValidUndos(t *testing.T, resource schema.GroupVersionResource, manifest string, patches []string) {
 	reverted, invalid := 0, 0
 	for seed := *firstIncident; seed < *firstIncident+12; seed++ {
-		random, name := rand.New(rand.NewPCG(seed, 2)), fmt.Sprint("varied", seed)
-		s.create(t, services, s.name, `{kind: Service, metadata: {name: `+name+`}, spec: {ports: [{name: a, port: 80}, {name: b, port: 81}]}}`)
-		patch := func(body string, options metav1.PatchOptions) (string, error) {
-			service, err := s.client.CoreV1().Services(s.name).Patch(t.Context(), name, types.StrategicMergePatchType, []byte(body), options)
-			return service.ResourceVersion, err
+		random := rand.New(rand.NewPCG(seed, 2))
+		created := s.create(t, resource, s.name, strings.ReplaceAll(manifest, "NAME", fmt.Sprint("varied", seed)))
+		patch := func(body string, options metav1.PatchOptions) (*unstructured.Unstructured, error) {
+			encoded, err := yaml.YAMLToJSON([]byte(body))
+			require.NoError(t, err)
+			return s.in(resource, s.name).Patch(t.Context(), created.GetName(), types.StrategicMergePatchType, encoded, options)
 		}
-		times := []string{s.find(t, services, s.name, name).GetResourceVersion()}
+		times, spec := []string{created.GetResourceVersion()}, created.Object["spec"]
 		for len(times) <= 6 {
-			at, err := patch(`{"spec": {`+patches[random.IntN(len(patches))]+`}}`, metav1.PatchOptions{FieldManager: "tool"})
+			patched, err := patch(`{spec: {`+patches[random.IntN(len(patches))]+`}}`, metav1.PatchOptions{FieldManager: "tool"})
 			if apierrors.IsInvalid(err) {
 				continue
 			}
 			require.NoError(t, err)
-			times = slices.Compact(append(times, at))
+			if !reflect.DeepEqual(spec, patched.Object["spec"]) {
+				times, spec = append(times, patched.GetResourceVersion()), patched.Object["spec"]
+			}
 		}
 		for _, undone := range random.Perm(len(times) - 1) {
-			output, err := s.operate(t, "restore", "--at", times[undone], "--until", times[undone+1], "svc/"+name, "-n", s.name, "--yes", fmt.Sprint("--force=", seed%2 == 0))
-			require.NoError(t, err, output)
+			object := resource.Resource + "/" + created.GetName()
+			output := s.restore(t, "--at", times[undone], "--until", times[undone+1], object, "-n", s.name, fmt.Sprint("--force=", seed%2 == 0))
 			reverted += strings.Count(output, "reverted 1")
 			invalid += strings.Count(output, "Undo the later change first")
-			_, err = patch(`{"metadata": {"labels": {"checked": "yes"}}}`, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
+			_, err := patch(`{metadata: {labels: {checked: "yes"}}}`, metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}})
 			require.NoError(t, err, "seed %d, after %s", seed, output)
 		}
 	}

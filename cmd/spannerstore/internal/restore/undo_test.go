@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math/rand/v2"
@@ -387,6 +388,87 @@ func TestAnUndoLeavesFieldsThatWouldBeInvalidTogether(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAnUndoKeepsAWorkloadValid(t *testing.T) {
+	pod := func(fields string) string { return `template: {spec: {` + fields + `}}` }
+	main := func(fields string) string { return pod(`containers: [{name: main, ` + fields + `}]`) }
+	const (
+		volume  = `volumes: [{name: data, emptyDir: {}}]`
+		mount   = `volumeMounts: [{name: data, mountPath: /data}]`
+		mounted = `containers: [{name: main, ` + mount + `}]`
+		plain   = `containers: [{name: main}]`
+		pair    = `containers: [{name: main}, {name: side}]`
+		both    = `volumes: [{name: data, emptyDir: {}}, {name: other, emptyDir: {}}], `
+		claim   = `volumeClaimTemplates: [{metadata: {name: data}}], `
+		secret  = `env: [{name: A, valueFrom: {secretKeyRef: {key: a}}}]`
+	)
+	job := func(fields string) string { return `jobTemplate: {spec: {` + pod(fields) + `}}` }
+	for name, story := range map[string]struct{ kind, good, bad, since, fault string }{
+		"a new mount":              {"", pod(plain), pod(volume), pod(mounted), "volume data would be missing"},
+		"a new mount in a job":     {"batch/v1 CronJob", job(plain), job(volume), job(mounted), "volume data would be missing"},
+		"a volume that is gone":    {"", pod(volume + "," + mounted), pod(plain), pod(`volumes: null`), "volume data would be missing"},
+		"a mount of a claim":       {"apps/v1 StatefulSet", claim + pod(mounted), pod(plain), `replicas: 2`, ""},
+		"a volume beside an image": {"", pod(plain), pod(volume), main(`image: new`), ""},
+		"a path that is taken":     {"", pod(both + mounted), pod(plain), main(`volumeMounts: [{name: other, mountPath: /data}]`), "two mounts at /data"},
+		"the last container":       {"", pod(plain), pod(pair), pod(`containers: [{name: side}]`), "no container"},
+		"a name that is taken":     {"", pod(pair), pod(plain), pod(`initContainers: [{name: side}]`), "two containers"},
+		"a third kind of volume":   {"", pod(volume), pod(`volumes: [{name: data, secret: {}}]`), pod(`volumes: [{name: data, configMap: {}}]`), "exactly one source"},
+		"a value beside a source":  {"", main(secret), main(`env: [{name: A}]`), main(`env: [{name: A, value: b}]`), "both be set"},
+		"a third source": {
+			"", main(secret), main(`env: [{name: A, valueFrom: {configMapKeyRef: {key: a}}}]`), main(`env: [{name: A, valueFrom: {fieldRef: {fieldPath: a}}}]`), "exactly one source",
+		},
+		"a third handler": {
+			"", main(`livenessProbe: {exec: {}}`), main(`livenessProbe: {grpc: {port: 1}}`), main(`livenessProbe: {tcpSocket: {port: 1}}`), "exactly one handler",
+		},
+		"a higher request": {
+			"", main(`resources: {limits: {cpu: 500m}}`), main(`resources: {limits: {cpu: "2"}}`), main(`resources: {limits: {cpu: "2"}, requests: {cpu: "1"}}`), "cpu would be above",
+		},
+		"a request at the old limit": {
+			"", main(`resources: {limits: {cpu: "1"}}`), main(`resources: {limits: {cpu: "2"}}`), main(`resources: {limits: {cpu: "2"}, requests: {cpu: "1"}}`), "",
+		},
+		"new privileges": {
+			"", main(`securityContext: {allowPrivilegeEscalation: false}`), main(`securityContext: {}`), main(`securityContext: {privileged: true}`), "privileged would not fit",
+		},
+		"a rollout that cannot move": {
+			"", `strategy: {rollingUpdate: {maxSurge: 0}}`, `strategy: {rollingUpdate: {maxSurge: 1}}`, `strategy: {rollingUpdate: {maxUnavailable: 0%}}`, "both be 0",
+		},
+		"a higher minimum": {"autoscaling/v2 HorizontalPodAutoscaler", `maxReplicas: 2`, `maxReplicas: 9`, `minReplicas: 3`, "above maxReplicas"},
+		"another budget":   {"policy/v1 PodDisruptionBudget", `minAvailable: 1`, `minAvailable: null`, `maxUnavailable: 1`, "both be set"},
+		"a custom volume":  {"example.com/v1 Deployment", `volumes: [{name: a, size: 1, class: b}]`, `volumes: [{name: a, size: 1}]`, `replicas: 2`, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			simulate(t, func(t *testing.T, c cluster) {
+				const key = "deployments/shop/web"
+				good := storedtest.New(cmp.Or(story.kind, "apps/v1 Deployment"), "web", "1").By("installer", "{spec: {"+story.good+"}}")
+				bad := good.By("bad", "{spec: {"+story.bad+"}}")
+				before, until := c.put(key, good), c.put(key, bad)
+				c.put(key, bad.By("alice", "{spec: {"+story.since+"}}"))
+				steps := c.steps(under(key, before).until(until))
+				require.Len(t, steps, 1)
+				if story.fault == "" {
+					require.Regexp(t, "^revert ", steps[0])
+					require.NotContains(t, steps[0], "Left")
+					return
+				}
+				require.Regexp(t, "^skip .*"+story.fault, steps[0])
+			})
+		})
+	}
+}
+
+func TestAnImageIsUndoneBesideAVolumeThatIsInUse(t *testing.T) {
+	simulate(t, func(t *testing.T, c cluster) {
+		const key = "deployments/shop/web"
+		good := storedtest.New("apps/v1 Deployment", "web", "1").By("installer", `{spec: {template: {spec: {containers: [{name: main, image: good}]}}}}`)
+		bad := good.By("bad", `{spec: {template: {spec: {containers: [{name: main, image: bad}], volumes: [{name: data, emptyDir: {}}]}}}}`)
+		before, until := c.put(key, good), c.put(key, bad)
+		c.put(key, bad.By("alice", `{spec: {template: {spec: {containers: [{name: main, image: bad, volumeMounts: [{name: data, mountPath: /data}]}]}}}}`))
+		c.restore(under(key, before).until(until))
+		pod := stored.Field[stored.Map](stored.NewObject([]byte(c.contents()[key])).Fields(), "spec", "template", "spec")
+		require.Equal(t, "good", stored.Items(pod, "containers")[0]["image"])
+		require.Len(t, stored.Items(pod, "volumes"), 1)
+	})
 }
 
 func TestTheRestOfAChangeIsUndoneBesideFieldsThatWouldBeInvalid(t *testing.T) {

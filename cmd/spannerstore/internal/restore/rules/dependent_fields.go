@@ -5,9 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
@@ -15,28 +13,84 @@ import (
 // Some fields are valid only in certain combinations, as a Service's type and its node ports are.
 // An undo mixes fields from two times, so it can make a combination that no apiserver has accepted.
 
+// faults has every way in which some fields can be invalid together, and says whether they are.
+type faults map[string]bool
+
 // fieldGroup is a map whose fields depend on each other.
 type fieldGroup struct {
-	path stored.Path
-	// faults has every way in which such a map can be invalid, and says whether this one is.
-	faults func(stored.Map) map[string]bool
+	path   stored.Path
+	faults func(stored.Map) faults
+	// only tells which of the map's fields take part. If it is nil, all do.
+	only func(stored.Path) bool
 }
 
-// groupOf returns the group that a field of an object belongs to, if any.
-func groupOf(object *stored.Object, field stored.Path) (fieldGroup, bool) {
-	isService := object.Meta().APIVersion == "v1" && object.Meta().Kind == "Service"
-	if isService && field.StartsWith("spec") && !field.StartsWith("spec", "selector") {
-		return fieldGroup{field[:1], serviceFaults}, true
+var (
+	workloadGroup = fieldGroup{faults: workloadFaults, only: affectsMounts}
+	// specGroups has the groups that are an object's spec, by its kind.
+	specGroups = map[string]fieldGroup{
+		"Service":                 {faults: serviceFaults, only: func(field stored.Path) bool { return !field.StartsWith("spec", "selector") }},
+		"HorizontalPodAutoscaler": {faults: autoscalerFaults},
+		"PodDisruptionBudget":     {faults: disruptionBudgetFaults},
+		"CronJob":                 workloadGroup,
+		"DaemonSet":               workloadGroup,
+		"Deployment":              workloadGroup,
+		"ReplicaSet":              workloadGroup,
+		"ReplicationController":   workloadGroup,
+		"StatefulSet":             workloadGroup,
 	}
-	at := slices.IndexFunc(field, func(step stored.Step) bool { return strings.HasSuffix(strings.ToLower(step.Name), "strategy") })
-	return fieldGroup{field[:at+1], strategyFaults}, at >= 0
+	// faultsByName has the groups further down, by the name of their field. A list's name stands for each of its items.
+	faultsByName = map[string]func(stored.Map) faults{
+		"env":             variableFaults,
+		"valueFrom":       variableSourceFaults,
+		"volumes":         volumeFaults,
+		"resources":       resourceFaults,
+		"securityContext": securityFaults,
+		"livenessProbe":   handlerFaults,
+		"readinessProbe":  handlerFaults,
+		"startupProbe":    handlerFaults,
+		"postStart":       handlerFaults,
+		"preStop":         handlerFaults,
+	}
+)
+
+// groupsOf returns the groups that a field of an object belongs to, the smallest first.
+func groupsOf(object *stored.Object, field stored.Path) (groups []fieldGroup) {
+	for end := len(field) - 1; end > 0; end-- {
+		group := groupAt(object, field[:end])
+		group.path = field[:end]
+		if group.faults != nil && group.has(field) {
+			groups = append(groups, group)
+		}
+	}
+	return groups
+}
+
+// groupAt returns a group with no faults if the map at a path is not one.
+func groupAt(object *stored.Object, path stored.Path) fieldGroup {
+	last := path[len(path)-1]
+	if last.Item != nil {
+		last = path[len(path)-2]
+	}
+	switch {
+	case strings.HasSuffix(strings.ToLower(last.Name), "strategy"):
+		return fieldGroup{faults: strategyFaults}
+	case !scheme.Scheme.Recognizes(object.Meta().GroupVersionKind()):
+		// In a custom resource, the other names can mean anything.
+		return fieldGroup{}
+	case len(path) == 1 && last.Name == "spec":
+		return specGroups[object.Meta().Kind]
+	default:
+		return fieldGroup{faults: faultsByName[last.Name]}
+	}
+}
+
+func (g fieldGroup) has(field stored.Path) bool {
+	return len(field) > len(g.path) && g.path.Overlaps(field) && (g.only == nil || g.only(field))
 }
 
 // newFault returns a fault that the group has in after and not in before, or "".
 func (g fieldGroup) newFault(before, after stored.Map) string {
-	oldFields, _ := g.path.In(before).(stored.Map)
-	newFields, _ := g.path.In(after).(stored.Map)
-	had, has := g.faults(oldFields), g.faults(newFields)
+	had, has := g.faultsIn(before), g.faultsIn(after)
 	for _, fault := range slices.Sorted(maps.Keys(has)) {
 		if has[fault] && !had[fault] {
 			return fault
@@ -45,48 +99,9 @@ func (g fieldGroup) newFault(before, after stored.Map) string {
 	return ""
 }
 
-func strategyFaults(strategy stored.Map) map[string]bool {
-	name := stored.Field[string](strategy, "type")
-	rolls := name == "" || name == string(appsv1.RollingUpdateDeploymentStrategyType)
-	return map[string]bool{"rollingUpdate would not fit the type": !rolls && strategy["rollingUpdate"] != nil}
-}
-
-func serviceFaults(fields stored.Map) map[string]bool {
-	var spec corev1.ServiceSpec
-	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &spec) // They were decoded from this type.
-	balanced := spec.Type == corev1.ServiceTypeLoadBalancer
-	onNodes := balanced || spec.Type == corev1.ServiceTypeNodePort
-	alias := spec.Type == corev1.ServiceTypeExternalName
-	headless := spec.ClusterIP == corev1.ClusterIPNone
-	external := onNodes || !alias && len(spec.ExternalIPs) > 0
-	local := spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
-	allocates := onNodes && (spec.AllocateLoadBalancerNodePorts == nil || *spec.AllocateLoadBalancerNodePorts)
-	forBalancer := spec.AllocateLoadBalancerNodePorts != nil || spec.LoadBalancerClass != nil || len(spec.LoadBalancerSourceRanges) > 0
-	forAddress := spec.ClusterIP != "" || len(spec.IPFamilies) > 0 || spec.IPFamilyPolicy != nil
-	hasNodePort := slices.ContainsFunc(spec.Ports, func(port corev1.ServicePort) bool { return port.NodePort != 0 })
-	lacksNodePort := slices.ContainsFunc(spec.Ports, func(port corev1.ServicePort) bool { return port.NodePort == 0 })
-	lacksName := slices.ContainsFunc(spec.Ports, func(port corev1.ServicePort) bool { return port.Name == "" })
-	return map[string]bool{
-		"a node port would not fit the type":                                   hasNodePort && !onNodes,
-		"a port would lack the node port that the type needs":                  lacksNodePort && allocates,
-		"a load balancer's settings would not fit the type":                    forBalancer && !balanced,
-		"externalTrafficPolicy would not fit the type":                         spec.ExternalTrafficPolicy != "" && !external,
-		"healthCheckNodePort would not fit the type and externalTrafficPolicy": (spec.HealthCheckNodePort != 0) != (balanced && local),
-		"the cluster IP would not fit the type":                                forAddress == alias || headless && onNodes,
-		"externalName would be missing":                                        alias && spec.ExternalName == "",
-		"there would be no port":                                               len(spec.Ports) == 0 && !alias && !headless,
-		"one of several ports would have no name":                              lacksName && len(spec.Ports) > 1,
-		"two ports would be the same":                                          repeatsPort(spec.Ports),
+func (g fieldGroup) faultsIn(object stored.Map) faults {
+	if fields, present := g.path.In(object).(stored.Map); present {
+		return g.faults(fields)
 	}
-}
-
-func repeatsPort(ports []corev1.ServicePort) bool {
-	for i, port := range ports {
-		if slices.ContainsFunc(ports[:i], func(other corev1.ServicePort) bool {
-			return port.Protocol == other.Protocol && (port.Port == other.Port || port.NodePort != 0 && port.NodePort == other.NodePort)
-		}) {
-			return true
-		}
-	}
-	return false
+	return nil
 }

@@ -247,26 +247,26 @@ func (r *Reversal) revertIn(fields stored.Map) {
 // giveUpInvalidGroup drops the edits of one group of fields that reverting has made invalid, and reports whether there was one.
 func (r *Reversal) giveUpInvalidGroup(object *stored.Object, reverted stored.Map) bool {
 	for _, e := range r.edits {
-		group, grouped := groupOf(object, e.Path)
-		if !grouped {
-			continue
-		}
-		fault := group.newFault(object.Fields(), reverted)
-		if fault == "" {
-			continue
-		}
-		names := sets.New[string]()
-		r.edits = slices.DeleteFunc(r.edits, func(other edit) bool {
-			if its, grouped := groupOf(object, other.Path); !grouped || !its.path.Overlaps(group.path) {
-				return false
+		for _, group := range groupsOf(object, e.Path) {
+			if fault := group.newFault(object.Fields(), reverted); fault != "" {
+				r.giveUp(group, fault)
+				return true
 			}
-			names.Insert(other.Path.String())
-			return true
-		})
-		r.invalid = append(r.invalid, sayLeft(sets.List(names), fault)+" Undo the later change first, or use kubectl.")
-		return true
+		}
 	}
 	return false
+}
+
+func (r *Reversal) giveUp(group fieldGroup, fault string) {
+	names := sets.New[string]()
+	r.edits = slices.DeleteFunc(r.edits, func(e edit) bool {
+		if !group.has(e.Path) {
+			return false
+		}
+		names.Insert(e.Path.String())
+		return true
+	})
+	r.invalid = append(r.invalid, sayLeft(sets.List(names), fault)+" Undo the later change first, or use kubectl.")
 }
 
 // Past returns the object without the chosen changes, or nil if there would be none. It completes the Undo.
