@@ -178,7 +178,8 @@ func (s *site) testDeploymentStaysValid(t *testing.T) {
 	pod := func(fields string) string { return `template: {spec: {` + fields + `}}` }
 	main := func(fields string) string { return pod(`containers: [{name: main, ` + fields + `}]`) }
 	const manifest = `{kind: Deployment, metadata: {name: NAME}, spec: {paused: true, selector: {matchLabels: {app: NAME}},
-  template: {metadata: {labels: {app: NAME}}, spec: {containers: [{name: main, image: a, resources: {limits: {cpu: 1}}}]}}}}`
+  template: {metadata: {labels: {app: NAME}}, spec: {initContainers: [{name: first, image: a}],
+    containers: [{name: main, image: a, resources: {limits: {cpu: 1}}, env: [{name: A}], livenessProbe: {httpGet: {port: 1}}}]}}}}`
 	// Changes from one list are likely to depend on each other.
 	for name, patches := range map[string][]string{
 		"mounts": {
@@ -196,13 +197,25 @@ func (s *site) testDeploymentStaysValid(t *testing.T) {
 			main(`livenessProbe: {$patch: replace, exec: {command: [a]}}`), main(`livenessProbe: {$patch: replace, grpc: {port: 1}}`),
 			main(`livenessProbe: {$patch: replace, tcpSocket: {port: 1}}`),
 		},
+		"hooks": {
+			pod(`terminationGracePeriodSeconds: 30`), pod(`terminationGracePeriodSeconds: 120`), main(`lifecycle: {preStop: {sleep: {seconds: 60}}}`), main(`lifecycle: null`),
+			pod(`initContainers: [{name: first, restartPolicy: Always}]`), pod(`initContainers: [{name: first, restartPolicy: null}]`),
+			pod(`initContainers: [{name: first, startupProbe: {grpc: {port: 1}}}]`), `progressDeadlineSeconds: 1200`, `minReadySeconds: 700`,
+		},
+		"host": {
+			pod(`dnsConfig: {nameservers: [10.0.0.1]}`), pod(`dnsConfig: null`), pod(`dnsPolicy: None`), pod(`dnsPolicy: Default`),
+			pod(`hostPID: true`), pod(`hostPID: null`), pod(`shareProcessNamespace: true`), pod(`hostUsers: false`),
+			pod(`tolerations: [{key: a, operator: Exists}]`), pod(`tolerations: [{key: a, value: b}]`), pod(`tolerations: [{key: a, value: c}]`),
+		},
 		"limits": {
 			main(`resources: {limits: {cpu: 1}}`), main(`resources: {limits: {cpu: 3}}`), main(`resources: {requests: {cpu: 1}}`), main(`resources: {requests: {cpu: 2}}`),
 			`strategy: {rollingUpdate: {maxSurge: 0}}`, `strategy: {rollingUpdate: {maxSurge: 1}}`, `strategy: {rollingUpdate: {maxUnavailable: 0}}`,
 			main(`securityContext: {allowPrivilegeEscalation: false}`), main(`securityContext: {allowPrivilegeEscalation: null}`), main(`securityContext: {privileged: true}`),
 		},
 	} {
-		s.requireValidUndos(t, deployments, strings.ReplaceAll(manifest, "NAME", name+"-NAME"), patches)
+		t.Run(name, func(t *testing.T) {
+			s.requireValidUndos(t, deployments, strings.ReplaceAll(manifest, "NAME", name+"-NAME"), patches)
+		})
 	}
 }
 

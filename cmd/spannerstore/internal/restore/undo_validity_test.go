@@ -110,6 +110,39 @@ func TestAnUndoKeepsAWorkloadValid(t *testing.T) {
 		"a rollout that cannot move": {
 			"", `strategy: {rollingUpdate: {maxSurge: 0}}`, `strategy: {rollingUpdate: {maxSurge: 1}}`, `strategy: {rollingUpdate: {maxUnavailable: 0%}}`, "both be 0",
 		},
+		"a long sleep": {
+			"", pod(plain), pod(`terminationGracePeriodSeconds: 120`), main(`lifecycle: {preStop: {sleep: {seconds: 60}}}`), "sleep for longer",
+		},
+		"a short sleep": {"", pod(plain), pod(`terminationGracePeriodSeconds: 120`), main(`lifecycle: {preStop: {sleep: {seconds: 30}}}`), ""},
+		"a sidecar's probe": {
+			"", pod(`initContainers: [{name: a}]`), pod(`initContainers: [{name: a, restartPolicy: Always}]`),
+			pod(`initContainers: [{name: a, restartPolicy: Always, startupProbe: {exec: {}}}]`), "without restartPolicy",
+		},
+		"a new capability": {
+			"", main(`securityContext: {allowPrivilegeEscalation: false}`), main(`securityContext: {}`), main(`securityContext: {capabilities: {add: [CAP_SYS_ADMIN]}}`), "CAP_SYS_ADMIN",
+		},
+		"a profile's file": {
+			"", pod(`securityContext: {seccompProfile: {type: RuntimeDefault}}`), pod(`securityContext: {seccompProfile: {type: Localhost, localhostProfile: a}}`),
+			pod(`securityContext: {seccompProfile: {localhostProfile: b}}`), "localhostProfile would not fit",
+		},
+		"a toleration's value": {
+			"", pod(`tolerations: [{key: a, operator: Exists}]`), pod(`tolerations: [{key: a}]`), pod(`tolerations: [{key: a, value: b}]`), "not fit the operator",
+		},
+		"a toleration's time": {
+			"", pod(`tolerations: [{key: a}]`), pod(`tolerations: [{key: a, effect: NoExecute}]`), pod(`tolerations: [{key: a, effect: NoExecute, tolerationSeconds: 1}]`), "not fit the effect",
+		},
+		"another kind of subpath": {
+			"", main(`volumeMounts: [{name: a, subPath: a}]`), main(`volumeMounts: [{name: a}]`), main(`volumeMounts: [{name: a, subPathExpr: b}]`), "both be set",
+		},
+		"a backend's number": {
+			"networking.k8s.io/v1 Ingress", `defaultBackend: {service: {port: {name: a}}}`, `defaultBackend: {service: {port: {name: null, number: 1}}}`,
+			`defaultBackend: {service: {port: {number: 2}}}`, "a name or a number",
+		},
+		"no nameserver":    {"", pod(plain), pod(`dnsConfig: {nameservers: [10.0.0.1]}`), pod(`dnsPolicy: None`), "no nameserver"},
+		"shared processes": {"", pod(`hostPID: true`), pod(`hostPID: null`), pod(`shareProcessNamespace: true`), "both be set"},
+		"own users":        {"", pod(`hostIPC: true`), pod(`hostIPC: null`), pod(`hostUsers: false`), "host's namespaces"},
+		"a mapped port":    {"", pod(`hostNetwork: true`), pod(`hostNetwork: null`), main(`ports: [{containerPort: 1, hostPort: 2}]`), "not fit hostNetwork"},
+		"a slow start":     {"", `progressDeadlineSeconds: 600`, `progressDeadlineSeconds: 1200`, `minReadySeconds: 700`, "above minReadySeconds"},
 		"a higher minimum": {"autoscaling/v2 HorizontalPodAutoscaler", `maxReplicas: 2`, `maxReplicas: 9`, `minReplicas: 3`, "above maxReplicas"},
 		"another budget":   {"policy/v1 PodDisruptionBudget", `minAvailable: 1`, `minAvailable: null`, `maxUnavailable: 1`, "both be set"},
 		"a custom volume":  {"example.com/v1 Deployment", `volumes: [{name: a, size: 1, class: b}]`, `volumes: [{name: a, size: 1}]`, `replicas: 2`, ""},

@@ -25,24 +25,37 @@ type fieldGroup struct {
 }
 
 var (
-	workloadGroup = fieldGroup{faults: workloadFaults, only: affectsMounts}
+	// workloadGroups are apart, so that a fault of one leaves the others' fields free to be undone.
+	workloadGroups = []fieldGroup{
+		{faults: mountFaults, only: inPod("volumes", "volumeMounts")},
+		{faults: shutdownFaults, only: inPod("terminationGracePeriodSeconds", "lifecycle")},
+		{faults: initContainerFaults, only: inPod("restartPolicy", "lifecycle", "livenessProbe", "readinessProbe", "startupProbe")},
+		{faults: dnsFaults, only: among("dnsPolicy", "dnsConfig")},
+		{faults: hostFaults, only: inPod("hostNetwork", "hostPID", "hostIPC", "hostUsers", "shareProcessNamespace", "ports")},
+		{faults: deadlineFaults, only: among("progressDeadlineSeconds", "minReadySeconds")},
+	}
 	// specGroups has the groups that are an object's spec, by its kind.
-	specGroups = map[string]fieldGroup{
-		"Service":                 {faults: serviceFaults, only: func(field stored.Path) bool { return !field.StartsWith("spec", "selector") }},
-		"HorizontalPodAutoscaler": {faults: autoscalerFaults},
-		"PodDisruptionBudget":     {faults: disruptionBudgetFaults},
-		"CronJob":                 workloadGroup,
-		"DaemonSet":               workloadGroup,
-		"Deployment":              workloadGroup,
-		"ReplicaSet":              workloadGroup,
-		"ReplicationController":   workloadGroup,
-		"StatefulSet":             workloadGroup,
+	specGroups = map[string][]fieldGroup{
+		"Service":                 {{faults: serviceFaults, only: func(field stored.Path) bool { return !field.StartsWith("spec", "selector") }}},
+		"HorizontalPodAutoscaler": {{faults: autoscalerFaults}},
+		"PodDisruptionBudget":     {{faults: disruptionBudgetFaults}},
+		"CronJob":                 workloadGroups,
+		"DaemonSet":               workloadGroups,
+		"Deployment":              workloadGroups,
+		"ReplicaSet":              workloadGroups,
+		"ReplicationController":   workloadGroups,
+		"StatefulSet":             workloadGroups,
 	}
 	// faultsByName has the groups further down, by the name of their field. A list's name stands for each of its items.
 	faultsByName = map[string]func(stored.Map) faults{
 		"env":             variableFaults,
 		"valueFrom":       variableSourceFaults,
 		"volumes":         volumeFaults,
+		"volumeMounts":    subPathFaults,
+		"tolerations":     tolerationFaults,
+		"port":            backendPortFaults,
+		"seccompProfile":  profileFaults,
+		"appArmorProfile": profileFaults,
 		"resources":       resourceFaults,
 		"securityContext": securityFaults,
 		"livenessProbe":   handlerFaults,
@@ -56,31 +69,47 @@ var (
 // groupsOf returns the groups that a field of an object belongs to, the smallest first.
 func groupsOf(object *stored.Object, field stored.Path) (groups []fieldGroup) {
 	for end := len(field) - 1; end > 0; end-- {
-		group := groupAt(object, field[:end])
-		group.path = field[:end]
-		if group.faults != nil && group.has(field) {
-			groups = append(groups, group)
+		for _, group := range groupsAt(object, field[:end]) {
+			if group.path = field[:end]; group.faults != nil && group.has(field) {
+				groups = append(groups, group)
+			}
 		}
 	}
 	return groups
 }
 
-// groupAt returns a group with no faults if the map at a path is not one.
-func groupAt(object *stored.Object, path stored.Path) fieldGroup {
+func groupsAt(object *stored.Object, path stored.Path) []fieldGroup {
 	last := path[len(path)-1]
 	if last.Item != nil {
 		last = path[len(path)-2]
 	}
 	switch {
 	case strings.HasSuffix(strings.ToLower(last.Name), "strategy"):
-		return fieldGroup{faults: strategyFaults}
+		return []fieldGroup{{faults: strategyFaults}}
 	case !scheme.Scheme.Recognizes(object.Meta().GroupVersionKind()):
 		// In a custom resource, the other names can mean anything.
-		return fieldGroup{}
+		return nil
 	case len(path) == 1 && last.Name == "spec":
 		return specGroups[object.Meta().Kind]
 	default:
-		return fieldGroup{faults: faultsByName[last.Name]}
+		return []fieldGroup{{faults: faultsByName[last.Name]}}
+	}
+}
+
+// among matches the fields that have one of some names, and all below them.
+func among(names ...string) func(stored.Path) bool {
+	return func(field stored.Path) bool {
+		return slices.ContainsFunc(field, func(step stored.Step) bool { return slices.Contains(names, step.Name) })
+	}
+}
+
+// inPod also matches whole containers, as they have such fields.
+func inPod(names ...string) func(stored.Path) bool {
+	named, isContainers := among(names...), among("containers", "initContainers")
+	const listAndItem = 2
+	return func(field stored.Path) bool {
+		inContainer := isContainers(field[:max(0, len(field)-listAndItem)])
+		return named(field) || isContainers(field) && !inContainer
 	}
 }
 

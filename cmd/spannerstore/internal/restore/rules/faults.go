@@ -7,8 +7,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/util/sets"
-	"k8s.io/utils/ptr"
 
 	"github.com/spannerstore/spannerstore/cmd/spannerstore/internal/stored"
 )
@@ -42,71 +40,13 @@ func disruptionBudgetFaults(spec stored.Map) faults {
 	return faults{"minAvailable and maxUnavailable would both be set": spec["minAvailable"] != nil && spec["maxUnavailable"] != nil}
 }
 
-// affectsMounts reports whether a field is a volume, a mount or a whole container.
-func affectsMounts(field stored.Path) bool {
-	at := slices.IndexFunc(field, func(step stored.Step) bool {
-		return slices.Contains([]string{"volumes", "containers", "initContainers"}, step.Name)
-	})
-	const toItsFields = 2
-	return at >= 0 && (len(field) <= at+toItsFields || field[at+toItsFields].Name == "volumeMounts")
+func deadlineFaults(spec stored.Map) faults {
+	tooShort := spec["progressDeadlineSeconds"] != nil && stored.Field[int64](spec, "progressDeadlineSeconds") <= stored.Field[int64](spec, "minReadySeconds")
+	return faults{"progressDeadlineSeconds would not be above minReadySeconds": tooShort}
 }
 
-func workloadFaults(spec stored.Map) faults {
-	if job := stored.Field[stored.Map](spec, "jobTemplate", "spec"); job != nil {
-		spec = job
-	}
-	pod := typed[corev1.PodSpec](stored.Field[stored.Map](spec, "template", "spec"))
-	volumes := sets.New[string]()
-	for _, volume := range pod.Volumes {
-		volumes.Insert(volume.Name)
-	}
-	for _, claim := range stored.Items(spec, "volumeClaimTemplates") {
-		volumes.Insert(stored.Field[string](claim, "metadata", "name"))
-	}
-	found := faults{"there would be no container": len(pod.Containers) == 0}
-	names := sets.New[string]()
-	for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
-		found["two containers would be named "+container.Name] = names.Has(container.Name)
-		names.Insert(container.Name)
-		paths := sets.New[string]()
-		for _, mount := range container.VolumeMounts {
-			found["the mounted volume "+mount.Name+" would be missing"] = !volumes.Has(mount.Name)
-			found[container.Name+" would have two mounts at "+mount.MountPath] = paths.Has(mount.MountPath)
-			paths.Insert(mount.MountPath)
-		}
-	}
-	return found
-}
-
-func volumeFaults(volume stored.Map) faults {
-	return faults{"the volume would not have exactly one source": len(without(volume, "name")) != 1}
-}
-
-func variableFaults(variable stored.Map) faults {
-	return faults{"value and valueFrom would both be set": variable["value"] != nil && variable["valueFrom"] != nil}
-}
-
-func variableSourceFaults(source stored.Map) faults {
-	return faults{"valueFrom would not have exactly one source": len(source) != 1}
-}
-
-func handlerFaults(fields stored.Map) faults {
-	handlers := sets.KeySet(fields).Intersection(sets.New("exec", "httpGet", "tcpSocket", "grpc", "sleep"))
-	return faults{"there would not be exactly one handler": handlers.Len() != 1}
-}
-
-func resourceFaults(fields stored.Map) faults {
-	resources, found := typed[corev1.ResourceRequirements](fields), faults{}
-	for name, limit := range resources.Limits {
-		found["the request for "+string(name)+" would be above its limit"] = limit.Cmp(resources.Requests[name]) < 0
-	}
-	return found
-}
-
-func securityFaults(fields stored.Map) faults {
-	security := typed[corev1.SecurityContext](fields)
-	confined := !ptr.Deref(security.AllowPrivilegeEscalation, true)
-	return faults{"privileged would not fit allowPrivilegeEscalation": confined && ptr.Deref(security.Privileged, false)}
+func backendPortFaults(port stored.Map) faults {
+	return faults{"the port would not have either a name or a number": (port["name"] == nil) == (port["number"] == nil)}
 }
 
 func serviceFaults(fields stored.Map) faults {
