@@ -194,8 +194,8 @@ func (c *incident) testDeletedNamespace(t *testing.T) {
 	c.awaitShop(t, shop, 2)
 	c.scaleShop(t, shop)
 
-	undo := regexp.MustCompile(`To undo it, use (.*)\.\n`).FindStringSubmatch(report)[1]
-	c.restore(t, append(strings.Fields(undo), "-n", shop)...)
+	beforeRestore := regexp.MustCompile(`To undo it, .* --since (\d+)`).FindStringSubmatch(report)[1]
+	c.restore(t, "--at", beforeRestore, "--prune", "-n", shop)
 	eventually(t, func(collect *assert.CollectT) { assert.Empty(collect, c.keysIn(t, shop)) })
 }
 

@@ -103,7 +103,7 @@ func notASnapshot(header []byte) error {
 			return errors.New(lookalike.advice)
 		}
 	}
-	return errors.New("it is not an etcd snapshot; take one with etcdctl snapshot save, or copy member/snap/db")
+	return errors.New("it is not an etcd snapshot; take one with spannerstore export or etcdctl snapshot save, or copy member/snap/db")
 }
 
 func damaged(err error) error {

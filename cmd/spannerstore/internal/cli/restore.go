@@ -235,16 +235,17 @@ func (c *restoreCommand) apply(s session, cluster *engine.Inspection, plan *rest
 		return err
 	}
 	// A duration such as 20m would mean another time by then.
-	again, undo := fmt.Sprintf("run it again with --at %d", request.At), fmt.Sprintf("use --at %d --prune", before)
+	again := fmt.Sprintf("run it again with --at %d", request.At)
 	switch {
 	case request.File != nil:
-		again, undo = "run it again", undo+" in place of --from"
+		again = "run it again"
 	case request.Choice != nil:
 		again += fmt.Sprintf(" --until %d", request.Choice.Until)
-		undo = fmt.Sprintf("see `%s`", strings.Join(append([]string{fmt.Sprint("spannerstore history --summary --since ", int64(before))}, clusterFlags(s.Command)...), " "))
 	}
+	// Going back to before the restore would also undo what others do meanwhile.
+	summary := append([]string{fmt.Sprint("spannerstore history --summary --since ", int64(before))}, clusterFlags(s.Command)...)
 	// This comes first in case the restore is killed.
-	s.PrintErrf("Restoring. If this stops, %s. To undo it, %s.\n", again, undo)
+	s.PrintErrf("Restoring. If this stops, %s. To undo it, see `%s`.\n", again, strings.Join(summary, " "))
 	outcome, err := plan.Apply(s.Context(), batch, func(step restore.Step) error { return s.print(stepReport{Step: step, Skipped: true}) })
 	if err != nil {
 		return fmt.Errorf("the restore is unfinished: %w; %s", err, again)

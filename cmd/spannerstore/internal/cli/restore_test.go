@@ -47,8 +47,8 @@ func TestRestoreShowsThePlanAsksAndCanBeUndone(t *testing.T) {
 	require.Equal(t, settings("blue"), o.run("get", settingsKey, "-o", "raw"))
 	require.NotContains(t, o.run("restore", "--at", at, "-n", "shop"), "rev")
 
-	undo := regexp.MustCompile(`To undo it, use (.*)\.\n`).FindStringSubmatch(advice)[1]
-	lines := strings.Split(o.run(append([]string{"restore", "-n", "shop", "-y", "-o", "json"}, strings.Fields(undo)...)...), "\n")
+	beforeRestore := regexp.MustCompile(`To undo it, .* --since (\d+)`).FindStringSubmatch(advice)[1]
+	lines := strings.Split(o.run("restore", "-n", "shop", "-y", "-o", "json", "--at", beforeRestore, "--prune"), "\n")
 	require.Equal(t, restore.Outcome{Reverted: 1, Deleted: 1, Skipped: 1}, parse[restoreReport](t, lines[3]).Outcome)
 	require.Contains(t, parse[stepReport](t, lines[2]).Reason, "contains objects that stay")
 	require.ElementsMatch(t, append(keysIn(untouched), namespace), keysIn(o.run("ls", "/")))

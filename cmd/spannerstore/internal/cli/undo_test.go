@@ -242,3 +242,28 @@ func TestNothingReturnsForAnOwnerWhoseDefinitionIsGone(t *testing.T) {
 	require.Contains(t, follow(t, strings.Split(ownerDeleted.NoUndo, "`")[1], "--yes"), "Revived 1, reverted 0, deleted 0 and skipped 0")
 	require.Contains(t, follow(t, o.actions("--since", at)[0].Undo[0], "--yes"), "Revived 2, reverted 0, deleted 0 and skipped 0")
 }
+
+func TestTheAdviceForUndoingARestoreKeepsWhatOthersHaveDoneSince(t *testing.T) {
+	for _, source := range []string{"--at", "--from"} {
+		t.Run(source, func(t *testing.T) {
+			o, store := newCluster(t)
+			putObject(t, store, "namespaces/shop", storedtest.New("v1 Namespace", "shop", "2"))
+			putObject(t, store, "configmaps/shop/deleted", configMap("deleted"))
+			past := fmt.Sprint(putObject(t, store, "configmaps/shop/edited", configMap("edited")))
+			if source == "--from" {
+				past = filepath.Join(t.TempDir(), "backup.db")
+				o.run("export", past)
+			}
+			deleteKey(t, store, "/registry/configmaps/shop/deleted")
+			putObject(t, store, "configmaps/shop/edited", configMap("edited").By("alice", `{data: {colour: red}}`))
+			_, advice, err := o.try("restore", source, past, "-n", "shop", "--yes")
+			require.NoError(t, err)
+			putObject(t, store, "configmaps/shop/later", configMap("later"))
+
+			summary := follow(t, strings.Split(advice, "`")[1])
+			follow(t, regexp.MustCompile(`undo: (.*)`).FindStringSubmatch(summary)[1], "--yes")
+			require.Equal(t, []string{"/registry/configmaps/shop/edited", "/registry/configmaps/shop/later"}, plannedKeys(o.run("ls", "cm")))
+			require.Equal(t, "red", o.object("configmaps/shop/edited").Text("data", "colour"))
+		})
+	}
+}
