@@ -20,6 +20,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/kubekeys"
 	"github.com/spannerstore/spannerstore/internal/revision"
 	"github.com/spannerstore/spannerstore/internal/spool"
+	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // The journal's temporary file has these kinds of entry.
@@ -28,6 +29,8 @@ const (
 	byCause = "cause "
 	// byKey is followed by a key and a revision. It has the Entry, a line break, and the change.
 	byKey = "key "
+	// byRestore is followed by the byKey entry's name of a change that a restore made.
+	byRestore = "restore "
 	// byOwner is followed by a UID that some object has named as its owner.
 	byOwner = "owner "
 	// byDependent is followed by a UID, a space, and a key whose object was given that owner. It has the UID of an object that a controller made so.
@@ -46,6 +49,9 @@ type Entry struct {
 
 // Direct reports whether a person or a tool made the change itself.
 func (e Entry) Direct() bool { return e.Cause.Revision == e.Revision && e.Cause.Key == e.Key }
+
+// ByRestore reports whether a restore made the change.
+func (e Entry) ByRestore() bool { return e.Author.Manager == ownName }
 
 // Journal is a cluster's changes since a revision, each with its author and its cause. It is read once, into a
 // temporary file, and any number of plans can be made from it. It has a key's changes from the first that has a cause.
@@ -201,7 +207,13 @@ func (j *Journal) put(entry Entry, raw history.Change) error {
 			return err
 		}
 	}
-	return j.file.Put(changesOf(entry.Key)+sortable(entry.Revision), append(append(encoded, '\n'), raw.Encode()...))
+	place := changesOf(entry.Key) + sortable(entry.Revision)
+	if entry.ByRestore() && entry.Verb == Changed {
+		if err := j.file.Put(byRestore+place, table.EncodeNumber(int64(entry.Revision))); err != nil {
+			return err
+		}
+	}
+	return j.file.Put(place, append(append(encoded, '\n'), raw.Encode()...))
 }
 
 func sortable(rev revision.Revision) string { return fmt.Sprintf("%019d", rev) }
@@ -244,6 +256,32 @@ func (j *Journal) Of(key string, from revision.Revision) iter.Seq2[Entry, histor
 			}
 		}
 	}
+}
+
+// Skipping is like Of. But where skip holds for a change that no restore made, it goes on at the next that one did make.
+func (j *Journal) Skipping(key string, from revision.Revision, skip func(Entry) bool) iter.Seq2[Entry, history.Change] {
+	return func(yield func(Entry, history.Change) bool) {
+		for next, more := from, true; more; {
+			more = false
+			for entry, change := range j.Of(key, next) {
+				if !entry.ByRestore() && skip(entry) {
+					next, more = j.nextRestore(key, entry.Revision)
+					break
+				}
+				if !yield(entry, change) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func (j *Journal) nextRestore(key string, from revision.Revision) (revision.Revision, bool) {
+	place, value, _ := j.file.Next(byRestore + changesOf(key) + sortable(from))
+	if !strings.HasPrefix(place, byRestore+changesOf(key)) {
+		return 0, false
+	}
+	return revision.Revision(table.DecodeNumber(value)), true
 }
 
 func decodeEntry(key string, encoded []byte) Entry {

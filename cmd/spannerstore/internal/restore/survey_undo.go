@@ -100,18 +100,16 @@ func (s *survey) lastChosen(entry string) revision.Revision {
 func (s *survey) reverse(key string, last revision.Revision, chosen func(incident.Entry) bool) {
 	r := rules.Reversal{Forced: s.Force && s.covers(key)}
 	var p pair
-	begun := false
-	for entry, raw := range s.journal.Of(key, s.At) {
+	begun, skipped := false, false
+	// A summary would otherwise read the rest of a busy key's changes once for each of them.
+	skip := func(entry incident.Entry) bool {
+		skipped = entry.Revision > last && r.Settled()
+		return skipped
+	}
+	for entry, raw := range s.journal.Skipping(key, s.At, skip) {
+		skipped = false
 		if begun = begun || chosen(entry); !begun {
 			continue
-		}
-		// A summary would otherwise read the rest of a busy key's changes once for each of them.
-		if entry.Revision > last && r.Settled() {
-			r.JumpTo(nil)
-			if p.Right = s.liveRow(key); p.Right != nil {
-				r.JumpTo(s.open(key, p.Right.Value))
-			}
-			break
 		}
 		if raw.External && !s.recall(&raw) {
 			s.keep(key, pair{Left: &history.Row{Unknown: true}})
@@ -121,7 +119,7 @@ func (s *survey) reverse(key string, last revision.Revision, chosen func(inciden
 		s.noteEncryption(c.Before)
 		s.noteEncryption(c.After)
 		if c.Before != nil || c.After != nil {
-			r.Add(rules.Change{Before: c.Before, After: c.After, Chosen: chosen(entry), Direct: entry.Direct(), By: entry.Author.String()})
+			r.Add(rules.Change{Before: c.Before, After: c.After, Chosen: chosen(entry), Direct: entry.Direct(), ByRestore: entry.ByRestore(), By: entry.Author.String()})
 		}
 		p.Right = nil
 		if raw.Kind != table.Deleted {
@@ -130,6 +128,12 @@ func (s *survey) reverse(key string, last revision.Revision, chosen func(inciden
 		if entry.Verb == incident.Edited {
 			// A row that was written with SQL can have any revision.
 			p.Right = s.liveRow(key)
+		}
+	}
+	if skipped {
+		r.JumpTo(nil)
+		if p.Right = s.liveRow(key); p.Right != nil {
+			r.JumpTo(s.open(key, p.Right.Value))
 		}
 	}
 	if past := r.Past(); past != nil {

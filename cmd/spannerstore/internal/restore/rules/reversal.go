@@ -23,8 +23,8 @@ const mostFieldsNamed = 10
 // Change is one change to a key. Before and After are nil where the key is absent.
 type Change struct {
 	Before, After *stored.Object
-	// Chosen means that it is to be undone, and Direct that a person or a tool made it.
-	Chosen, Direct bool
+	// Chosen means that it is to be undone, Direct that a person or a tool made it, and ByRestore that this tool was a restore.
+	Chosen, Direct, ByRestore bool
 	// By names its author, if that is known.
 	By string
 }
@@ -54,7 +54,7 @@ type Reversal struct {
 	Undo
 
 	live *stored.Object
-	// edits are the chosen differences that still stand, oldest first, and overtaken are those that do not.
+	// edits are the chosen differences that still stand, and overtaken are those that do not. Both have the oldest first.
 	edits, overtaken []edit
 	// invalid has a sentence for each group of fields whose edits cannot be reverted, even by force.
 	invalid []string
@@ -91,7 +91,7 @@ func (r *Reversal) Add(c Change) {
 	r.live = c.After
 }
 
-// Settled reports whether no later change matters, other than one that is chosen. JumpTo then stands for them all.
+// Settled reports whether no later change matters, other than a chosen one or a restore's. JumpTo then stands for them all.
 func (r *Reversal) Settled() bool { return !r.Created && r.whole == nil && len(r.edits) == 0 }
 
 // JumpTo takes the live object, in place of the changes that lead to it.
@@ -160,6 +160,9 @@ func (r *Reversal) addOtherEdit(c Change) {
 	case isSame(r.edited, c.Before):
 		r.shared = r.shared || byPerson
 		r.overtake(differences, c.By)
+		if c.ByRestore && !r.Forced {
+			r.reinstate(differences, c.After)
+		}
 	}
 }
 
@@ -178,9 +181,7 @@ func differencesOf(c Change) []stored.Difference {
 
 // overtake gives up the edits of the fields that have changed again.
 func (r *Reversal) overtake(differences []stored.Difference, by string) {
-	changed := slices.DeleteFunc(slices.Clone(r.edits), func(e edit) bool {
-		return !slices.ContainsFunc(differences, func(d stored.Difference) bool { return d.Path.Overlaps(e.Path) })
-	})
+	changed := touchedBy(differences, r.edits)
 	r.edits = slices.DeleteFunc(r.edits, func(e edit) bool {
 		if !slices.ContainsFunc(changed, e.goesWith) {
 			return false
@@ -189,7 +190,35 @@ func (r *Reversal) overtake(differences []stored.Difference, by string) {
 		r.overtaken = append(r.overtaken, e)
 		return !r.Forced
 	})
+	slices.SortStableFunc(r.overtaken, byChange)
 }
+
+// reinstate takes up the edits whose values a restore has brought back, so that a field's changes can be undone one after another.
+func (r *Reversal) reinstate(differences []stored.Difference, restored *stored.Object) {
+	touched := touchedBy(differences, r.overtaken)
+	// fields goes back in time with the edits, since an older one set the value that a newer one replaced.
+	fields := runtime.DeepCopyJSON(restored.Fields())
+	for _, change := range slices.Backward(slices.CompactFunc(slices.Clone(touched), func(a, b edit) bool { return a.change == b.change })) {
+		differing := slices.DeleteFunc(slices.Clone(r.overtaken), func(e edit) bool { return reflect.DeepEqual(e.Path.In(fields), e.After) })
+		r.overtaken = slices.DeleteFunc(r.overtaken, func(e edit) bool {
+			if e.change != change.change || !slices.ContainsFunc(touched, e.goesWith) || slices.ContainsFunc(differing, e.goesWith) {
+				return false
+			}
+			e.Revert(fields)
+			r.edits = append(r.edits, e)
+			return true
+		})
+	}
+	slices.SortStableFunc(r.edits, byChange)
+}
+
+func touchedBy(differences []stored.Difference, edits []edit) []edit {
+	return slices.DeleteFunc(slices.Clone(edits), func(e edit) bool {
+		return !slices.ContainsFunc(differences, func(d stored.Difference) bool { return d.Path.Overlaps(e.Path) })
+	})
+}
+
+func byChange(a, b edit) int { return a.change - b.change }
 
 // goesWith also holds for an item that one change removed and another that it added to the same list, which may be one item renamed.
 func (e edit) goesWith(other edit) bool {
@@ -295,7 +324,6 @@ func (r *Reversal) Past() *stored.Object {
 // leftIn names the overtaken fields that do not have their old values again, and the groups that would be invalid.
 func (r *Reversal) leftIn(past *stored.Object) string {
 	var names []string
-	slices.SortStableFunc(r.overtaken, func(a, b edit) int { return a.change - b.change })
 	for i, e := range r.overtaken {
 		repeated := slices.ContainsFunc(r.overtaken[:i], func(earlier edit) bool { return earlier.Path.Overlaps(e.Path) })
 		// kubectl apply rewrites that annotation every time.
