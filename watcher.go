@@ -230,7 +230,13 @@ func (w *watcher) sendInitialEvents(ctx context.Context, snapshot engine.Snapsho
 	pages := snapshot.Pages(snapshot.Watch.Keys)
 	defer pages.Close()
 	if w.fillsCache() {
-		pages.ReadAhead()
+		var charged int64
+		defer func() { w.store.backend.broadcaster.charge(-charged) }()
+		pages.ReadAheadIf(func() bool {
+			charged = engine.ReadAheadBytes
+			w.store.backend.broadcaster.charge(charged)
+			return true
+		})
 	}
 	for more := true; more; {
 		if more, err = w.sendPage(ctx, pages); err != nil {

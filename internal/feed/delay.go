@@ -26,7 +26,7 @@ const (
 // nothing: it gives up after delayLimit, and does not wait at all once the budget for those reads is spent,
 // or while reads are slow.
 func (f *Feed) WaitUntilPublished(ctx context.Context, rev revision.Revision) {
-	if f.readBudget.Tokens() <= 0 || f.readsAreSlow.Load() {
+	if rev <= revision.Revision(f.published.Load()) || f.readBudget.Tokens() <= 0 || f.readsAreSlow.Load() {
 		return
 	}
 	f.send(func(m *machine) { m.answerWaits(rev) })

@@ -89,7 +89,7 @@ func (s *Store) commit(ctx context.Context, b *batch) (again []*pendingWrite) {
 		w.finish(results[slot], nil)
 	}
 	// Postponed writes that have lost a race learn of their conflict now, without a transaction each.
-	return slices.DeleteFunc(p.postponed, p.refuseIfConflicting)
+	return slices.DeleteFunc(p.postponed, func(w *pendingWrite) bool { return p.refuseIfForbidden(w) || p.refuseIfConflicting(w) })
 }
 
 // begin is hedged, except on the emulator. The copy that loses stays unfinished, but holds no lock.
@@ -166,8 +166,7 @@ func (p *plan) decide(w *pendingWrite) {
 		p.postponed = append(p.postponed, w)
 		return
 	}
-	if err := w.checkGuard(p.rows, row); err != nil {
-		w.finish(table.Result{}, err)
+	if p.refuseIfForbidden(w) {
 		return
 	}
 	if p.changed[w.Key] {
@@ -187,6 +186,15 @@ func (p *plan) decide(w *pendingWrite) {
 	p.chosen = append(p.chosen, w)
 	p.changed[w.Key] = true
 	p.bytes += w.commitBytes()
+}
+
+// refuseIfForbidden finishes a write that its guard refuses, and reports whether it did. It comes first, as a conflict shows the row.
+func (p *plan) refuseIfForbidden(w *pendingWrite) bool {
+	err := w.checkGuard(p.rows, p.rows[w.Key])
+	if err != nil {
+		w.finish(table.Result{}, err)
+	}
+	return err != nil
 }
 
 // refuseIfConflicting finishes a write whose row is not as it expects, and reports whether it did.

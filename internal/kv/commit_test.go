@@ -2,6 +2,7 @@ package kv
 
 import (
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -24,6 +25,50 @@ func TestRacingWritesHaveOneWinner(t *testing.T) {
 		require.Equal(f, []table.Result{{Applied: true, Revision: won}, {Current: &table.Row{Key: "/a", Value: race.Value, Revision: won}}, {}}, results)
 		require.Equal(f, 2, f.calls(fakespanner.TagCommit))
 	})
+}
+
+func TestWriteThatItsGuardRefusesIsNotShownTheRow(t *testing.T) {
+	withStore(t, func(f fixture) {
+		f.put("/secret", "value")
+		refuse := table.Guard{Keys: []string{"/record"}, Check: func([]table.Row, *table.Row) error { return assert.AnError }}
+		results, err := f.WriteAll(f.Context(), []table.Write{{Key: "/record"}, {Key: "/secret", Guard: refuse}})
+		require.ErrorIs(f, err, assert.AnError)
+		require.Zero(f, results[1])
+	})
+}
+
+func TestLockedRowDelaysNoOtherWriteOfTheSameCall(t *testing.T) {
+	for name, after := range map[string]time.Duration{"before the hang is noticed": 50 * ms, "after": 2 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			withStore(t, func(f fixture) {
+				const hangsFor = 5 * time.Second
+				_, err := f.Heads(f.Context())
+				require.NoError(f, err)
+				f.WatchForHungCommits()
+				other := fixture{T: f.T, client: f.fake.Connect("b")}
+				other.Store = New(other.client, Options{Database: "other", Transactions: ProductionTransactions, Seed: 2})
+				defer other.Close()
+				other.client.HoldNextCommit(fakespanner.Hold{Where: fakespanner.HoldAfterDecision, For: hangsFor})
+				var writing sync.WaitGroup
+				defer writing.Wait()
+				writing.Go(func() { other.put("/00001", "held") })
+				time.Sleep(20 * ms)
+				f.RefreshHeads()
+				time.Sleep(after)
+
+				var applied atomic.Int64
+				writes := numbered(3, table.Write{Expect: table.AnyRevision, Applied: func() { applied.Add(1) }})
+				writing.Go(func() {
+					_, err := f.WriteAll(f.Context(), writes)
+					assert.NoError(f, err)
+				})
+				time.Sleep(time.Second)
+				require.EqualValues(f, 2, applied.Load())
+				writing.Wait()
+				require.EqualValues(f, 3, applied.Load())
+			})
+		})
+	}
 }
 
 func TestBatchesCountOldValues(t *testing.T) {

@@ -151,8 +151,27 @@ func (s *Store) readWithoutLanes(ctx context.Context, read table.Read) (*Heads, 
 	}
 }
 
-// awaitUnlocked returns once a write's rows can be read. While a commit hangs, a write waits for that before
-// it joins its line. So one to a locked row delays no other, and takes no transaction while it waits.
+// writeOnceUnlocked is for a write that may meet a lock. It joins its line only once its rows can be
+// read. So a write to a locked row delays no other, and takes no transaction while it waits.
+func (s *Store) writeOnceUnlocked(ctx context.Context, w table.Write) (table.Result, error) {
+	for {
+		if err := s.awaitUnlocked(ctx, &w); err != nil {
+			return table.Result{}, err
+		}
+		pending, err := s.prepare(ctx, w)
+		if err != nil {
+			return table.Result{}, err
+		}
+		if _, err := s.queue.add(pending); err != nil {
+			return table.Result{}, err
+		}
+		// A write that met a lock has had no effect.
+		if result, err := s.wait(pending); !errors.Is(err, errLocked) {
+			return result, err
+		}
+	}
+}
+
 func (s *Store) awaitUnlocked(ctx context.Context, w *table.Write) error {
 	read := table.Read{Keys: append([]string{w.Key}, w.Guard.Keys...), KeysOnly: true, Tag: "probe"}
 	answer := s.hang.keys.DoChan(w.Key, func() (any, error) { return s.readHedged(s.running, &s.paces.rows, read) })

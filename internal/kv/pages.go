@@ -42,6 +42,9 @@ type Page struct {
 	More  bool
 }
 
+// meanRowBytes is zero for a page with no rows.
+func (p Page) meanRowBytes() int64 { return p.Bytes / max(int64(len(p.Rows)), 1) }
+
 // firstRows returns the page with at most so many rows.
 func (p Page) firstRows(most int64) Page {
 	for int64(len(p.Rows)) > most {
@@ -80,7 +83,7 @@ func (p *Pager) Next(ctx context.Context, wanted, mostBytes int64) (page Page, e
 	}
 	if count := len(page.Rows); count > 0 {
 		p.Rest = p.Rest.After(page.Rows[count-1].Key)
-		p.rowBytes = page.Bytes / int64(count)
+		p.rowBytes = page.meanRowBytes()
 	}
 	return page, err
 }

@@ -29,9 +29,9 @@ const (
 	keptApartFor  = time.Second
 	mostKeptApart = 1024
 
-	// A server is busy once it has more than lightLoad writes in a second, and for busyFor after that.
-	lightLoad = 200
-	busyFor   = time.Second
+	// A load is light once it has been under lightLoad writes a second for lightAfter.
+	lightLoad  = 200
+	lightAfter = time.Second
 )
 
 // queue groups waiting writes into batches, and starts their transactions. It does no I/O.
@@ -64,9 +64,9 @@ type queue struct {
 	// busy keys are in a transaction that is on time, which another with them would abort.
 	busy   map[string]bool
 	closed bool
-	// lightWrites has a token for each write of a light load. busyUntil is also put off by a transaction that is overdue or runs again.
+	// lightWrites has a token for each write of a light load. lightFrom is also put off by a transaction that is overdue or runs again.
 	lightWrites *rate.Limiter
-	busyUntil   time.Time
+	lightFrom   time.Time
 }
 
 type load struct{ writes, bytes, costOfSmall int }
@@ -91,7 +91,7 @@ func (q *queue) add(writes ...*pendingWrite) (int, error) {
 	}
 	defer q.dispatch()
 	if !q.lightWrites.AllowN(time.Now(), len(writes)) {
-		q.noteBusy()
+		q.endLightLoad()
 	}
 	for i, w := range writes {
 		if q.overflows(w) {
@@ -166,7 +166,7 @@ func (q *queue) noteConflict(key string) { q.contestedKeys.Add(key, nil, keptApa
 func (q *queue) withdraw(w *pendingWrite) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if w.line.waiting.Remove(func(other *pendingWrite) bool { return other == w }) {
+	if w.line != nil && w.line.waiting.Remove(func(other *pendingWrite) bool { return other == w }) {
 		q.leave(w)
 		q.reportWaiting()
 	}
@@ -213,16 +213,16 @@ func (q *queue) start(kind int) bool {
 // startsEarly lets small writes go without waiting for the transaction in flight, which nearly halves their time.
 // That takes more commits and more lanes, so it is only for a server that has few writes, and meets no trouble.
 func (q *queue) startsEarly(kind int) bool {
-	return kind != heavy && q.lines[kind].waiting.Len() > 0 && time.Now().After(q.busyUntil)
+	return kind != heavy && q.lines[kind].waiting.Len() > 0 && time.Now().After(q.lightFrom)
 }
 
-func (q *queue) noteBusy() { q.busyUntil = time.Now().Add(busyFor) }
+func (q *queue) endLightLoad() { q.lightFrom = time.Now().Add(lightAfter) }
 
 func (q *queue) run(b *batch) {
 	overdue := time.AfterFunc(b.line.transaction.overdueAfter(), func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		q.noteBusy()
+		q.endLightLoad()
 		q.stopWaitingFor(b)
 		q.dispatch()
 	})
@@ -243,7 +243,7 @@ func (q *queue) run(b *batch) {
 	}
 	for _, w := range slices.Backward(again) {
 		if w.reruns > 0 {
-			q.noteBusy()
+			q.endLightLoad()
 		}
 		if w.ctx.Err() == nil {
 			q.enter(w)

@@ -45,7 +45,7 @@ func withQueue(t *testing.T, transactions int, run func(*manualQueue)) {
 			}
 		})
 		// The tests are of a busy server, unless they say otherwise.
-		q.busyUntil = time.Now().Add(busyFor)
+		q.lightFrom = time.Now().Add(lightAfter)
 		defer q.close()
 		defer close(over)
 		run(q)
@@ -127,11 +127,11 @@ func TestWritesOfALightLoadDoNotWaitForEachOther(t *testing.T) {
 					q.next().end()
 					return inFlight
 				}
-				time.Sleep(2 * busyFor)
+				time.Sleep(2 * lightAfter)
 				require.Equal(q, 2, inFlightAfterTwoWrites())
 				trouble(q)
 				require.Equal(q, 1, inFlightAfterTwoWrites())
-				time.Sleep(2 * busyFor)
+				time.Sleep(2 * lightAfter)
 				require.Equal(q, 2, inFlightAfterTwoWrites())
 			})
 		})

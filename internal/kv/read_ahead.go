@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -92,9 +93,7 @@ func (r *readAhead) next(wanted, rowBytes int64) (Page, error) {
 	page := first.page.firstRows(wanted)
 	count := int64(len(page.Rows))
 	r.planned -= count
-	if count > 0 {
-		rowBytes = page.Bytes / count
-	}
+	rowBytes = cmp.Or(page.meanRowBytes(), rowBytes)
 	if page.More {
 		r.started[0] = &part{keys: first.keys.After(page.Rows[count-1].Key), rows: first.rows - count, last: first.last}
 		r.read(r.started[0], rowBytes)
@@ -162,7 +161,7 @@ func (r *readAhead) read(p *part, rowBytes int64) {
 func (s *Snapshot) split(ctx context.Context, keys table.Range, rows, rowsInPart int64) (parts []*part, err error) {
 	open, seen := &part{keys: keys, last: true}, int64(0)
 	// One more key is needed, to end the last part.
-	more, err := s.scan(ctx, table.Read{Limit: int(rows) + 1, KeysOnly: true}, keys, func(row table.Row) error {
+	_, err = s.scan(ctx, table.Read{Limit: int(rows) + 1, KeysOnly: true}, keys, func(row table.Row) error {
 		if open.rows == rowsInPart || seen == rows {
 			open.keys.End, open.last = row.Key, false
 			parts = append(parts, open)
@@ -172,7 +171,7 @@ func (s *Snapshot) split(ctx context.Context, keys table.Range, rows, rowsInPart
 		seen++
 		return nil
 	})
-	if !more && seen <= rows {
+	if seen <= rows {
 		parts = append(parts, open)
 	}
 	return parts, err

@@ -1,26 +1,20 @@
 package kv
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/spannerstore/spannerstore/internal/table"
 )
 
 // Write applies w at most once. A write whose context ends may still be applied.
 func (s *Store) Write(ctx context.Context, w table.Write) (table.Result, error) {
-	for {
-		if s.CommitHangs() && len(w.Key) <= table.MaxKeyBytes {
-			if err := s.awaitUnlocked(ctx, &w); err != nil {
-				return table.Result{}, err
-			}
-		}
-		// A write that met a lock has had no effect.
-		if results, err := s.WriteAll(ctx, []table.Write{w}); !errors.Is(err, errLocked) {
-			return results[0], err
-		}
-	}
+	results, err := s.WriteAll(ctx, []table.Write{w})
+	return results[0], err
 }
 
 // WriteAll queues all the writes before it waits, so that they share commits.
@@ -33,14 +27,26 @@ func (s *Store) WriteAll(ctx context.Context, writes []table.Write) ([]table.Res
 			return results, err
 		}
 	}
-	queued, first := s.queue.add(pending...)
+	queued := len(pending)
+	var first error
+	if s.CommitHangs() {
+		failAll(pending, errLocked)
+	} else {
+		queued, first = s.queue.add(pending...)
+	}
+	var apart errgroup.Group
 	for i, w := range pending[:queued] {
 		var err error
-		if results[i], err = s.wait(w); first == nil {
+		if results[i], err = s.wait(w); errors.Is(err, errLocked) {
+			apart.Go(func() (err error) {
+				results[i], err = s.writeOnceUnlocked(ctx, writes[i])
+				return err
+			})
+		} else if first == nil {
 			first = err
 		}
 	}
-	return results, first
+	return results, cmp.Or(first, apart.Wait())
 }
 
 // prepare refuses whatever Spanner would, so that no write fails the others in its commit.
