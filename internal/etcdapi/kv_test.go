@@ -140,6 +140,29 @@ func TestKubernetesCallsTakeFewRoundTrips(t *testing.T) {
 	})
 }
 
+func TestConflictTakesAReadOnlyForAClientThatMayUseItsRevision(t *testing.T) {
+	simulate(t, func(c *cluster) {
+		const resource, key = "/registry/pods/", "/registry/pods/ns/a"
+		r := c.start(spannerstore.EtcdConfig{})
+		apiserver, other := c.client("", r), c.client("", r)
+		stale, stored, current := c.put(other, key, "old"), c.put(other, key, "new"), c.put(other, "/other", "")
+		apiserver.Watch(c.Context(), resource, clientv3.WithPrefix(), clientv3.WithProgressNotify())
+		time.Sleep(time.Second)
+		for client, want := range map[*clientv3.Client]struct{ header, gets int64 }{apiserver: {stored, 0}, other: {current, 1}} {
+			before := r.spanner.Traffic().Calls["get"]
+			failed, err := client.Txn(c.Context()).If(clientv3.Compare(clientv3.ModRevision(key), "=", stale)).
+				Then(clientv3.OpPut(key, "lost")).Else(clientv3.OpGet(key)).Commit()
+			require.NoError(c, err)
+			require.False(c, failed.Succeeded)
+			found := failed.Responses[0].GetResponseRange().Kvs[0]
+			require.Equal(c, "new", string(found.Value))
+			require.Equal(c, stored, found.ModRevision)
+			require.Equal(c, want.header, failed.Header.Revision)
+			require.Equal(c, want.gets, r.spanner.Traffic().Calls["get"]-before)
+		}
+	})
+}
+
 func TestNoWriteStarvesOnAKeyThatOthersKeepWriting(t *testing.T) {
 	simulate(t, func(c *cluster) {
 		a, b := c.start(spannerstore.EtcdConfig{}), c.start(spannerstore.EtcdConfig{})

@@ -40,8 +40,13 @@ func (s *service) Txn(ctx context.Context, request *pb.TxnRequest) (*pb.TxnRespo
 		return nil, err
 	}
 	if writeIn(request.Success) != nil && !isVersioned(t.key) {
-		if response, err := t.write(true, nil); response != nil || err != nil {
+		response, met, err := t.write(true, nil)
+		if response != nil || err != nil {
 			return response, err
+		}
+		// Nothing is kept while the call waits for room.
+		if met != nil && t.isRetriedByApiserver() && t.answer.TryResize(roomFor(request.Failure)) {
+			return t.respond(false, met.Revision, met, met), nil
 		}
 	}
 	for {
@@ -61,7 +66,7 @@ func (s *service) Txn(ctx context.Context, request *pb.TxnRequest) (*pb.TxnRespo
 		if op := writeIn(branch); op == nil || op.GetRequestDeleteRange() != nil && row == nil {
 			return t.respond(succeeds, current, row, row), nil
 		}
-		if response, err := t.write(succeeds, row); response != nil || err != nil {
+		if response, _, err := t.write(succeeds, row); response != nil || err != nil {
 			return response, err
 		}
 	}
@@ -106,8 +111,8 @@ func roomFor(branch []*pb.RequestOp) (bytes int64) {
 }
 
 // write returns no response if the comparisons chose the other branch, or if there was nothing
-// to delete. seen is the row as it was last read, which only compact_rev_key needs.
-func (t txn) write(succeeds bool, seen *table.Row) (*pb.TxnResponse, error) {
+// to delete. met is then the row that it found. seen is the row as it was last read, which only compact_rev_key needs.
+func (t txn) write(succeeds bool, seen *table.Row) (_ *pb.TxnResponse, met *table.Row, _ error) {
 	branch := t.branch(succeeds)
 	put, room := writeIn(branch).GetRequestPut(), roomFor(branch)
 	write := table.Write{
@@ -119,11 +124,11 @@ func (t txn) write(succeeds bool, seen *table.Row) (*pb.TxnResponse, error) {
 		write.Expect, write.Value = revision.Revision(before.GetModRevision()), table.VersionedValue(before.GetVersion()+1, put.Value)
 	}
 	if err := t.answer.Await(t.ctx, room); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	result, err := t.keys.Write(t.ctx, write)
 	if err != nil || !result.Applied {
-		return nil, err
+		return nil, result.Current, err
 	}
 	var after *table.Row
 	if put != nil {
@@ -136,18 +141,33 @@ func (t txn) write(succeeds bool, seen *table.Row) (*pb.TxnResponse, error) {
 			deleted.Deleted = 1
 		}
 	}
-	return response, nil
+	return response, nil, nil
 }
 
 // delayAnswer delays the answer to a put until its event, if the put is an apiserver's update.
 func (t txn) delayAnswer(written revision.Revision) {
-	if compares := t.request.Compare; len(compares) != 1 || compares[0].GetModRevision() == 0 {
-		return
+	if t.expectsRevision() {
+		t.server.engine.DelayAnswer(t.ctx, t.key, written, t.isCachedHere())
 	}
-	cachedHere := slices.ContainsFunc(resourceDirectories(t.key), func(directory string) bool {
+}
+
+// isRetriedByApiserver reports whether the client is an apiserver that asks for the object if its write meets
+// a conflict. It goes by that object's revision alone, so the answer need not wait for a read of the current one.
+func (t txn) isRetriedByApiserver() bool {
+	failure := t.request.Failure
+	return t.expectsRevision() && len(failure) == 1 && !isWrite(failure[0]) && t.isCachedHere()
+}
+
+// expectsRevision reports whether the condition is that of an apiserver's update or delete.
+func (t txn) expectsRevision() bool {
+	return len(t.request.Compare) == 1 && t.request.Compare[0].GetModRevision() != 0
+}
+
+// isCachedHere reports whether the call's connection also has a watch cache of the key's resource.
+func (t txn) isCachedHere() bool {
+	return slices.ContainsFunc(resourceDirectories(t.key), func(directory string) bool {
 		return t.server.backend.Broadcaster.HasCache(directory, t.connection)
 	})
-	t.server.engine.DelayAnswer(t.ctx, t.key, written, cachedHere)
 }
 
 // resourceDirectories returns the two directories that could be that of an
