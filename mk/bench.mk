@@ -5,7 +5,7 @@ RATE ?= 13000
 DURATION ?= 10s
 SERVERS ?= 5
 
-.PHONY: bench bench-cluster bench-start bench-rollouts sizing bench-library scale bench-tools bin/bench bin/etcd bin/kine
+.PHONY: bench bench-cluster bench-start bench-rollouts sizing bench-library scale bench-tools bin/bench bin/bare-store bin/etcd bin/kine
 
 bench: bin/kube-apiserver bin/spannerstore bin/bench bench-tools ## Compare with etcd and kine through real apiservers; FLAGS adds flags of bin/bench
 	bin/bench $(FLAGS)
@@ -35,10 +35,10 @@ scale: ## Simulate load, slow streams and hung calls, and RATE writes/s; it fail
 		$(GO) test -vet=off -timeout 0 -count=1 -v -run '^TestClusterMix$$' ./test -scale-time 2s -mix-nodes $$flags; \
 	done
 
-bench-tools: bin/etcd bin/kine ## Build bin/etcd and bin/kine
+bench-tools: bin/etcd bin/kine bin/bare-store ## Build bin/etcd, bin/kine and bin/bare-store
 
-bin/bench:
-	$(GO) -C apiserver build -buildvcs=false -o ../$@ ./tools/bench
+bin/bench bin/bare-store: bin/%:
+	$(GO) -C apiserver build -buildvcs=false -o ../$@ ./tools/$*
 
 # kine's SQLite needs cgo. etcd is built the same way, to share compiled packages with it.
 bin/etcd:

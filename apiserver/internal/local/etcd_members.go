@@ -39,7 +39,7 @@ func StartEtcdMembers(ctx context.Context, binaries, dir string, roundTrip time.
 	}
 	for i := range members {
 		name := fmt.Sprint("m", i)
-		member, err := startPeer(ctx, binaries, "etcd", filepath.Join(dir, name), func(address string) []string {
+		member, err := startPeer(ctx, binaries, "etcd", filepath.Join(dir, name), nil, func(address string) []string {
 			return []string{
 				"--name=" + name, "--listen-client-urls=http://" + address, "--advertise-client-urls=http://" + address,
 				"--listen-peer-urls=http://" + listens[i], "--initial-advertise-peer-urls=" + advertised[i], "--initial-cluster=" + strings.Join(cluster[:], ","),

@@ -7,12 +7,13 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
-// Peer is a running etcd or kine, which Spanner is compared with.
+// Peer is a running etcd, kine or bare store, which Spanner is compared with.
 type Peer struct {
 	*Process
 	URL string
@@ -26,7 +27,7 @@ func StartEtcd(ctx context.Context, binaries, dir string) (*Peer, error) {
 	if err != nil {
 		return nil, err
 	}
-	return startPeer(ctx, binaries, "etcd", dir, func(address string) []string {
+	return startPeer(ctx, binaries, "etcd", dir, nil, func(address string) []string {
 		return []string{
 			"--listen-client-urls=http://" + address, "--advertise-client-urls=http://" + address,
 			"--listen-peer-urls=http://" + members, "--initial-advertise-peer-urls=http://" + members, "--initial-cluster=default=http://" + members,
@@ -37,13 +38,33 @@ func StartEtcd(ctx context.Context, binaries, dir string) (*Peer, error) {
 
 // StartKine starts an empty kine on SQLite, with its files in dir.
 func StartKine(ctx context.Context, binaries, dir string) (*Peer, error) {
-	return startPeer(ctx, binaries, "kine", dir, func(address string) []string {
+	return startPeer(ctx, binaries, "kine", dir, nil, func(address string) []string {
 		return []string{"--listen-address=" + address, "--metrics-bind-address=0"}
 	})
 }
 
-// startPeer relies on both servers keeping their data in the working directory.
-func startPeer(ctx context.Context, binaries, name, dir string, flags func(address string) []string) (*Peer, error) {
+// StartBareStore starts the benchmarks' floor on an emulator, and returns a URL for each of so many servers.
+func StartBareStore(ctx context.Context, binaries, dir, emulatorHost string, servers int) (_ *Peer, urls []string, err error) {
+	var others []string
+	for range servers - 1 {
+		address, err := FreeAddress(ctx)
+		if err != nil {
+			return nil, nil, err
+		}
+		others, urls = append(others, address), append(urls, "http://"+address)
+	}
+	// It listens on its last address last.
+	peer, err := startPeer(ctx, binaries, "bare-store", dir, []string{"SPANNER_EMULATOR_HOST=" + emulatorHost}, func(address string) []string {
+		return []string{"-listen=" + strings.Join(append(others, address), ",")}
+	})
+	if err != nil {
+		return nil, nil, err
+	}
+	return peer, append(urls, peer.URL), nil
+}
+
+// startPeer relies on the servers keeping their data in the working directory.
+func startPeer(ctx context.Context, binaries, name, dir string, env []string, flags func(address string) []string) (*Peer, error) {
 	binary, err := filepath.Abs(filepath.Join(binaries, name))
 	if err != nil {
 		return nil, err
@@ -53,7 +74,7 @@ func startPeer(ctx context.Context, binaries, name, dir string, flags func(addre
 		return nil, err
 	}
 	cmd := exec.Command(binary, flags(address)...) // Its owner kills it.
-	cmd.Dir = filepath.Join(dir, name)
+	cmd.Dir, cmd.Env = filepath.Join(dir, name), append(os.Environ(), env...)
 	if err := os.RemoveAll(cmd.Dir); err != nil {
 		return nil, err
 	}

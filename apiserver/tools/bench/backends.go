@@ -28,6 +28,8 @@ const (
 	kineName     = "kine"
 	// membersName is an etcd of three members.
 	membersName = "etcd-3"
+	// floorName is a store that makes only the bare calls to the emulator.
+	floorName = "floor"
 )
 
 // backend is a kind of storage. start makes an empty one, with its files in dir.
@@ -57,6 +59,7 @@ type store struct {
 var (
 	usualBackends = []backend{
 		{spannerName, startSpanner}, {endpointName, startEndpoint}, {etcdName, peer(etcdName, local.StartEtcd)}, {kineName, peer(kineName, local.StartKine)},
+		{floorName, startFloor},
 	}
 	backends = append(usualBackends, backend{membersName, startMembers})
 )
@@ -215,4 +218,22 @@ func startMembers(ctx context.Context, s settings, dir string) (*store, error) {
 	}
 	flags := []string{"--etcd-servers=" + strings.Join(urls, ",")}
 	return &store{flags: [][]string{flags}, url: urls[0], process: etcdName, stop: func() error { stop(); return nil }}, nil
+}
+
+// startFloor stands where the endpoint does, with as many replicas. It runs on the emulator in every case.
+func startFloor(ctx context.Context, s settings, dir string) (*store, error) {
+	emulator, err := spannertest.Launch(ctx)
+	if err != nil {
+		return nil, err
+	}
+	bare, urls, err := local.StartBareStore(ctx, s.binaries, dir, emulator.Host, s.replicas)
+	if err != nil {
+		emulator.Stop()
+		return nil, err
+	}
+	started := &store{url: urls[0], process: "bare-store", stop: func() error { bare.Kill(); emulator.Stop(); return nil }}
+	for _, url := range urls {
+		started.flags = append(started.flags, []string{"--etcd-servers=" + url})
+	}
+	return started, nil
 }

@@ -51,7 +51,7 @@ func main() {
 		s.cases, err = regexp.Compile(text)
 		return err
 	})
-	flag.Func("backends", "run only a comma-separated `list` of spanner, endpoint, etcd, kine and etcd-3", func(text string) (err error) {
+	flag.Func("backends", "run only a comma-separated `list` of spanner, endpoint, etcd, kine, etcd-3 and floor", func(text string) (err error) {
 		s.backends, err = backendsNamed(strings.Split(text, ","))
 		return err
 	})

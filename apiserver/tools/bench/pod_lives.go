@@ -11,7 +11,7 @@ import (
 )
 
 // processes are those whose CPU is shown, by the first 15 bytes of their names.
-var processes = []string{"kube-apiserver", "spannerstore", "emulator_main", "etcd", "kine", "kube-controller", "kube-scheduler", "kwok"}
+var processes = []string{"kube-apiserver", "spannerstore", "bare-store", "emulator_main", "etcd", "kine", "kube-controller", "kube-scheduler", "kwok"}
 
 // callKinds are the tags of reads, and the methods of other calls.
 var callKinds = []string{"write", "Commit", "Rollback", "get", "heads", "direct", "list", "count", "expiry", "changes"}

@@ -97,7 +97,14 @@ func (r results) print(out io.Writer, s settings) error {
 	for _, b := range s.backends {
 		fmt.Fprint(table, "\t", b.name)
 	}
-	fmt.Fprintln(table, "\tspanner × etcd\tendpoint × etcd")
+	peers := []string{etcdName}
+	if slices.ContainsFunc(s.backends, func(b backend) bool { return b.name == floorName }) {
+		peers = append(peers, floorName)
+	}
+	for _, peer := range peers {
+		fmt.Fprintf(table, "\tspanner × %s\tendpoint × %s", peer, peer)
+	}
+	fmt.Fprintln(table)
 	for _, f := range figures {
 		rounds := r[f]
 		if rounds == nil {
@@ -107,7 +114,9 @@ func (r results) print(out io.Writer, s settings) error {
 		for _, b := range s.backends {
 			cells = append(cells, formatMedian(rounds[b.name], f.decimals))
 		}
-		cells = append(cells, formatRatios(rounds[spannerName], rounds[etcdName]), formatRatios(rounds[endpointName], rounds[etcdName]))
+		for _, peer := range peers {
+			cells = append(cells, formatRatios(rounds[spannerName], rounds[peer]), formatRatios(rounds[endpointName], rounds[peer]))
+		}
 		fmt.Fprintln(table, strings.Join(cells, "\t"))
 	}
 	return table.Flush()
