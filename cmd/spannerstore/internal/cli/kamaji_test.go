@@ -3,6 +3,7 @@
 package cli
 
 import (
+	"context"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/tls"
@@ -15,9 +16,11 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/require"
+	pb "go.etcd.io/etcd/api/v3/etcdserverpb"
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.uber.org/zap"
 
+	"github.com/spannerstore/spannerstore/internal/testkit"
 	"github.com/spannerstore/spannerstore/spannertest"
 )
 
@@ -51,7 +54,7 @@ func kamajiAuthorities(t *testing.T) *x509.CertPool {
 	return pool
 }
 
-func TestKamajiAndItsTenantsGetIn(t *testing.T) {
+func TestKamajiAndItsTenantsGetInUntilItsAuthorityIsRemoved(t *testing.T) {
 	require.Contains(t, textOf(t, "../../../../docs/tenants.md"), kamajiRecipe)
 	database, url := spannertest.NewDatabase(t), freeURL(t)
 	besideDeploy(t)
@@ -77,8 +80,25 @@ func TestKamajiAndItsTenantsGetIn(t *testing.T) {
 	_, err = admin.UserGrantRole(t.Context(), "blue", "blue")
 	require.NoError(t, err)
 	require.NoError(t, askReadiness(url, tenantTLS))
-	_, err = connect(tenantTLS).Put(t.Context(), "/blue/a", "")
+	tenant := connect(tenantTLS)
+	_, err = tenant.Put(t.Context(), "/blue/a", "")
 	require.NoError(t, err)
+
+	ctx, cancel := context.WithTimeout(t.Context(), testkit.Patience)
+	defer cancel()
+	var streams []pb.Watch_WatchClient
+	for _, client := range []*clientv3.Client{admin, tenant} {
+		open, err := pb.NewWatchClient(client.ActiveConnection()).Watch(ctx)
+		require.NoError(t, err)
+		streams = append(streams, open)
+	}
+	runShell(t, "cp pki/ca.crt pki/kamaji/authorities.crt")
+	for _, open := range streams {
+		_, err = open.Recv()
+		require.ErrorContains(t, err, "Unavailable")
+	}
+	require.Error(t, askReadiness(url, adminTLS))
+	require.Error(t, askReadiness(url, tenantTLS))
 }
 
 func TestKamajiGetsNoKeyThatVouchesForAServer(t *testing.T) {

@@ -107,7 +107,7 @@ func (c *Config) newEndpoint(ctx context.Context, backend *spannerstore.Backend)
 }
 
 func (c *Config) serve(ctx context.Context, endpoint *spannerstore.EtcdEndpoint, clients, metrics []listener) error {
-	// The health checks, the revocations and the memory limit go on while the endpoint drains.
+	// The health checks, the checks of open connections and the memory limit go on while the endpoint drains.
 	untilDrained, drained := context.WithCancel(context.WithoutCancel(ctx))
 	serving, ending := errgroup.WithContext(ctx)
 	for _, l := range clients {
@@ -120,8 +120,8 @@ func (c *Config) serve(ctx context.Context, endpoint *spannerstore.EtcdEndpoint,
 	}
 	var chores sync.WaitGroup
 	defer chores.Wait()
-	if c.TLS.CRLFile != "" {
-		chores.Go(func() { c.TLS.disconnectRevoked(untilDrained, endpoint.Disconnect) })
+	if c.TLS.loaded != nil && c.TLS.TrustedCAFile != "" {
+		chores.Go(func() { disconnectUntrusted(untilDrained, c.TLS.currentTrust, endpoint.Disconnect) })
 	}
 	if c.OwnsProcess {
 		chores.Go(func() { limitGarbage(untilDrained, c.Endpoint.MemoryBytes) })

@@ -1,23 +1,17 @@
 package replica
 
 import (
-	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
-	"time"
 
 	"go.etcd.io/etcd/client/pkg/v3/tlsutil"
 	"k8s.io/klog/v2"
 
-	"github.com/spannerstore/spannerstore/internal/pause"
 	"github.com/spannerstore/spannerstore/internal/pemfile"
 )
-
-// revocationInterval is how often open connections are checked against a changed list of revoked certificates.
-const revocationInterval = time.Second
 
 // TLS is etcd's flags for TLS with clients.
 type TLS struct {
@@ -29,6 +23,8 @@ type TLS struct {
 	// prepare sets base, which has the suites and the versions, and revoked if there is a CRLFile.
 	base    tls.Config
 	revoked *reloaded[pemfile.Revoked]
+	// loaded is nil until a listener needs TLS.
+	loaded *reloaded[*tls.Config]
 }
 
 func (s *TLS) prepare() (err error) {
@@ -62,8 +58,14 @@ func (s *TLS) config() (*tls.Config, error) {
 	if s.CertFile == "" || s.KeyFile == "" {
 		return nil, errors.New("TLS needs --cert-file and --key-file")
 	}
-	config, err := newReloaded(s.load, s.CertFile, s.KeyFile, s.TrustedCAFile)
-	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return config.current(), nil }}, err
+	if s.loaded == nil {
+		loaded, err := newReloaded(s.load, s.CertFile, s.KeyFile, s.TrustedCAFile)
+		if err != nil {
+			return nil, err
+		}
+		s.loaded = loaded
+	}
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return s.loaded.current(), nil }}, nil
 }
 
 func (s *TLS) load() (*tls.Config, error) {
@@ -97,7 +99,7 @@ func (s *TLS) checkClient(state tls.ConnectionState) error {
 	if s.revoked == nil {
 		return nil
 	}
-	return checkRevoked(s.revoked.current(), state)
+	return checkRevoked(s.revoked.current(), state.VerifiedChains)
 }
 
 func (s *TLS) loadRevoked() (pemfile.Revoked, error) {
@@ -110,24 +112,11 @@ func (s *TLS) loadRevoked() (pemfile.Revoked, error) {
 }
 
 // checkRevoked refuses a client whose certificate, or an authority above it, has been revoked.
-func checkRevoked(revoked pemfile.Revoked, state tls.ConnectionState) error {
-	for _, certificate := range slices.Concat(state.VerifiedChains...) {
+func checkRevoked(revoked pemfile.Revoked, chains [][]*x509.Certificate) error {
+	for _, certificate := range slices.Concat(chains...) {
 		if revoked.Contains(certificate) {
 			return fmt.Errorf("the certificate of %q, with the serial number %X, has been revoked", certificate.Subject.CommonName, certificate.SerialNumber)
 		}
 	}
 	return nil
-}
-
-// disconnectRevoked ends the open connections of each certificate that is revoked, until ctx ends.
-func (s *TLS) disconnectRevoked(ctx context.Context, disconnect func(check func(tls.ConnectionState) error)) {
-	// Each new list is applied twice, the second time for the connections that were being set up as it changed.
-	var last, beforeLast pemfile.Revoked
-	for pause.For(ctx, revocationInterval) {
-		revoked := s.revoked.current()
-		if !maps.Equal(revoked, last) || !maps.Equal(last, beforeLast) {
-			disconnect(func(state tls.ConnectionState) error { return checkRevoked(revoked, state) })
-		}
-		last, beforeLast = revoked, last
-	}
 }

@@ -3,6 +3,7 @@ package replica
 import (
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/spannerstore/spannerstore/internal/pemfile"
 	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/certs"
 )
 
 func TestFilesAreLoadedOnlyWhenTheyChangeAndCanBeUsed(t *testing.T) {
@@ -41,11 +43,25 @@ func TestFilesAreLoadedOnlyWhenTheyChangeAndCanBeUsed(t *testing.T) {
 
 func TestANewListOfRevocationsIsAppliedTwice(t *testing.T) {
 	testkit.InVirtualTime(t, func(t *testing.T) {
-		flags := &TLS{revoked: &reloaded[pemfile.Revoked]{value: pemfile.Revoked{{}: true}}}
+		current := func() trust { return trust{revoked: pemfile.Revoked{{}: true}} }
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
 		applied := 0
-		flags.disconnectRevoked(ctx, func(func(tls.ConnectionState) error) { applied++ })
+		disconnectUntrusted(ctx, current, func(func(tls.ConnectionState) error) { applied++ })
 		require.Equal(t, 2, applied)
+	})
+}
+
+func TestOpenConnectionOutlastsItsCertificateButNotItsAuthority(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
+		authority, other := certs.NewAuthority(), certs.NewAuthority()
+		certificate, err := x509.ParseCertificate(authority.Issue("blue").Certificate[0])
+		require.NoError(t, err)
+		open := tls.ConnectionState{PeerCertificates: []*x509.Certificate{certificate}}
+		for range 2 {
+			require.NoError(t, trust{authorities: authority.Config("server").RootCAs}.check(open))
+			require.ErrorContains(t, trust{authorities: other.Config("server").RootCAs}.check(open), "no longer trusted")
+			time.Sleep(time.Until(certificate.NotAfter) + time.Hour)
+		}
 	})
 }
