@@ -72,13 +72,18 @@ func (e *Engine) Await(rev revision.Revision) {
 // DelayAnswer delays the answer to an update until a watch cache is likely to have its event: the
 // cache on this server if cachedHere, and otherwise one on another.
 func (e *Engine) DelayAnswer(ctx context.Context, key string, updated revision.Revision, cachedHere bool) {
-	switch kind := kubekeys.KindOf(key); {
+	kind, need := kubekeys.KindOf(key), feed.Useful
+	if kind == kubekeys.Definition {
+		// The finalizer of a definition retries 5 ms after its own update. If that meets a conflict, it drops the deletion for minutes.
+		need = feed.Essential
+	}
+	switch {
 	case kind == kubekeys.Lease: // No controller waits for a lease's event.
 	case e.store.CommitHangs(): // No event will come until that is over.
 	case cachedHere:
-		e.feed.WaitUntilPublished(ctx, updated)
+		e.feed.WaitUntilPublished(ctx, updated, need)
 	case kind != kubekeys.Event: // By default, Events have no watch cache.
-		e.feed.WaitForOtherServers(ctx, updated)
+		e.feed.WaitForOtherServers(ctx, updated, need)
 	}
 }
 

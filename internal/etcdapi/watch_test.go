@@ -15,6 +15,7 @@ import (
 	"github.com/spannerstore/spannerstore/internal/engine"
 	"github.com/spannerstore/spannerstore/internal/maintain"
 	"github.com/spannerstore/spannerstore/internal/testkit"
+	"github.com/spannerstore/spannerstore/internal/testkit/fakespanner"
 )
 
 func (c *cluster) next(w clientv3.WatchChan) clientv3.WatchResponse {
@@ -212,6 +213,31 @@ func TestUpdateGetsItsEventBeforeItsAnswer(t *testing.T) {
 					require.Less(c, answered.Sub(sent), within)
 				}
 			})
+		})
+	}
+}
+
+func TestOnlyADefinitionWaitsForItsEventWhileReadsAreSlow(t *testing.T) {
+	testkit.QuietLogs(t)
+	for resource, waits := range map[string]bool{"/registry/apiextensions.k8s.io/customresourcedefinitions/": true, "/registry/namespaces/": false} {
+		testkit.InVirtualTime(t, func(t *testing.T) {
+			slow := fakespanner.Production
+			slow.ReadLatency, slow.CommitLatency = 100*ms, ms
+			c, key := newCluster(t, slow), resource+"name"
+			client := c.client("", c.start(spannerstore.EtcdConfig{}))
+			last := c.put(client, key, "")
+			w := client.Watch(c.Context(), resource, clientv3.WithPrefix(), clientv3.WithRev(last+1), clientv3.WithProgressNotify())
+			time.Sleep(10 * time.Second)
+			var longest time.Duration
+			for range 20 {
+				updated, err := client.Txn(c.Context()).If(clientv3.Compare(clientv3.ModRevision(key), "=", last)).Then(clientv3.OpPut(key, "")).Commit()
+				require.NoError(c, err)
+				answered := time.Now()
+				last = updated.Header.Revision
+				c.events(w, 1)
+				longest = max(longest, time.Since(answered))
+			}
+			require.Equal(c, waits, longest < 5*ms, "%s: %s", resource, longest)
 		})
 	}
 }

@@ -12,6 +12,8 @@ import (
 const (
 	// delayLimit is the longest that an answer waits for its event.
 	delayLimit = 100 * time.Millisecond
+	// essentialLimit is that for an Essential wait.
+	essentialLimit = time.Second
 
 	// The budget for reading ahead of the stream is in rows. A large row counts once for each KB.
 	budgetPerSecond = 1000
@@ -21,16 +23,30 @@ const (
 	othersForgottenAfter = time.Minute
 )
 
-// WaitUntilPublished lets the answer to a write come with its event, so that a controller does not act
-// on what it has just replaced. Other servers' earlier commits are read directly for that. It promises
-// nothing: it gives up after delayLimit, and does not wait at all once the budget for those reads is spent,
-// or while reads are slow.
-func (f *Feed) WaitUntilPublished(ctx context.Context, rev revision.Revision) {
-	if rev <= revision.Revision(f.published.Load()) || f.readBudget.Tokens() <= 0 || f.readsAreSlow.Load() {
+// Need says what an answer's wait for its event is worth.
+type Need int
+
+const (
+	// Useful spares a conflict. Such a wait is left out while reads are slow, or once the budget for them is spent.
+	Useful Need = iota
+	// Essential is for a client that does not recover from a conflict.
+	Essential
+)
+
+// WaitUntilPublished lets the answer to a write come with its event, so that a controller does not act on what
+// it has just replaced. Other servers' earlier commits are read directly for that. It gives up after a limit.
+func (f *Feed) WaitUntilPublished(ctx context.Context, rev revision.Revision, need Need) {
+	longest := delayLimit
+	switch {
+	case rev <= revision.Revision(f.published.Load()):
+		return
+	case need == Essential:
+		longest = essentialLimit
+	case f.readBudget.Tokens() <= 0 || f.readsAreSlow.Load():
 		return
 	}
 	f.send(func(m *machine) { m.answerWaits(rev) })
-	limit := time.NewTimer(delayLimit)
+	limit := time.NewTimer(longest)
 	defer limit.Stop()
 	for advance := f.nextAdvance(); revision.Revision(f.published.Load()) < rev; advance = f.nextAdvance() {
 		select {
@@ -45,12 +61,15 @@ func (f *Feed) WaitUntilPublished(ctx context.Context, rev revision.Revision) {
 
 // WaitForOtherServers is WaitUntilPublished for a watch on another server, if there is one. That server
 // cannot be asked, so the wait is as long as other servers' commits have lately taken to be published here.
-func (f *Feed) WaitForOtherServers(ctx context.Context, rev revision.Revision) {
+func (f *Feed) WaitForOtherServers(ctx context.Context, rev revision.Revision, need Need) {
+	if need == Useful && f.readsAreSlow.Load() {
+		return
+	}
 	f.mu.Lock()
 	others := f.others
 	f.mu.Unlock()
 	now := f.store.Now()
-	if others.last != 0 && !f.readsAreSlow.Load() && now.Sub(others.last) < othersForgottenAfter {
+	if others.last != 0 && now.Sub(others.last) < othersForgottenAfter {
 		pause.For(ctx, min(rev.Timestamp().Add(others.peak).Sub(now), delayLimit))
 	}
 }

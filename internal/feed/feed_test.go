@@ -72,9 +72,11 @@ func TestDelayedAnswerIsLetGoByAFeedThatIsStuck(t *testing.T) {
 		defer f.Close()
 
 		started, neverPublished := time.Now(), store.Now().Add(time.Hour).Last()
-		f.WaitUntilPublished(t.Context(), neverPublished)
+		f.WaitUntilPublished(t.Context(), neverPublished, Useful)
 		require.Equal(t, delayLimit, time.Since(started))
-		f.WaitForOtherServers(t.Context(), neverPublished)
+		f.WaitForOtherServers(t.Context(), neverPublished, Useful)
 		require.Equal(t, delayLimit, time.Since(started), "there is no other server")
+		f.WaitUntilPublished(t.Context(), neverPublished, Essential)
+		require.Equal(t, delayLimit+essentialLimit, time.Since(started))
 	})
 }

@@ -17,11 +17,12 @@ const (
 // Kind is the sort of object that a key stands for.
 type Kind int
 
-// A Lease is also a key by which an apiserver announces itself.
+// A Lease is also a key by which an apiserver announces itself. A Definition is a CustomResourceDefinition.
 const (
 	Other Kind = iota
 	Event
 	Lease
+	Definition
 )
 
 // KindOf reads a key from its end, since an apiserver's prefix can have any number of segments.
@@ -35,6 +36,8 @@ func KindOf(key string) Kind {
 		return Event
 	case resource == leases, namespace == masterLeases, namespace == peerLeases:
 		return Lease
+	case resource == "apiextensions.k8s.io" && namespace == "customresourcedefinitions":
+		return Definition
 	default:
 		return Other
 	}

@@ -11,15 +11,17 @@ func TestLeasesAndEventsAreKnownUnderAnyPrefix(t *testing.T) {
 		kind      Kind
 		announces bool
 	}{
-		"/registry/masterleases/10.0.0.1":             {Lease, true},
-		"/a/b.io/peerserverleases/apiserver-1":        {Lease, true},
-		"/registry/leases/kube-system/apiserver-1":    {Lease, false},
-		"/registry/events/default/started":            {Event, false},
-		"/registry/events/masterleases/started":       {Event, false},
-		"/kubernetes.io/events/peerserverleases/name": {Event, false},
-		"/registry/example.com/events/default/party":  {Other, false},
-		"/registry/namespaces/masterleases":           {Other, false},
-		"":                                            {Other, false},
+		"/registry/masterleases/10.0.0.1":                                        {Lease, true},
+		"/a/b.io/peerserverleases/apiserver-1":                                   {Lease, true},
+		"/registry/leases/kube-system/apiserver-1":                               {Lease, false},
+		"/registry/events/default/started":                                       {Event, false},
+		"/registry/events/masterleases/started":                                  {Event, false},
+		"/kubernetes.io/events/peerserverleases/name":                            {Event, false},
+		"/registry/example.com/events/default/party":                             {Other, false},
+		"/registry/apiextensions.k8s.io/customresourcedefinitions/a.example.com": {Definition, false},
+
+		"/registry/namespaces/masterleases": {Other, false},
+		"":                                  {Other, false},
 	} {
 		assert.Equal(t, want.kind, KindOf(key), key)
 		assert.Equal(t, want.announces, AnnouncesApiserver(key), key)
