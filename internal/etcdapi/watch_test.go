@@ -217,12 +217,12 @@ func TestUpdateGetsItsEventBeforeItsAnswer(t *testing.T) {
 	}
 }
 
-func TestOnlyADefinitionWaitsForItsEventWhileReadsAreSlow(t *testing.T) {
+func TestOnlyADefinitionWaitsLongForItsEvent(t *testing.T) {
 	testkit.QuietLogs(t)
 	for resource, waits := range map[string]bool{"/registry/apiextensions.k8s.io/customresourcedefinitions/": true, "/registry/namespaces/": false} {
 		testkit.InVirtualTime(t, func(t *testing.T) {
 			slow := fakespanner.Production
-			slow.ReadLatency, slow.CommitLatency = 100*ms, ms
+			slow.ReadLatency = 150 * ms
 			c, key := newCluster(t, slow), resource+"name"
 			client := c.client("", c.start(spannerstore.EtcdConfig{}))
 			last := c.put(client, key, "")

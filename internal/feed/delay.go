@@ -19,6 +19,10 @@ const (
 	budgetPerSecond = 1000
 	budgetBurst     = 20_000
 
+	// While reads are slow, only so many answers wait. That covers a person's or a test's updates, and costs a busy server little.
+	slowWaitsPerSecond = 5
+	slowWaitsBurst     = 20
+
 	// othersForgottenAfter is several times the ten seconds in which an idle apiserver writes once.
 	othersForgottenAfter = time.Minute
 )
@@ -27,7 +31,7 @@ const (
 type Need int
 
 const (
-	// Useful spares a conflict. Such a wait is left out while reads are slow, or once the budget for them is spent.
+	// Useful spares a conflict. Such a wait is left out once the budget for reads is spent, and is rationed while they are slow.
 	Useful Need = iota
 	// Essential is for a client that does not recover from a conflict.
 	Essential
@@ -42,7 +46,7 @@ func (f *Feed) WaitUntilPublished(ctx context.Context, rev revision.Revision, ne
 		return
 	case need == Essential:
 		longest = essentialLimit
-	case f.readBudget.Tokens() <= 0 || f.readsAreSlow.Load():
+	case f.readBudget.Tokens() <= 0 || !f.affordsWait():
 		return
 	}
 	f.send(func(m *machine) { m.answerWaits(rev) })
@@ -62,17 +66,16 @@ func (f *Feed) WaitUntilPublished(ctx context.Context, rev revision.Revision, ne
 // WaitForOtherServers is WaitUntilPublished for a watch on another server, if there is one. That server
 // cannot be asked, so the wait is as long as other servers' commits have lately taken to be published here.
 func (f *Feed) WaitForOtherServers(ctx context.Context, rev revision.Revision, need Need) {
-	if need == Useful && f.readsAreSlow.Load() {
-		return
-	}
 	f.mu.Lock()
 	others := f.others
 	f.mu.Unlock()
 	now := f.store.Now()
-	if others.last != 0 && now.Sub(others.last) < othersForgottenAfter {
+	if others.last != 0 && now.Sub(others.last) < othersForgottenAfter && (need == Essential || f.affordsWait()) {
 		pause.For(ctx, min(rev.Timestamp().Add(others.peak).Sub(now), delayLimit))
 	}
 }
+
+func (f *Feed) affordsWait() bool { return !f.readsAreSlow.Load() || f.slowWaits.Allow() }
 
 // readsAreSlow reports whether the read that an event needs costs more than the conflict that waiting for it may spare.
 // That is so on the emulator, whose reads wait for its clock.

@@ -68,6 +68,7 @@ type Feed struct {
 	windows *history.Windows
 	// readBudget limits the direct reads that are made for delayed answers.
 	readBudget *rate.Limiter
+	slowWaits  *rate.Limiter
 
 	events  chan func(*machine)
 	closed  <-chan struct{}
@@ -104,7 +105,7 @@ func Start(ctx context.Context, store *kv.Store, sink Sink, options Options) (*F
 	f := &Feed{
 		store: store, metrics: store.Metrics(), log: store.Log(),
 		sink: sink, options: options, events: make(chan func(*machine), 64), closed: ctx.Done(), stop: stop,
-		readBudget: rate.NewLimiter(budgetPerSecond, budgetBurst),
+		readBudget: rate.NewLimiter(budgetPerSecond, budgetBurst), slowWaits: rate.NewLimiter(slowWaitsPerSecond, slowWaitsBurst),
 	}
 	f.published.Store(int64(heads.Revision))
 	sink.SkipChangesUpTo(heads.Revision)

@@ -80,3 +80,39 @@ func TestDelayedAnswerIsLetGoByAFeedThatIsStuck(t *testing.T) {
 		require.Equal(t, delayLimit+essentialLimit, time.Since(started))
 	})
 }
+
+// slowReads delays the reads outside transactions, as the emulator does.
+type slowReads struct{ table.Client }
+
+func (c slowReads) Read(ctx context.Context, read table.Read, visit func(table.Row) error) (revision.Timestamp, error) {
+	at, err := c.Client.Read(ctx, read, visit)
+	time.Sleep(20 * time.Millisecond)
+	return at, err
+}
+
+func TestOnlyAFloodOfUpdatesGoesWithoutItsEventsWhileReadsAreSlow(t *testing.T) {
+	testkit.InVirtualTime(t, func(t *testing.T) {
+		const updates = 200
+		quick := fakespanner.Config{ReadLatency: time.Millisecond, CommitLatency: time.Millisecond}
+		store := kv.New(slowReads{fakespanner.New(quick).Connect("server")}, kv.Options{})
+		defer store.Close()
+		f, err := Start(t.Context(), store, discard{}, Options{})
+		require.NoError(t, err)
+		defer f.Close()
+		withEvents := func(need Need, pause time.Duration) (count int) {
+			for range updates {
+				written, err := store.Write(t.Context(), table.Write{Key: "/a", Expect: table.AnyRevision})
+				require.NoError(t, err)
+				f.WaitUntilPublished(t.Context(), written.Revision, need)
+				if revision.Revision(f.published.Load()) >= written.Revision {
+					count++
+				}
+				time.Sleep(pause)
+			}
+			return count
+		}
+		require.Equal(t, updates, withEvents(Useful, time.Second))
+		require.Less(t, withEvents(Useful, 0), updates/4)
+		require.Equal(t, updates, withEvents(Essential, 0))
+	})
+}
