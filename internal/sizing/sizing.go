@@ -27,8 +27,8 @@ const (
 
 // What `make sizing` has measured for each write of a busy cluster, for a caller that sees only the writes.
 const (
-	CommitsPerWrite    = 0.25
-	OtherReadsPerWrite = 2.6
+	CommitsPerWrite    = 0.4
+	OtherReadsPerWrite = 2.3
 )
 
 const kb, hour, day = 1000, 3600, 24 * 3600

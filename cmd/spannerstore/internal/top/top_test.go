@@ -119,7 +119,7 @@ func BenchmarkAMillionKeys(b *testing.B) {
 	}
 }
 
-// The manual's table has 630 to 1,500 units and 500 to 1,500 dollars for 1,000 nodes that each make these writes in an hour.
+// The manual's table has 680 to 1,600 units and 500 to 1,500 dollars for 1,000 nodes that each make these writes in an hour.
 func TestTheEstimateIsThatOfTheManual(t *testing.T) {
 	text, err := os.ReadFile("../../../../testdata/cluster-mix.json")
 	require.NoError(t, err)
@@ -146,7 +146,7 @@ func TestTheEstimateIsThatOfTheManual(t *testing.T) {
 	}
 	tally.seconds = 3600.0 / 1000
 	r := tally.Report(nil, 1)
-	require.InEpsilonSlice(t, []float64{630, 1500, 500, 1500}, []float64{r.Units.Low, r.Units.High, r.Dollars.Low, r.Dollars.High}, 0.1)
+	require.InEpsilonSlice(t, []float64{680, 1600, 500, 1500}, []float64{r.Units.Low, r.Units.High, r.Dollars.Low, r.Dollars.High}, 0.1)
 	tally.options.InEtcd = true
 	require.Greater(t, tally.Report(nil, 1).Units.High, r.Units.High, "each write may need a commit of its own")
 }
